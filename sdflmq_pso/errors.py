@@ -1,0 +1,28 @@
+"""The errors that users see. Each message is one line that names the cause."""
+
+from pydantic import ValidationError
+
+
+class Error(Exception):
+    """The base of every error that this package raises on purpose."""
+
+
+class InputError(Error, ValueError):
+    """An argument, setting, file or model cannot be used as given. Commands exit with status 2."""
+
+
+class RunError(Error, RuntimeError):
+    """A run could not start or go on. Commands exit with status 1."""
+
+
+def explain(error: ValidationError) -> str:
+    """Put pydantic's first complaint on one line, with the field and the value."""
+    first = error.errors(include_url=False)[0]
+    field = ".".join(str(part) for part in first["loc"])
+    if first["type"] == "extra_forbidden":
+        return f"{field!r} is not a known setting"
+    if first["type"] == "value_error":
+        return first["msg"].removeprefix("Value error, ")
+    if first["type"] == "missing":
+        return f"{field} is missing"
+    return f"{field}: {first['msg']}, got {first['input']!r:.80}".removeprefix(": ")
