@@ -3,10 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Any, Literal, Protocol, Self
 
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.metrics import Metric
+
+Split = Literal["test", "validation"]
+Objective = tuple[str, Literal["min", "max"]]
 
 
 @dataclass(frozen=True)
@@ -44,18 +47,28 @@ class Learner(Protocol):
     def train(self, round: int) -> tuple[int, dict[str, float]]:
         """Train for one round, and return the examples to weigh the update by and the mean loss."""
 
-    def evaluate(self) -> dict[str, Metric]:
-        """Score `model` on this client's test rows."""
+    def evaluate(self, split: Split = "test") -> dict[str, Metric]:
+        """Score `model` on this client's rows. Validation rows are unseen only with the param `holdout`."""
 
 
 class Task(Protocol):
     """A model and a way to read its data. Only `learner` may import torch."""
 
-    def params(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """Check the user's hyperparameters and fill in the defaults."""
+    @property
+    def objective(self) -> Objective:
+        """The figure that tuning improves and the progress bar shows, and which way is better."""
 
-    def seats(self, data: Path | None, clients: int | None) -> list[Seat]:
+    def params(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Check the user's hyperparameters, typed or as text, and fill in the defaults, ready for JSON."""
+
+    def seats(self, data: Path | None, clients: int | None, params: Mapping[str, Any]) -> list[Seat]:
         """Divide `data` among the clients of a federation on one machine."""
 
-    def learner(self, seat: Seat, params: Mapping[str, Any], seed: int) -> Learner:
+    def survey(self, seat: Seat, params: Mapping[str, Any]) -> dict[str, Any]:
+        """Sum up the seat's training data for `agree`, ready for JSON and without any row."""
+
+    def agree(self, surveys: Mapping[str, Mapping[str, Any]], params: Mapping[str, Any]) -> dict[str, Any]:
+        """Settle, from the surveys by client name, what all must share: columns, classes and scaling."""
+
+    def learner(self, seat: Seat, params: Mapping[str, Any], seed: int, agreed: Mapping[str, Any]) -> Learner:
         """Read the seat's data and build a warmed-up model whose first weights follow from `seed` alone."""
