@@ -1,0 +1,5 @@
+from sdflmq_pso.placement.baselines import Random
+
+
+class PsoTotal(Random):
+    pass

@@ -1,0 +1,5 @@
+"""Particle swarms as ask/tell objects. They know nothing of learning or MQTT."""
+
+from sdflmq_pso.swarm.swarm import Swarm
+
+__all__ = ["Swarm"]
