@@ -1,0 +1,119 @@
+"""The placement paper's perceptron of 1.8 million parameters, on MNIST-format images."""
+
+from collections.abc import Mapping
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from sdflmq_pso.errors import InputError
+from sdflmq_pso.tasks import images
+from sdflmq_pso.tasks.base import Learner, Objective, Seat, Shard
+from sdflmq_pso.tasks.examples import Array, Examples, Splits, confusion, generator, kept
+from sdflmq_pso.tasks.numpy_learner import NumpyLearner
+from sdflmq_pso.tasks.params import Checked, Layers, Neurons, Params, Rate
+from sdflmq_pso.tasks.sources import cached, shard_seats
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_GENERATED = {"train": 640, "test": 200}  # images of each client
+
+
+class MlpParams(Params):
+    layers: Layers = 2
+    neurons: Neurons = 1000
+    lr: Rate = 0.1
+    alpha: Rate | None = None
+
+
+class Mlp(Checked[MlpParams]):
+    schema = MlpParams
+    objective: Objective = ("accuracy", "max")
+
+    def seats(self, data: Path | None, clients: int | None, params: Mapping[str, Any]) -> list[Seat]:
+        _form(data)
+        return shard_seats(data, clients or 10)
+
+    def survey(self, seat: Seat, params: Mapping[str, Any]) -> dict[str, Any]:
+        return _form(seat.data)
+
+    def agree(self, surveys: Mapping[str, Mapping[str, Any]], params: Mapping[str, Any]) -> dict[str, Any]:
+        pixels = {survey["pixels"]: name for name, survey in surveys.items()}
+        if len(pixels) > 1:
+            sizes = ", ".join(f"{count} at {name}" for count, name in pixels.items())
+            raise InputError(f"the clients' images differ in their number of pixels: {sizes}")
+        return {"pixels": min(pixels), "classes": max(survey["classes"] for survey in surveys.values())}
+
+    def learner(self, seat: Seat, params: Mapping[str, Any], seed: int, agreed: Mapping[str, Any]) -> Learner:
+        settings, own = self.checked(params), _form(seat.data)
+        if own["pixels"] != agreed["pixels"] or own["classes"] > agreed["classes"]:
+            raise InputError(
+                f"{seat.name} has {own['classes']} classes of {own['pixels']} pixels, "
+                f"but the federation's model takes {agreed['classes']} of {agreed['pixels']}"
+            )
+        if find_spec("torch") is None:
+            data = splits(seat, settings, streamed=True)
+            return NumpyLearner(seat.name, data, agreed["classes"], settings, seed)
+        from sdflmq_pso.tasks.networks import Perceptron
+        from sdflmq_pso.tasks.torch_learner import TorchLearner, sgd
+
+        model = Perceptron(agreed["pixels"], agreed["classes"], settings)
+        return TorchLearner(seat.name, model, splits(seat, settings), confusion, settings, seed, sgd)
+
+    def predict(
+        self, path: Path, weights: Mapping[str, Array], params: Mapping[str, Any], agreed: Mapping[str, Any]
+    ) -> "pd.DataFrame":
+        import pandas as pd
+
+        from sdflmq_pso.tasks.networks import Perceptron, outputs, restored
+        from sdflmq_pso.tasks.results import likeliest
+
+        pixels = images.read_all(path)
+        if pixels.shape[1] != agreed["pixels"]:
+            raise InputError(f"{path} has images of {pixels.shape[1]} pixels, not {agreed['pixels']}")
+        model = restored(Perceptron(agreed["pixels"], agreed["classes"], self.checked(params)), weights)
+        rows = np.arange(len(pixels))
+        labels, chances = likeliest(outputs(model, Examples(pixels, rows, rows)), range(agreed["classes"]))
+        return pd.DataFrame({"image": rows, "predicted_label": labels, "probability": chances})
+
+
+def _form(data: Path | None) -> dict[str, int]:
+    if data is None:
+        return {"pixels": images.SIDE**2, "classes": images.CLASSES}
+    pixels = {images.size(images.find(data, part, "images"))[1] for part in _GENERATED}
+    if len(pixels) > 1:
+        raise InputError(f"the training and test images in {data} differ in size")
+    classes = 1 + max(int(cached(images.read_labels, data, part).max()) for part in _GENERATED)
+    return {"pixels": pixels.pop(), "classes": classes}
+
+
+def splits(seat: Seat, params: MlpParams, streamed: bool = False) -> Splits:
+    """A `streamed` client holds its own shard alone. Others share one copy of the files in a process."""
+    train, test = (_examples(seat, part, params.alpha, streamed) for part in _GENERATED)
+    cut = kept(len(train))
+    return Splits(train.at(train.rows[:cut]) if params.holdout else train, train.at(train.rows[cut:]), test)
+
+
+def _examples(seat: Seat, part: str, alpha: float | None, streamed: bool) -> Examples:
+    shard = seat.shard or Shard()
+    if seat.data is None:
+        labels = (np.arange(_GENERATED[part] * shard.count) % images.CLASSES).astype(np.uint8)
+        rng = generator(f"{seat.name}/{part}")
+        labels = rng.permutation(labels[images.shard_rows(labels, shard, alpha)])
+        return Examples(images.generate(labels, rng), labels, np.arange(len(labels)))
+    labels, path = cached(images.read_labels, seat.data, part), images.find(seat.data, part, "images")
+    # Shuffled, so that the validation rows hold every class even when the file is sorted by label.
+    rows = images.shard_rows(labels, shard, alpha)
+    order = generator("order").permutation(len(rows))
+    if streamed:
+        return Examples(cached(_own_images, path, rows.astype(np.int64).tobytes()), labels[rows], order)
+    return Examples(cached(images.read_all, path), labels, rows[order])
+
+
+def _own_images(path: Path, rows: bytes) -> Array:
+    return images.read_rows(path, np.frombuffer(rows, np.int64))
+
+
+TASK = Mlp()

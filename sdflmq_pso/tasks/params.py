@@ -1,0 +1,75 @@
+"""The hyperparameters that all built-in tasks share, and the checking of them."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Generic, Literal, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
+
+from sdflmq_pso.errors import InputError, explain
+
+Layers = Annotated[int, Field(ge=1, le=16)]
+Neurons = Annotated[int, Field(ge=1, le=4096)]
+Positive = Annotated[int, Field(ge=1)]
+Rate = Annotated[float, Field(gt=0)]
+Cap = Annotated[int, Field(ge=0)]  # 0 lifts the cap
+
+
+def _listed(value: Any) -> Any:
+    if isinstance(value, str):
+        return [part.strip() for part in value.split(",") if part.strip()]
+    return [value] if isinstance(value, int | float) else value
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+
+
+class Params(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True
+    )
+
+    layers: Layers = 1
+    neurons: Neurons = 32
+    epochs: Positive = 1
+    lr: Rate = 0.005
+    batch_size: Positive = 64
+    mu: Annotated[float, Field(ge=0)] = 0.0
+    steps: Cap = 0
+    eval_examples: Cap = 0
+    holdout: bool = False
+
+    @field_validator("layers", "neurons", "epochs", "lr", "batch_size", "mu", "steps", mode="before")
+    @classmethod
+    def _no_flags(cls, value: Any, info: Any) -> Any:
+        if isinstance(value, bool):
+            raise ValueError(f"{info.field_name} must be a number, got {value}")
+        return value
+
+
+class TableParams(Params):
+    """Adds what settles a table whose spelling is ambiguous."""
+
+    decimal: Literal[".", ","] | None = None
+    date_format: str | None = None
+    missing: Names = ()
+
+
+P = TypeVar("P", bound=Params)
+
+
+class Checked(Generic[P]):
+    """Gives a task its `params` from a pydantic model."""
+
+    schema: type[P]
+
+    def params(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        return self.checked(given).model_dump(mode="json")
+
+    def checked(self, given: Mapping[str, Any]) -> P:
+        known = self.schema.model_fields
+        if unknown := [key for key in given if key not in known]:
+            raise InputError(f"unknown param {unknown[0]!r}: this task takes {', '.join(sorted(known))}")
+        try:
+            return self.schema.model_validate(dict(given))
+        except ValidationError as error:
+            raise InputError(f"param {explain(error)}") from None

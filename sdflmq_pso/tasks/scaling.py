@@ -1,0 +1,41 @@
+"""One scale for all clients, pooled from counts, means and spreads instead of rows."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from sdflmq_pso.tasks.examples import Array
+
+_FEWEST = 3  # the mean and spread of fewer values would give them away
+
+
+def moments(values: Array) -> dict[str, float]:
+    known = values[~np.isnan(values)].astype(np.float64)
+    if len(known) < _FEWEST:
+        return {"count": 0, "mean": 0.0, "variance": 0.0}
+    return {"count": len(known), "mean": float(known.mean()), "variance": float(known.var())}
+
+
+def pooled(parts: Iterable[Mapping[str, float]]) -> dict[str, float]:
+    """The mean and standard deviation of all the values. `std` is 0 for a constant or empty column."""
+    counts, means, variances = np.array([[part["count"], part["mean"], part["variance"]] for part in parts]).T
+    if not counts.any():
+        return {"mean": 0.0, "std": 0.0}
+    mean = float(np.average(means, weights=counts))
+    std = float(np.sqrt(np.average(variances + (means - mean) ** 2, weights=counts)))
+    return {"mean": mean, "std": std if std > 1e-12 * abs(mean) else 0.0}
+
+
+def scaled(values: Array, scale: Mapping[str, float]) -> Array:
+    return np.asarray((values - scale["mean"]) / (scale["std"] or 1), np.float32)
+
+
+def unscaled(values: Array, scale: Mapping[str, float]) -> Array:
+    return np.asarray(values, np.float64) * scale["std"] + scale["mean"]
+
+
+def clock(times: Array) -> Array:
+    """The time of day and of the week as points on circles, so that midnight is no jump, and the weekend."""
+    days = (times - np.datetime64("2001-01-01")) / np.timedelta64(1, "D")  # a Monday
+    angles = 2 * np.pi * np.stack([days, days / 7], axis=1)
+    return np.column_stack([np.sin(angles), np.cos(angles), days % 7 >= 5]).astype(np.float32)

@@ -1,0 +1,131 @@
+"""Finding data files, dealing them out to clients, and parsing each only once in a process."""
+
+import re
+import threading
+import zlib
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+from sdflmq_pso.errors import InputError
+from sdflmq_pso.tasks.base import Seat, Shard
+
+T = TypeVar("T")
+
+_TABLES = (".csv", ".tsv", ".csv.gz", ".tsv.gz")
+_PARSING = threading.RLock()
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turn a failure to read `path` into one line."""
+    try:
+        yield
+    except UnicodeError:
+        raise InputError(f"{path} is not UTF-8 text: save it as CSV UTF-8") from None
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def cached(parse: Callable[..., T], path: Path, *options: Hashable) -> T:
+    """`parse(path, *options)`, shared by the clients and trials of a process until the files change."""
+    with reading(path):
+        files = listing(path) if path.is_dir() else [path]
+        stamp = tuple((stat.st_mtime_ns, stat.st_size) for stat in map(Path.stat, files))
+    with _PARSING:
+        parsed: T = _parsed(parse, path, stamp, options)
+    return parsed
+
+
+@lru_cache(maxsize=256)
+def _parsed(parse: Callable[..., Any], path: Path, stamp: Hashable, options: tuple[Hashable, ...]) -> Any:
+    return parse(path, *options)
+
+
+def natural(text: str) -> list[Any]:
+    """A sort key that puts site-2 before site-10."""
+    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", text.casefold())]
+
+
+def listing(folder: Path) -> list[Path]:
+    """The files of a folder, less the hidden ones and a spreadsheet's lock files."""
+    with reading(folder):
+        files = [path for path in folder.iterdir() if path.is_file() and path.name[0] not in ".~"]
+    return sorted(files, key=lambda path: (natural(path.name), path.name))
+
+
+def tables(data: Path) -> list[Path]:
+    if not data.exists():
+        raise InputError(f"there is no file or folder {data}")
+    if not data.is_dir():
+        return [data]
+    files = [path for path in listing(data) if path.name.lower().endswith(_TABLES)]
+    if not files:
+        raise InputError(f"{data} holds no {' or '.join(_TABLES)} file")
+    return files
+
+
+def stem(table: Path) -> str:
+    return re.sub(r"(?i)\.[ct]sv(\.gz)?$", "", table.name)
+
+
+def client_names(labels: Iterable[str]) -> list[str]:
+    """Distinct names that are safe in a topic, as near to the users' own labels as they can be."""
+    names: list[str] = []
+    for label in labels:
+        base = re.sub(r"[^A-Za-z0-9_.-]+", "-", label).strip("_.-")[:48] or "client"
+        name, copies = base, 1
+        while name in names or name.lower() == "coordinator":
+            copies += 1
+            name = f"{base}-{copies}"
+        names.append(name)
+    return names
+
+
+def first(things: Sequence[T], clients: int | None, what: str) -> Sequence[T]:
+    if clients is not None and clients > len(things):
+        raise InputError(f"{clients} clients need as many {what}, but there are only {len(things)}")
+    return things[:clients]
+
+
+def dealt(things: Sequence[T], shard: Shard | None, what: str) -> Sequence[T]:
+    """Every `count`-th thing, from the shard's own on."""
+    if shard is None:
+        return things
+    if shard.index >= len(things):
+        raise InputError(f"shard {shard.index}/{shard.count} is empty: there are only {len(things)} {what}")
+    return things[shard.index :: shard.count]
+
+
+def stretch(count: int, shard: Shard | None) -> slice:
+    """The shard's unbroken run of `count` rows."""
+    shard = shard or Shard()
+    return slice(count * shard.index // shard.count, count * (shard.index + 1) // shard.count)
+
+
+def shard_seats(data: Path | None, clients: int) -> list[Seat]:
+    return [Seat(f"client-{index + 1}", data, Shard(index, clients)) for index in range(clients)]
+
+
+def group_seats(data: Path, labels: Sequence[str], clients: int | None, what: str) -> list[Seat]:
+    """A client for each group of rows within the data."""
+    names = first(client_names(labels), clients, f"{what} in {data}")
+    return [Seat(name, data, Shard(index, len(labels))) for index, name in enumerate(names)]
+
+
+def file_seats(data: Path | None, clients: int | None) -> list[Seat]:
+    """A client for each table of a folder. One table, or generated data, is cut into shards."""
+    files = tables(data) if data else [None]
+    if len(files) == 1:
+        return shard_seats(files[0], clients or 5)
+    chosen = [file for file in first(files, clients, f"files in {data}") if file]
+    names = client_names(map(stem, chosen))
+    return [Seat(name, file) for name, file in zip(names, chosen, strict=True)]
+
+
+def seat_files(data: Path, shard: Shard | None) -> tuple[Sequence[Path], Shard | None]:
+    """A shard picks among several files, or else is left over to pick rows of the only one."""
+    files = tables(data)
+    return (files, shard) if len(files) == 1 else (dealt(files, shard, f"files in {data}"), None)

@@ -1,0 +1,136 @@
+"""The tuning paper's first case study: an LSTM forecasts a road sensor's next count of vehicles."""
+
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from sdflmq_pso.errors import InputError
+from sdflmq_pso.tasks.base import Learner, Objective, Seat
+from sdflmq_pso.tasks.examples import Array, Examples, Splits, generator, kept, split_in_order
+from sdflmq_pso.tasks.params import Cap, Checked, Positive, Rate, TableParams
+from sdflmq_pso.tasks.reader import Spelling, read_table
+from sdflmq_pso.tasks.results import forecast_scores
+from sdflmq_pso.tasks.scaling import clock, scaled, unscaled
+from sdflmq_pso.tasks.sources import cached, file_seats, seat_files, stem, stretch
+
+TIME, COUNT = "TIMESTAMP", "vehicleCount"
+LAGS = 12
+
+
+class TrafficParams(TableParams):
+    lr: Rate = 0.005
+    batch_size: Positive = 128
+    windows: Cap = 8192
+
+
+class Series(NamedTuple):
+    name: str
+    times: Array
+    counts: Array
+
+    def scale(self) -> dict[str, float]:
+        """From training rows alone. A spread under one vehicle, as of a dead sensor, counts as one."""
+        seen = self.counts[: LAGS + kept(len(self.counts) - LAGS)]
+        return {"mean": float(seen.mean()), "std": max(float(seen.std()), 1.0)}
+
+
+class Traffic(Checked[TrafficParams]):
+    schema = TrafficParams
+    objective: Objective = ("rmse", "min")
+
+    def seats(self, data: Path | None, clients: int | None, params: Mapping[str, Any]) -> list[Seat]:
+        return file_seats(data, clients)
+
+    def survey(self, seat: Seat, params: Mapping[str, Any]) -> dict[str, Any]:
+        return {series.name: series.scale() for series in _sensors(seat, self.checked(params))}
+
+    def agree(self, surveys: Mapping[str, Mapping[str, Any]], params: Mapping[str, Any]) -> dict[str, Any]:
+        """Each sensor has a scale of its own, kept for `predict` where the file's name tells the sensor."""
+        uses = Counter(name for survey in surveys.values() for name in survey)
+        return {"scales": {name: own[name] for own in surveys.values() for name in own if uses[name] == 1}}
+
+    def learner(self, seat: Seat, params: Mapping[str, Any], seed: int, agreed: Mapping[str, Any]) -> Learner:
+        from sdflmq_pso.tasks.networks import Recurrent
+        from sdflmq_pso.tasks.torch_learner import TorchLearner
+
+        settings = self.checked(params)
+        data = splits(seat, settings)
+        model = Recurrent(data.train.inputs.shape[1], 1, settings)
+        return TorchLearner(seat.name, model, data, forecast_scores, settings, seed)
+
+    def predict(
+        self, path: Path, weights: Mapping[str, Array], params: Mapping[str, Any], agreed: Mapping[str, Any]
+    ) -> pd.DataFrame:
+        from sdflmq_pso.tasks.networks import Recurrent, outputs, restored
+
+        settings = self.checked(params)
+        name, times, counts = series = read_sensor(path, Spelling.of(settings))
+        if len(counts) < LAGS:
+            raise InputError(f"{path} has {len(counts)} readings, but a forecast needs {LAGS}")
+        scale = agreed["scales"].get(name) or series.scale()
+        examples = Examples(_inputs(series, scale), counts, np.arange(LAGS - 1, len(counts)), LAGS)
+        model = restored(Recurrent(examples.inputs.shape[1], 1, settings), weights)
+        forecast = np.full(len(counts), np.nan)
+        forecast[examples.rows] = unscaled(outputs(model, examples)[:, 0], scale).clip(0).round(3)
+        return pd.DataFrame({TIME: times, COUNT: counts, f"next_{COUNT}": forecast}).convert_dtypes()
+
+
+def read_sensor(path: Path, spelling: Spelling) -> Series:
+    """The readings in time order, with the first of each repeated time."""
+    table = read_table(path, [TIME, COUNT], spelling)
+    if table.find("REPORT_ID") and len(set(table.labels("REPORT_ID")) - {""}) > 1:
+        raise InputError(f"{path} mixes sensors (see REPORT_ID): give each its own file")
+    times, counts = table.times(TIME), table.numbers(COUNT)
+    if (counts < 0).any():
+        table.refuse(
+            COUNT, pd.Series(counts < 0, table.cells.index), "is negative: name it in the param `missing`"
+        )
+    known = ~np.isnan(counts)
+    times, rows = np.unique(times[known], return_index=True)
+    return Series(stem(path), times, counts[known][rows])
+
+
+def generate(name: str) -> Series:
+    """Two weeks of Poisson counts, with rush hours on weekdays."""
+    rng = generator(name)
+    times = np.arange("2024-01-01", "2024-01-15", np.timedelta64(5, "m"), dtype="datetime64[m]")
+    days = np.arange(len(times)) / 288
+    daytime, morning, evening = (
+        np.exp(-(((days % 1 * 24 - hour) / width) ** 2)) for hour, width in ((13, 5), (8, 1), (16.5, 1.5))
+    )
+    rate = rng.uniform(4, 12) * (0.05 + daytime + (days % 7 < 5) * (1.5 * morning + evening))
+    return Series(name, times, rng.poisson(rate).astype(np.float64))
+
+
+def _sensors(seat: Seat, params: TrafficParams) -> list[Series]:
+    if seat.data is None:
+        return [generate(seat.name)]
+    files, shard = seat_files(seat.data, seat.shard)
+    sensors = []
+    for file in files:
+        name, times, counts = cached(read_sensor, file, Spelling.of(params))
+        own = stretch(len(counts), shard)
+        if len(counts[own]) < LAGS + 2:
+            raise InputError(f"{file} gives {seat.name} {len(counts[own])} readings, but it needs {LAGS + 2}")
+        sensors.append(Series(name, times[own], counts[own]))
+    return sensors
+
+
+def _inputs(series: Series, scale: Mapping[str, float]) -> Array:
+    return np.column_stack([scaled(series.counts, scale), clock(series.times)])
+
+
+def splits(seat: Seat, params: TrafficParams) -> Splits:
+    sensors = _sensors(seat, params)
+    inputs = np.concatenate([_inputs(series, series.scale()) for series in sensors])
+    units = np.concatenate([np.full(len(series.counts), series.scale()["std"]) for series in sensors])
+    rows = np.split(np.arange(len(inputs)), np.cumsum([len(series.counts) for series in sensors])[:-1])
+    examples = Examples(inputs, np.roll(inputs[:, 0], -1), rows[0], LAGS, units)
+    return split_in_order(examples, [own[LAGS - 1 : -1] for own in rows], params.holdout, params.windows)
+
+
+TASK = Traffic()

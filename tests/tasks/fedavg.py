@@ -1,0 +1,43 @@
+"""Flat FedAvg in one process, so that a task can be judged without a broker."""
+
+import json
+
+import numpy as np
+
+from sdflmq_pso.metrics import figures, pool
+from sdflmq_pso.tasks import get_task
+
+
+def wire(value):
+    return json.loads(json.dumps(value, allow_nan=False))
+
+
+def arrays(learner):
+    """The learner's own weights, not copies."""
+    if isinstance(learner.model, dict):
+        return learner.model
+    return {name: tensor.numpy() for name, tensor in learner.model.state_dict().items()}
+
+
+class Federation:
+    def __init__(self, task, data=None, clients=None, seed=0, **given):
+        self.name, self.task = task, get_task(task)
+        self.params = wire(self.task.params(given))
+        self.seats = self.task.seats(data, clients, self.params)
+        self.surveys = {seat.name: wire(self.task.survey(seat, self.params)) for seat in self.seats}
+        self.agreed = wire(self.task.agree(self.surveys, self.params))
+        self.learners = [self.task.learner(seat, self.params, seed, self.agreed) for seat in self.seats]
+        self.round = 0
+
+    def train(self, rounds):
+        for _ in range(rounds):
+            self.round += 1
+            examples = [learner.train(self.round)[0] for learner in self.learners]
+            for tensors in zip(*(arrays(learner).values() for learner in self.learners), strict=True):
+                mean = np.average(tensors, axis=0, weights=examples)
+                for tensor in tensors:
+                    tensor[:] = mean
+        return self
+
+    def scores(self, split="test"):
+        return figures(pool(learner.evaluate(split) for learner in self.learners))
