@@ -12,129 +12,31 @@ from typing import Any
 
 import numpy as np
 
+from sdflmq_pso.placement.accounts import Account, Batched, Streamed, gather
 from sdflmq_pso.placement.estimates import Estimates, Ints
 from sdflmq_pso.placement.layout import Costs
+from sdflmq_pso.placement.packing import coarse, pack, unpack
 from sdflmq_pso.placement.strategy import Outcome
 from sdflmq_pso.swarm.swarm import Floats
 
-_NEVER = 1e-9  # seconds: stands for no time at all under a logarithm
+_NO_TIME = 1e-9  # seconds, so that a logarithm exists
+_HINDSIGHT = 6  # the first rounds are read again after each of them...
+_HINDSIGHT_NOTICES = 2000  # ...while they hold no more than this
+_FIRST_LEAD = 2.0  # in favour of streaming, which is what this package's clients do
 
 
 @dataclass(frozen=True)
-class _Gathering:
-    """The aggregators of one round, and their children: grouped by aggregator, latest first."""
+class _Record:
+    """One round, parents first."""
 
-    hosts: Ints
-    ends: Floats
-    first: Ints  # where each host's children begin
-    host_of: Ints  # for each child, its place in `hosts`
-    children: Ints
-    ready: Floats
-    jitter: float
+    who: Ints
+    above: Ints  # each client's parent, as a place in `who`; the root has itself
+    times: Floats  # NaN where no notice came
+    delay: float
 
     @property
-    def loads(self) -> Ints:
-        return np.diff(self.first, append=self.children.size)
-
-    def top(self, values: Floats) -> Ints:
-        """For each host, which child has the highest value."""
-        return np.lexsort((-values, self.host_of))[self.first]
-
-
-class _Account:
-    """The costs of receiving and sending, if aggregators work in one given way."""
-
-    def __init__(self, streams: bool) -> None:
-        self.streams = streams
-        self.receive = Estimates(spread=0.7, slope=0.6)
-        self.send = Estimates(spread=0.4, slope=1.0, slope_deviation=0.2)
-
-    def observe(
-        self, seen: _Gathering, train: Estimates, root: int, last_leg: float | None, new_job: bool
-    ) -> tuple[Floats, bool]:
-        """Learn from a round. Returns the beliefs' error for each host, and whether the round counted."""
-        own = np.minimum(np.exp(train.mean[seen.hosts]), seen.ends)
-        read = self._read_streamed if self.streams else self._read_batched
-        predicted, received, (senders, *sent) = read(
-            seen, own, own**2 * (train.variance[seen.hosts] + train.noise)
-        )
-        latest = seen.ready[seen.first] - seen.jitter
-        error = np.log((predicted - latest) / np.maximum(seen.ends - latest, seen.jitter))
-        if self.receive.observe(seen.hosts, *received, new_job) is None:
-            return error, False
-        if last_leg is not None:
-            senders = np.append(senders, root)
-            reading = math.log(max(last_leg, seen.jitter / 50)), 0.02, 1.0
-            sent = [np.append(column, entry) for column, entry in zip(sent, reading, strict=True)]
-        useful = sent[2] > 0.05
-        self.send.observe(senders[useful], sent[0][useful], sent[1][useful], sent[2][useful], new_job)
-        return error, True
-
-    def _read_batched(self, seen: _Gathering, own: Floats, own_variance: Floats) -> Any:
-        """The aggregator starts when its training and its last transfer end, then does equation 6's work."""
-        sends = np.exp(self.send.mean[seen.children])
-        last = seen.top(seen.ready + sends)
-        sender, send, arrival = seen.children[last], sends[last], seen.ready[last] + sends[last]
-        start = np.maximum(own, arrival)
-        start_variance = np.where(
-            own > arrival, own_variance, send**2 * (self.send.variance[sender] + self.send.noise)
-        )
-        expected = (seen.loads + 1) * np.exp(self.receive.mean[seen.hosts])
-        work = np.maximum(
-            seen.ends - start, np.maximum(0.25 * (seen.ends - seen.ready[seen.first]), seen.jitter)
-        )
-        blur = (start_variance + seen.jitter**2) / work**2
-        received = np.log(work / (seen.loads + 1)), blur, np.ones(work.size)
-        send_blur = expected**2 * (self.receive.variance[seen.hosts] + self.receive.noise) / send**2
-        step = np.clip((seen.ends - start - expected) / send, -1.5, 1.5)
-        return (
-            start + expected,
-            received,
-            (sender, np.log(send) + step, send_blur, (own < arrival) & (send_blur < 2)),
-        )
-
-    def _read_streamed(self, seen: _Gathering, own: Floats, own_variance: Floats) -> Any:
-        """The aggregator ends with the later of its own queue of work and its slowest child's sending.
-
-        So its notice bounds both costs from above, and the reading is credited to whichever bound is
-        likelier to be the tight one.
-        """
-        behind = np.arange(seen.children.size) - seen.first[seen.host_of] + 1
-        room = np.maximum(seen.ends[seen.host_of] - seen.ready, seen.jitter)
-        tightest = seen.top(-room / behind)
-        by_queue = room[tightest] / behind[tightest]
-        by_training = np.maximum(seen.ends - own, np.sqrt(own_variance) + seen.jitter) / seen.loads
-        bound = np.log(np.minimum(by_queue, by_training))
-        blur = np.where(
-            by_training < by_queue,
-            own_variance / (by_training * seen.loads) ** 2,
-            (seen.jitter / room[tightest]) ** 2,
-        )
-        sends = np.exp(self.send.mean[seen.children])
-        last = seen.top(seen.ready + sends)
-        sender, send_bound = seen.children[last], np.log(room[last])
-        send_blur = (seen.jitter / room[last]) ** 2
-        receiving, _ = _tightness(self.receive, seen.hosts, bound, blur)
-        sending, excess = _tightness(self.send, sender, send_bound, send_blur)
-        # What neither explains is laid on the aggregator, which unlike a sender can be replaced.
-        credit = np.where(excess > 2.5, 1, receiving / (receiving + sending))
-        # A belief above its bound is wrong, whichever bound was tight.
-        receive_credit = np.where(self.receive.mean[seen.hosts] > bound, 1, credit)
-        send_credit = np.where(excess < 0, 1, 1 - credit)
-
-        each = np.exp(self.receive.mean[seen.hosts])
-        ends = seen.ready + np.maximum(sends, behind * each[seen.host_of])
-        predicted = np.maximum(np.maximum.reduceat(ends, seen.first), own + seen.loads * each)
-        return predicted, (bound, blur, receive_credit), (sender, send_bound, send_blur, send_credit)
-
-
-def _tightness(estimates: Estimates, who: Ints, bound: Floats, blur: Floats) -> tuple[Floats, Floats]:
-    """The density of a cost at `bound`, given that it is no higher, and the bound's standard score."""
-    deviation = np.sqrt(estimates.variance[who] + estimates.noise + blur)
-    score = (bound - estimates.mean[who]) / deviation
-    near = np.clip(score, -1.5, 8)
-    below = 1 / (1 + np.exp(-1.702 * near))  # the normal distribution function, within 0.01
-    return np.exp(-(near**2) / 2) / (below * deviation), score
+    def trainers(self) -> Any:
+        return np.bincount(self.above[1:], minlength=self.who.size) == 0
 
 
 class Beliefs:
@@ -144,10 +46,11 @@ class Beliefs:
         self.names: list[str] = []
         self.index: dict[str, int] = {}
         self.train = Estimates(spread=0.5)
-        self._accounts = _Account(streams=True), _Account(streams=False)
-        self._lead = 1.0  # how much better streaming has predicted; it is what our own clients do
+        self._accounts = Streamed(), Batched()
+        self._lead = _FIRST_LEAD  # how much better streaming has predicted
         self._delay = 0.0
-        self._workloads: list[list[float]] = [[], []]  # the size and job that training and transfers refer to
+        self._workload: list[float] = []
+        self._early: list[_Record] | None = []
 
     @property
     def informed(self) -> bool:
@@ -156,10 +59,10 @@ class Beliefs:
     @property
     def trains(self) -> bool:
         """Whether training takes a part of the round that matters."""
-        return self.informed and math.exp(self.train.mean.mean()) > 0.01 * self._delay
+        return self.informed and math.exp(self.train.mean.mean()) > 0.004 * self._delay
 
     @property
-    def account(self) -> _Account:
+    def account(self) -> Account:
         return self._accounts[self._lead < 0]
 
     def admit(self, names: Sequence[str]) -> Ints:
@@ -169,6 +72,7 @@ class Beliefs:
         return np.array([self.index[name] for name in names], np.intp)
 
     def forget(self, names: set[str]) -> None:
+        self._early = None
         self._renumber([name for name in self.names if name not in names])
 
     def costs(self, who: Ints, optimism: float = 0.0) -> Costs:
@@ -181,77 +85,114 @@ class Beliefs:
     def observe(self, outcome: Outcome) -> bool:
         """Learn from a clean round's notices. False if the round was a stall, and so left out."""
         tree = outcome.tree
-        who = self.admit(tree.order)
-        times = np.array([outcome.notices.get(name, math.nan) for name in tree.order])
         place = {name: i for i, name in enumerate(tree.order)}
-        above = np.array([place.get(tree.parent[name] or "", 0) for name in tree.order], np.intp)[1:]
-        leaf = np.bincount(above, minlength=who.size) == 0
-        workload = [outcome.size, outcome.job]
-        new_training, new_transfers = (bool(known) and known != workload for known in self._workloads)
-        if new_transfers:
-            for account in self._accounts:
-                for estimates in (account.receive, account.send):
-                    estimates.shift(math.log(outcome.size / self._workloads[1][0]))
-        if not self.informed or new_training:
-            self._delay = outcome.delay
-        self._workloads = [workload, workload]
-
-        counted = self._observe_training(who, times, leaf, new_training)
-        self._refresh()
-        if not counted:
+        record = _Record(
+            self.admit(tree.order),
+            np.array([place.get(tree.parent[name] or "", 0) for name in tree.order], np.intp),
+            coarse(np.array([outcome.notices.get(name, math.nan) for name in tree.order])),
+            outcome.delay,
+        )
+        new_job = self.informed and self._workload != [outcome.size, outcome.job]
+        if new_job:
+            self._early = None
+            for estimates in self._estimates()[1:]:
+                estimates.shift(math.log(outcome.size / self._workload[0]))
+        if new_job or not self.informed:
+            self._delay, self._workload = outcome.delay, [outcome.size, outcome.job]
+        if not self._observe_training(record, new_job):
             return False
-        times = np.where(leaf & np.isnan(times), np.exp(self.train.mean[who]), times)
-        last_leg = None if math.isnan(times[0]) else outcome.delay - times[0]
-        times[0] = outcome.delay if last_leg is None else times[0]
-        seen = _gather(who, times, above, 0.004 * outcome.delay)
-        if seen.hosts.size:
-            counted = self._observe_transfers(seen, int(who[0]), last_leg, new_transfers)
+        counted = self._observe_transfers(self._with_hindsight(record), new_job)
         if counted:
             self._delay = outcome.delay
         self._refresh()
         return counted
 
     def save(self) -> dict[str, Any]:
+        early = [[pack(np.array([r.who, r.above, r.times])), r.delay] for r in self._early or ()]
         return {
             "names": list(self.names),
             "estimates": [estimates.save() for estimates in self._estimates()],
             "lead": self._lead,
             "delay": self._delay,
-            "workloads": self._workloads,
+            "workload": self._workload,
+            "early": None if self._early is None else early,
         }
 
     def load(self, saved: dict[str, Any]) -> None:
         self.names = list(saved["names"])
         self.index = {name: i for i, name in enumerate(self.names)}
-        self._lead, self._delay, self._workloads = saved["lead"], saved["delay"], saved["workloads"]
+        self._lead, self._delay, self._workload = saved["lead"], saved["delay"], saved["workload"]
         for estimates, part in zip(self._estimates(), saved["estimates"], strict=True):
             estimates.load(part, len(self.names))
+        early = []
+        for packed, delay in saved["early"] or ():
+            who, above, times = unpack(packed, 3, -1)
+            early.append(_Record(who.astype(np.intp), above.astype(np.intp), times, delay))
+        self._early = None if saved["early"] is None else early
         self._refresh()
 
-    def _observe_training(self, who: Ints, times: Floats, leaf: Any, new_job: bool) -> bool:
-        timed = leaf & ~np.isnan(times)
-        values = np.log(np.maximum(times[timed], _NEVER))
-        jumps = self.train.observe(who[timed], values, np.zeros(values.size), np.ones(values.size), new_job)
-        if jumps is None:
-            return not self.trains
-        if self.trains and jumps.any():
+    def _observe_training(self, record: _Record, new_job: bool) -> bool:
+        timed = record.trainers & ~np.isnan(record.times)
+        values = np.log(np.maximum(record.times[timed], _NO_TIME))
+        jumps = self.train.observe(record.who[timed], values, np.zeros(values.size), new_job)
+        if jumps is not None and self.trains and jumps.any():
             # A machine whose training changed pace has probably changed in its other work too.
-            for account in self._accounts:
-                moved = account.receive.slope * jumps
-                for estimates in (account.receive, account.send):
-                    estimates.shift(moved)
-                    estimates.doubt(moved**2 / 4)
-        return True
+            for estimates in self._estimates()[1:]:
+                moved = estimates.slope * jumps
+                estimates.shift(moved)
+                estimates.doubt(moved**2 / 4)
+        self._refresh()
+        return jumps is not None or not self.trains
 
-    def _observe_transfers(self, seen: _Gathering, root: int, last_leg: float | None, new_job: bool) -> bool:
-        spread = sum(a.receive.variance[seen.hosts] + a.receive.noise for a in self._accounts)
-        (streamed, first), (batched, second) = (
-            account.observe(seen, self.train, root, last_leg, new_job) for account in self._accounts
-        )
-        if first and second and not new_job:
-            gain = np.log1p(batched**2 / spread) - np.log1p(streamed**2 / spread)
-            self._lead = min(max(self._lead + float(gain.sum()), -20.0), 20.0)
-        return second if self._lead < 0 else first
+    def _with_hindsight(self, record: _Record) -> list[_Record]:
+        """The rounds to learn transfers from: at first all of them afresh, and later only the newest.
+
+        Who is to blame for an early notice is a guess until everyone's training and a few sends are known,
+        and a fast machine that is wrongly blamed would get no slot in which to clear itself.
+        """
+        early = self._early
+        if early is None or len(early) == _HINDSIGHT or len(early) * record.who.size > _HINDSIGHT_NOTICES:
+            self._early = None
+        if self._early is None or not self.trains:
+            self._early = None
+            return [record]
+        self._early.append(record)
+        self._accounts, self._lead = (Streamed(), Batched()), _FIRST_LEAD
+        for estimates in self._estimates()[1:]:
+            estimates.select(np.full(len(self.names), -1))
+        self._refresh()
+        return self._early
+
+    def _observe_transfers(self, records: list[_Record], new_job: bool) -> bool:
+        # From the root's notice to the end of the round is the one plain reading of a send.
+        for record in records:
+            if not math.isnan(record.times[0]):
+                last_leg = np.log([max(record.delay - record.times[0], 1e-4 * record.delay)])
+                for account in self._accounts:
+                    account.send.observe(record.who[:1], last_leg, np.array([0.02]), new_job)
+                self._refresh()
+        counted = True
+        for record in records:
+            missing = np.isnan(record.times)
+            times = np.where(missing & record.trainers, np.exp(self.train.mean[record.who]), record.times)
+            times[0] = record.delay if missing[0] else times[0]
+            seen = gather(record.who, times, record.above[1:], self.train, 0.004 * record.delay)
+            if not seen.hosts.size:
+                continue
+            spread = sum(account.receive.spread(seen.hosts) for account in self._accounts)
+            latest = seen.ready[seen.first] - seen.jitter
+            taken = np.maximum(seen.ends - latest, seen.jitter)
+            streamed, batched = (
+                np.log1p(np.log((account.predict(seen) - latest) / taken) ** 2 / spread).sum()
+                for account in self._accounts
+            )
+            taken_in = [account.observe(seen, new_job) for account in self._accounts]
+            if all(taken_in) and not new_job:
+                self._lead = min(max(self._lead + 0.25 + float(batched - streamed), -20.0), 20.0)
+            counted = taken_in[self._lead < 0]
+            if record is not records[-1]:
+                self._refresh()
+        return counted
 
     def _estimates(self) -> list[Estimates]:
         return [self.train, *(e for account in self._accounts for e in (account.receive, account.send))]
@@ -267,19 +208,7 @@ class Beliefs:
         if not self.names:
             return
         nothing = np.zeros(len(self.names))
-        self.train.refresh(nothing, nothing, math.log(_NEVER) if not self.train.measured.any() else 0.0)
+        self.train.refresh(nothing, nothing, math.log(_NO_TIME))
         hint = (self.train.mean, self.train.variance) if self.trains else (nothing, nothing)
-        typical = math.log((self._delay or 1.0) / 10)
-        for account in self._accounts:
-            account.receive.refresh(*hint, typical)
-            account.send.refresh(account.receive.mean, account.receive.variance, typical - 2)
-
-
-def _gather(who: Ints, times: Floats, above: Ints, jitter: float) -> _Gathering:
-    """Group a round by aggregator, leaving out those whose own notice or a child's is missing."""
-    complete = ~np.isnan(times + np.bincount(above, times[1:], who.size))
-    children = np.flatnonzero(complete[above]) + 1
-    children = children[np.lexsort((-times[children], above[children - 1]))]
-    hosts, first, host_of = np.unique(above[children - 1], return_index=True, return_inverse=True)
-    ends = np.maximum(times[hosts], jitter)
-    return _Gathering(who[hosts], ends, first, host_of, who[children], times[children], jitter)
+        for estimates in self._estimates()[1:]:
+            estimates.refresh(*hint, math.log((self._delay or 1.0) / 10))

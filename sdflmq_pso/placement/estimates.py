@@ -12,6 +12,7 @@ from sdflmq_pso.swarm.swarm import Floats
 Ints = NDArray[np.intp]
 
 _DRIFT = 0.025**2  # a client's own change from one reading to the next
+_NO_CEILING = 99.0
 _SURPRISE = 3.0  # standard deviations
 _ROUND_NOISE = 0.08  # what all of a round's readings may share
 
@@ -26,11 +27,13 @@ class Estimates:
 
     def __init__(self, spread: float, slope: float = 0.0, slope_deviation: float = 0.5) -> None:
         self._spread, self._prior_slope, self._slope_precision = spread, slope, slope_deviation**-2
-        # For each client: the mean of its readings, their precision, and 1 after a surprisingly slow one.
-        self._own: Floats = np.zeros((3, 0))
+        # For each client: the mean of its readings, their precision, 1 after a surprisingly slow one, and
+        # a ceiling that the cost is known to be under.
+        self._own: Floats = np.zeros((4, 0))
         self._stalled = False
         self.noise = 0.12**2
         self.slope = slope
+        self.line: Floats = np.zeros(0)
         self.mean: Floats = np.zeros(0)
         self.variance: Floats = np.zeros(0)
 
@@ -38,13 +41,17 @@ class Estimates:
     def measured(self) -> NDArray[np.bool_]:
         return np.asarray(self._own[1] > 0)
 
+    def spread(self, who: Ints) -> Floats:
+        """The variance of the next reading of each of `who`."""
+        return self.variance[who] + self.noise
+
     def select(self, old: Ints) -> None:
         """Renumber the clients: the new i is the old `old[i]`, or a newcomer where that is -1."""
-        self._own = np.c_[self._own, np.zeros(3)][:, old]
+        self._own = np.c_[self._own, [0, 0, 0, _NO_CEILING]][:, old]
 
     def shift(self, amount: float | Floats) -> None:
         """Move the readings so far, because the work or the clients are known to have changed."""
-        self._own[0] += amount
+        self._own[[0, 3]] += amount
         self.mean = self.mean + amount
 
     def doubt(self, variance: float | Floats) -> None:
@@ -54,16 +61,21 @@ class Estimates:
     def refresh(self, hint: Floats, hint_variance: Floats, default: float) -> None:
         """Work out `mean` and `variance`. `default` is the typical cost while there is no reading."""
         self._own = coarse(self._own)
-        value, precision, _ = self._own
+        own, own_precision, _, ceiling = self._own
+        value, precision = own, own_precision
+        capped = (ceiling < _NO_CEILING / 2) & (own_precision == 0)
+        if own_precision.any():
+            default = float(own @ own_precision / own_precision.sum())
+        elif capped.any():
+            default = float(ceiling[capped].mean())
         hint = hint - hint.mean()
         slope = self._prior_slope
         scatter = self._unexplained(slope, hint)
-        for _ in range(2):
+        for _ in range(3):
             loose = scatter + slope**2 * hint_variance
             weight = precision / (1 + precision * loose)
-            total, moment = weight.sum() + 1e-3, weight @ hint
-            centre, level = moment / total, (weight @ value + 1e-3 * default) / total
-            offset = hint - centre
+            total = weight.sum() + 1e-3
+            level, offset = (weight @ value + 1e-3 * default) / total, hint - weight @ hint / total
             firmness = weight @ offset**2 + self._slope_precision
             slope = ((weight * offset) @ value + self._slope_precision * self._prior_slope) / firmness
             line = level + slope * offset
@@ -71,16 +83,26 @@ class Estimates:
             # expected spread counts as six clients.
             sure = weight * loose
             scatter = (sure**2 @ (value - line) ** 2 + 6 * self._unexplained(slope, hint)) / (sure.sum() + 6)
+            if capped.any():
+                implied, firm = _as_reading(ceiling, line, loose)
+                value, precision = np.where(capped, implied, own), np.where(capped, firm, own_precision)
         loose = scatter + slope**2 * hint_variance
         pull = 1 / (1 + precision * loose)
-        self.slope = float(slope)
+        self.slope, self.line = float(slope), line
         self.mean = value + pull * (line - value)
-        self.variance = pull * loose + pull**2 * (min(1 / total, 4.0) + offset**2 / firmness)
+        self.variance = pull * loose + pull**2 * (min(1 / total, 1.0) + offset**2 / firmness)
 
-    def observe(
-        self, who: Ints, values: Floats, blur: Floats, weight: Floats, new_job: bool
-    ) -> Floats | None:
-        """Take one reading each of `who`, with `blur` added to its variance and `weight` as its credit.
+    def cap(self, who: Ints, bounds: Floats, blur: Floats) -> None:
+        """Take in that the costs of `who` were at most `bounds`, with `blur` added to the variance."""
+        value, precision, _, ceiling = self._own[:, who]
+        deviation = np.sqrt(self.noise + blur)
+        refuted = value > bounds + 2 * deviation
+        self._own[0, who] = value - np.clip(value - bounds, 0, None) * 0.3 * self.noise / deviation**2
+        self._own[1, who] = np.where(refuted, 0, precision)
+        self._own[3, who] = np.minimum(ceiling + 0.02, bounds + deviation)
+
+    def observe(self, who: Ints, values: Floats, blur: Floats, new_job: bool) -> Floats | None:
+        """Take one reading each of `who`, with `blur` added to its variance.
 
         Returns how far each client was found to have jumped, or None if the whole round was a stall.
         """
@@ -88,32 +110,30 @@ class Estimates:
         if not who.size:
             return jumps
         variance = self.noise + blur
-        credible = weight > 0.5
-        common = self._common(who[credible], values[credible], variance[credible], new_job)
+        common = self._common(who, values, variance, new_job)
         if common > 0 and not new_job and not self._stalled:
             self._stalled = True
             return None
         self._stalled = False
         # Stalls only ever slow a round, so a common gain is real. A lasting loss is put down to the
         # whole fleet only if most of it was seen: otherwise the others deserve a try.
-        if new_job or common < 0 or 2 * who.size > self.mean.size:
+        if new_job or (common < 0 and who.size > 5) or 2 * who.size > self.mean.size:
             self.shift(common)
 
-        value, precision, warned = self._own[:, who]
+        value, precision, warned, _ = self._own[:, who]
         error = values - self.mean[who]
         expected = self.variance[who] + variance
-        surprise = (error**2 > _SURPRISE**2 * expected) & (precision > 0) & credible
+        surprise = (error**2 > _SURPRISE**2 * expected) & (precision > 0)
         held = surprise & (error > 0) & (warned == 0)
         jumped = surprise & ~held
-        familiar = credible & (self.variance[who] < self.noise) & (blur < self.noise)
+        familiar = (self.variance[who] < self.noise) & (blur < self.noise)
         if count := int(familiar.sum()):
             ratio = np.minimum(error**2 / expected, 6)[familiar].mean()
             self.noise = min(max(self.noise * (1 + (ratio - 1) * count / (count + 15)), 0.04**2), 0.5**2)
 
         precision = np.where(jumped, 0, precision / (1 + precision * _DRIFT))
-        gain = np.where(held, 0, weight / variance)
-        value += (values - value) * gain / np.maximum(precision + gain, 1e-12)
-        self._own[:, who] = value, precision + gain, held
+        gain = np.where(held, 0, 1 / variance)
+        self._own[:3, who] = value + (values - value) * gain / (precision + gain), precision + gain, held
         jumps[who] = np.where(jumped, error, 0)
         return jumps
 
@@ -122,7 +142,7 @@ class Estimates:
 
     def load(self, saved: list[Any], clients: int) -> None:
         own, self.noise, self._stalled = saved
-        self._own = unpack(own, 3, clients)
+        self._own = unpack(own, 4, clients)
 
     def _unexplained(self, slope: float, hint: Floats) -> float:
         return max(self._spread**2 - slope**2 * float(hint @ hint) / hint.size, 0.25**2)
@@ -138,3 +158,15 @@ class Estimates:
         chance = math.hypot(1.25 / math.sqrt(weight.sum()), _ROUND_NOISE)
         agreed = min(low / middle, high / middle) > 0.4 if abs(middle) > _SURPRISE * chance else False
         return float(middle) if new_job or agreed else 0.0
+
+
+def _as_reading(ceiling: Floats, mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
+    """The reading, and its precision, that moves a normal belief as cutting it off at `ceiling` does."""
+    deviation = np.sqrt(variance)
+    score = np.minimum((ceiling - mean) / deviation, 2.5)
+    # A fit, within 0.06, to how far a cut at `score` lowers a standard normal's mean.
+    drop = np.where(
+        score < 0, (np.sqrt(score**2 + 2.55) - score) / 2, 0.8 * np.exp(-0.8 * score - 0.22 * score**2)
+    )
+    shrink = np.clip(drop * (drop + score), 1e-3, 0.9)
+    return mean - deviation * drop / shrink, shrink / (1 - shrink) / variance

@@ -17,6 +17,7 @@ _NEWCOMER_OPTIMISM = 1.5  # standard deviations
 _OPTIMISM = 0.5
 _RETRY_EVERY = 24  # rounds between second chances for clients that have long been without a slot
 _WORTH_A_CHANGE = 0.01  # the predicted gain below which the tree stays as it is
+_NO_SLOT = (0, 0)
 _REMEMBERED = 2000  # absent clients
 
 
@@ -29,7 +30,7 @@ class Pso(Strategy):
         self._genes = plain_genes()
         self._kept: Tree | None = None
         self._kept_delay = 0.0
-        self._last_slot: dict[str, int] = {}
+        self._slots: dict[str, tuple[int, int]] = {}  # how many rounds each client held one, and the last
         self._told = 0
         self._trials = 0
         self._on_trial = False
@@ -95,7 +96,8 @@ class Pso(Strategy):
         elif outcome.clean and outcome.notices:
             self._fallback = PsoTotal()
             if self._beliefs.observe(outcome):
-                self._last_slot.update(dict.fromkeys(outcome.tree.aggregators, self._told))
+                for name in outcome.tree.aggregators:
+                    self._slots[name] = (self._slots.get(name, _NO_SLOT)[0] + 1, self._told)
         self._trials += self._on_trial
         self._on_trial = False
 
@@ -117,7 +119,7 @@ class Pso(Strategy):
             "genes": self._genes.tolist(),
             "kept": [[index[name], -1 if above is None else index[above]] for name, above in kept],
             "kept_delay": self._kept_delay,
-            "last_slot": [self._last_slot.get(name, 0) for name in index],
+            "slots": [list(self._slots.get(name, _NO_SLOT)) for name in index],
             "counts": [self._told, self._trials, self._on_trial],
         }
 
@@ -128,7 +130,7 @@ class Pso(Strategy):
         self._genes = np.array(saved["genes"], float).reshape(LOW.shape)
         parent = {names[i]: None if above < 0 else names[above] for i, above in saved["kept"]}
         self._kept, self._kept_delay = Tree(parent) if parent else None, saved["kept_delay"]
-        self._last_slot = dict(zip(names, saved["last_slot"], strict=True))
+        self._slots = dict(zip(names, map(tuple, saved["slots"]), strict=True))
         self._told, self._trials, self._on_trial = saved["counts"]
 
     def _candidates(self, context: Context, who: Ints, eligible: Ints) -> Ints | None:
@@ -139,14 +141,19 @@ class Pso(Strategy):
         ):
             return None
         receive = self._beliefs.account.receive
-        last = np.array([self._last_slot.get(context.names[i], 0) for i in eligible])
-        hope = np.where(last == 0, _NEWCOMER_OPTIMISM * np.sqrt(receive.variance[who[eligible]]), 0)
+        turns, last = np.array([self._slots.get(context.names[i], _NO_SLOT) for i in eligible]).T
+        hope = np.where(turns == 0, _NEWCOMER_OPTIMISM * np.sqrt(receive.variance[who[eligible]]), 0)
+        if self._beliefs.trains:
+            # One reading far worse than a client's training suggests earns it a second.
+            worse = (receive.mean - receive.line)[who[eligible]]
+            hope = np.where((turns == 1) & (worse > 0.5), worse, hope)
         if context.round % _RETRY_EVERY == _RETRY_EVERY - 1:
             # A machine may have recovered, or been unlucky. The longer it is unseen, the more is hoped.
             idle = self._told - last
             hope = np.maximum(hope, np.where(idle > _RETRY_EVERY / 2, np.sqrt(idle / 150), 0))
         best = np.argsort(receive.mean[who[eligible]] - hope, kind="stable")[: sum(context.levels)]
-        return eligible[best] if hope[best].any() else None
+        needed = best.size if context.shape else len(self._kept.aggregators) if self._kept else 1
+        return eligible[best] if hope[best[:needed]].any() else None
 
     def _still_valid(self, context: Context) -> Tree | None:
         kept = self._kept
@@ -161,7 +168,7 @@ class Pso(Strategy):
         absent = [name for name in self._beliefs.names if name not in present]
         gone = set(absent[: -_REMEMBERED // 2])
         self._beliefs.forget(gone)
-        self._last_slot = {name: last for name, last in self._last_slot.items() if name not in gone}
+        self._slots = {name: record for name, record in self._slots.items() if name not in gone}
         self._kept = None
 
 
