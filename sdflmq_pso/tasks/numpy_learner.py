@@ -29,7 +29,7 @@ class NumpyLearner:
         # A diverging run shows as a weight that is not finite, which the runtime reports by name.
         with np.errstate(all="ignore"):
             for inputs, labels in batches(examples, params, generator(self._name, self._seed, round)):
-                total += self._step(inputs, labels, params.lr, anchor) * len(labels)
+                total += self._step(inputs, labels, params.rate(round), anchor) * len(labels)
                 seen += len(labels)
         return len(examples), {"loss": total / seen} if seen else {}
 

@@ -11,6 +11,7 @@ Layers = Annotated[int, Field(ge=1, le=16)]
 Neurons = Annotated[int, Field(ge=1, le=4096)]
 Positive = Annotated[int, Field(ge=1)]
 Rate = Annotated[float, Field(gt=0)]
+Strength = Annotated[float, Field(ge=0)]
 Cap = Annotated[int, Field(ge=0)]  # 0 lifts the cap
 
 
@@ -33,10 +34,14 @@ class Params(BaseModel):
     epochs: Positive = 1
     lr: Rate = 0.005
     batch_size: Positive = 64
-    mu: Annotated[float, Field(ge=0)] = 0.0
+    lr_decay: Strength = 0.0
+    mu: Strength = 0.0
     steps: Cap = 0
     eval_examples: Cap = 0
     holdout: bool = False
+
+    def rate(self, round: int) -> float:
+        return self.lr / (1 + self.lr_decay * max(round - 1, 0))
 
     @field_validator("layers", "neurons", "epochs", "lr", "batch_size", "mu", "steps", mode="before")
     @classmethod

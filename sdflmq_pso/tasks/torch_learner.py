@@ -68,7 +68,7 @@ class TorchLearner:
     def train(self, round: int) -> tuple[int, dict[str, float]]:
         weights = list(self.model.parameters())
         anchor = [weight.detach().clone() for weight in weights] if self.params.mu else []
-        update = self.optimiser(weights, self.params.lr)
+        update = self.optimiser(weights, self.params.rate(round))
         total, seen = 0.0, 0
         for inputs, targets in batches(self.data.train, self.params, generator(self.name, self.seed, round)):
             total += self._step(inputs, targets, update, anchor) * len(targets)

@@ -11,7 +11,7 @@ import pandas as pd
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.tasks.base import Learner, Objective, Seat
 from sdflmq_pso.tasks.examples import Array, Examples, Splits, generator, kept, split_in_order
-from sdflmq_pso.tasks.params import Cap, Checked, Positive, Rate, TableParams
+from sdflmq_pso.tasks.params import Cap, Checked, Positive, Rate, Strength, TableParams
 from sdflmq_pso.tasks.reader import Spelling, read_table
 from sdflmq_pso.tasks.results import forecast_scores
 from sdflmq_pso.tasks.scaling import clock, scaled, unscaled
@@ -22,8 +22,9 @@ LAGS = 12
 
 
 class TrafficParams(TableParams):
-    lr: Rate = 0.005
-    batch_size: Positive = 128
+    lr: Rate = 0.015
+    lr_decay: Strength = 0.3
+    batch_size: Positive = 256
     windows: Cap = 8192
 
 
@@ -121,7 +122,12 @@ def _sensors(seat: Seat, params: TrafficParams) -> list[Series]:
 
 
 def _inputs(series: Series, scale: Mapping[str, float]) -> Array:
-    return np.column_stack([scaled(series.counts, scale), clock(series.times)])
+    """The scale is an input too: busy and quiet roads differ in more than size, and one model serves both."""
+    counts = scaled(series.counts, scale)
+    road = np.tile([np.log(scale["std"]) - 1.5, scale["mean"] / scale["std"] - 1], (len(counts), 1))
+    return np.column_stack(
+        [counts, np.sqrt(series.counts / scale["std"]) - 1, road, clock(series.times)]
+    ).astype(np.float32)
 
 
 def splits(seat: Seat, params: TrafficParams) -> Splits:

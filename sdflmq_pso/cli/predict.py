@@ -1,0 +1,34 @@
+"""`sdflmq-pso predict`"""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sdflmq_pso.errors import InputError
+
+
+def predict(
+    run_folder: Annotated[Path, typer.Argument(help="The folder of a run or search with a built-in task.")],
+    file: Annotated[Path, typer.Argument(help="New rows, laid out like the training data.")],
+    out: Annotated[Path | None, typer.Option(help="A new file to write instead of standard output.")] = None,
+    param: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="KEY=VALUE", help="decimal, date_format or missing, where FILE differs from the run's."
+        ),
+    ] = None,
+) -> None:
+    """Apply a trained built-in model to new rows, and write CSV in your own units and labels."""
+    from sdflmq_pso.tasks.predict import predict as apply
+
+    if bare := [pair for pair in param or [] if "=" not in pair]:
+        raise InputError(f"--param must be KEY=VALUE, got {bare[0]!r}")
+    rows = apply(run_folder, file, dict(pair.split("=", 1) for pair in param or []))
+    try:
+        rows.to_csv(out or sys.stdout, index=False, mode="x")
+    except OSError as error:
+        if out is None:
+            raise
+        raise InputError(f"cannot write {out}: {error.strerror or error}") from None

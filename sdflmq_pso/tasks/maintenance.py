@@ -1,0 +1,169 @@
+"""The tuning paper's second case study (section IV-B): which component fails in the next 24 hours?"""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sdflmq_pso.errors import InputError
+from sdflmq_pso.metrics import Mean, Metric
+from sdflmq_pso.tasks.base import Learner, Objective, Seat
+from sdflmq_pso.tasks.examples import KEPT, Array, Examples, Splits, confusion
+from sdflmq_pso.tasks.machines import MACHINE, SENSORS, TIME, Machine, generate, read_plant
+from sdflmq_pso.tasks.params import Cap, Checked, Rate, TableParams
+from sdflmq_pso.tasks.reader import Spelling
+from sdflmq_pso.tasks.results import likeliest
+from sdflmq_pso.tasks.scaling import moments, pooled, scaled
+from sdflmq_pso.tasks.sources import cached, dealt, group_seats, natural, shard_seats
+
+LAGS = HORIZON = 24  # hours
+NONE = "none"
+_LONG_AGO = 120 * 24  # hours after which a replacement counts as old
+
+
+class MaintenanceParams(TableParams):
+    lr: Rate = 0.01
+    windows: Cap = 2048
+
+
+class Maintenance(Checked[MaintenanceParams]):
+    schema = MaintenanceParams
+    objective: Objective = ("macro_f1", "max")
+
+    def seats(self, data: Path | None, clients: int | None, params: Mapping[str, Any]) -> list[Seat]:
+        if data is None:
+            return shard_seats(None, clients or 5)
+        plant = cached(read_plant, data, Spelling.of(self.checked(params)))
+        return group_seats(data, [f"machine-{machine.id}" for machine in plant], clients, "machines")
+
+    def survey(self, seat: Seat, params: Mapping[str, Any]) -> dict[str, Any]:
+        machines = _machines(seat, self.checked(params))
+        seen = np.concatenate([machine.sensors[machine.hours < cuts(machine)[1]] for machine in machines])
+        events = [events for machine in machines for events in (machine.failures, machine.replacements)]
+        return {
+            "sensors": {name: moments(values) for name, values in zip(SENSORS, seen.T, strict=True)},
+            "components": sorted({name for own in events for name in own.names}),
+            "errors": sorted({name for machine in machines for name in machine.errors.names}),
+            "models": sorted({machine.model for machine in machines}),
+        }
+
+    def agree(self, surveys: Mapping[str, Mapping[str, Any]], params: Mapping[str, Any]) -> dict[str, Any]:
+        def union(what: str) -> list[str]:
+            return sorted(
+                {name for survey in surveys.values() for name in survey[what]} - {NONE}, key=natural
+            )
+
+        if not union("components"):
+            raise InputError(
+                "no client's tables name a failure or a replacement, so there is nothing to learn"
+            )
+        return {
+            "sensors": {name: pooled(own["sensors"][name] for own in surveys.values()) for name in SENSORS},
+            "classes": [NONE, *union("components")],
+            "errors": union("errors"),
+            "models": union("models"),
+        }
+
+    def learner(self, seat: Seat, params: Mapping[str, Any], seed: int, agreed: Mapping[str, Any]) -> Learner:
+        from sdflmq_pso.tasks.networks import Recurrent
+        from sdflmq_pso.tasks.torch_learner import TorchLearner
+
+        settings = self.checked(params)
+        data = splits(_machines(seat, settings), settings, agreed)
+        model = Recurrent(data.train.inputs.shape[1], len(agreed["classes"]), settings, pooled=True)
+        return TorchLearner(seat.name, model, data, _scores, settings, seed)
+
+    def predict(
+        self, path: Path, weights: Mapping[str, Array], params: Mapping[str, Any], agreed: Mapping[str, Any]
+    ) -> pd.DataFrame:
+        from sdflmq_pso.tasks.networks import Recurrent, outputs, restored
+
+        settings = self.checked(params)
+        folder = path.parent if path.is_file() and "telemetry" in path.name.lower() else path
+        machines = read_plant(folder, Spelling.of(settings), labelled=False)
+        hours = np.concatenate([machine.hours for machine in machines])
+        examples = _windows(machines, hours, agreed)
+        if not len(examples):
+            raise InputError(f"no machine in {path} has {LAGS} unbroken hours of telemetry")
+        model = Recurrent(examples.inputs.shape[1], len(agreed["classes"]), settings, pooled=True)
+        failures, chances = likeliest(outputs(restored(model, weights), examples), agreed["classes"])
+        ids = np.repeat([machine.id for machine in machines], [len(machine.hours) for machine in machines])
+        keys = {TIME: examples.truth.astype("datetime64[h]"), MACHINE: ids[examples.rows]}
+        return pd.DataFrame(keys | {"predicted_failure": failures, "probability": chances})
+
+
+def _machines(seat: Seat, params: MaintenanceParams) -> Sequence[Machine]:
+    if seat.data is None:
+        return [generate(seat.name)]
+    return dealt(cached(read_plant, seat.data, Spelling.of(params)), seat.shard, f"machines in {seat.data}")
+
+
+def _scores(outputs: Array, examples: Examples) -> dict[str, Metric]:
+    return confusion(outputs, examples) | {"accuracy_none": Mean((examples.truth == 0).sum(), len(examples))}
+
+
+def cuts(machine: Machine) -> tuple[int, int]:
+    """The midnights at which validation and the test begin, the same for all machines of a plant."""
+    start, end = machine.span
+    validation, test = (int(start + share * (end - start)) // 24 * 24 for share in (KEPT**2, KEPT))
+    return validation, test
+
+
+def labels(machine: Machine, classes: Sequence[str]) -> Array:
+    """Each hour's next failure, if it comes within the horizon. Of two in one hour, the first by name."""
+    hours, names = machine.failures
+    if unknown := set(names) - set(classes):
+        raise InputError(
+            f"machine {machine.id} has a failure of {min(unknown)}, which is not in {list(classes)}"
+        )
+    following = np.searchsorted(hours, machine.hours, side="right")
+    soon = np.append(hours, np.inf)[following] <= machine.hours + HORIZON
+    return np.where(soon, np.array([*map(classes.index, names), 0])[following], 0)
+
+
+def features(machine: Machine, agreed: Mapping[str, Any]) -> Array:
+    """A row for each hour, from nothing later than that hour."""
+    hours, errors, replacements = machine.hours, machine.errors, machine.replacements
+    columns = [scaled(machine.sensors[:, at], agreed["sensors"][name]) for at, name in enumerate(SENSORS)]
+    # One flag must stand out among a day of noisy readings.
+    columns += [4 * np.isin(hours, errors.hours[errors.names == name]) for name in agreed["errors"]]
+    for component in agreed["classes"][1:]:
+        replaced = np.append(-np.inf, replacements.hours[replacements.names == component])
+        since = hours - replaced[np.searchsorted(replaced, hours, side="right") - 1]
+        columns.append(np.minimum(since / _LONG_AGO, 1) - 0.5)
+    facts = [
+        np.nan_to_num(machine.age / 20 - 0.5),
+        *(0.5 * (machine.model == name) for name in agreed["models"]),
+    ]
+    return np.column_stack([*columns, np.tile(facts, (len(hours), 1))]).astype(np.float32)
+
+
+def _windows(machines: Sequence[Machine], targets: Array, agreed: Mapping[str, Any]) -> Examples:
+    """Every run of unbroken hours that is long enough, within one machine."""
+    whole = []
+    for machine in machines:
+        ends = np.zeros(len(machine.hours), bool)
+        ends[LAGS - 1 :] = machine.hours[LAGS - 1 :] - machine.hours[: 1 - LAGS] == LAGS - 1
+        whole.append(ends)
+    inputs = np.concatenate([features(machine, agreed) for machine in machines])
+    return Examples(inputs, targets, np.flatnonzero(np.concatenate(whole)), LAGS)
+
+
+def splits(machines: Sequence[Machine], params: MaintenanceParams, agreed: Mapping[str, Any]) -> Splits:
+    examples = _windows(
+        machines, np.concatenate([labels(own, agreed["classes"]) for own in machines]), agreed
+    )
+    hours = np.concatenate([machine.hours for machine in machines])[examples.rows]
+    (start, end), (validation, test) = machines[0].span, cuts(machines[0])
+
+    def between(first: int, after: int) -> Examples:
+        # A label looks ahead, so a window belongs to a period only if its whole horizon does.
+        return examples.at(examples.rows[(first <= hours) & (hours + HORIZON < after)])
+
+    train = between(start, validation if params.holdout else test).capped(params.windows)
+    return Splits(train, between(validation, test), between(test, end + 1))
+
+
+TASK = Maintenance()
