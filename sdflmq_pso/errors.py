@@ -1,6 +1,9 @@
 """The errors that users see. Each message is one line that names the cause."""
 
-from pydantic import ValidationError
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
 
 
 class Error(Exception):
@@ -15,7 +18,7 @@ class RunError(Error, RuntimeError):
     """A run could not start or go on. Commands exit with status 1."""
 
 
-def explain(error: ValidationError) -> str:
+def explain(error: "ValidationError") -> str:
     """Put pydantic's first complaint on one line, with the field and the value."""
     first = error.errors(include_url=False)[0]
     field = ".".join(str(part) for part in first["loc"])

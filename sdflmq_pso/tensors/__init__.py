@@ -1,0 +1,1 @@
+"""Named arrays: their schema, their chunks on the wire, and their weighted mean."""

@@ -1,0 +1,87 @@
+"""How a model is cut into chunks, and how a chunk's values are written. Both codecs are lossless."""
+
+import math
+from typing import Any, Literal
+
+import numpy as np
+import orjson
+import xxhash
+
+from sdflmq_pso.errors import InputError
+from sdflmq_pso.tensors.schema import Schema, Span
+from sdflmq_pso.tensors.weights import Array, Weights
+
+Codec = Literal["json", "binary"]
+
+# The longest that a number and its comma can be in JSON.
+_JSON_WIDTH = {"float32": 18, "float64": 26}
+# The one float32 whose shortest decimal form, read as a double and narrowed, lands on its neighbour.
+_MISREAD = np.uint32(0x15AE43FD).view(np.float32)
+_WORDS = {"nan": b'"NaN"', "inf": b'"Infinity"', "-inf": b'"-Infinity"'}
+
+
+def cut(schema: Schema, codec: Codec, room: int) -> list[Span]:
+    """The chunks of a model, such that each one's values take at most `room` bytes."""
+    spans = []
+    for pool, size in sorted(schema.pools.items()):
+        if codec == "binary":
+            width = np.dtype(pool).itemsize
+        else:
+            width = _JSON_WIDTH.get(pool) or len(str(np.iinfo(pool).max)) + 2
+        step = room // width
+        spans += [Span(pool, start, min(start + step, size)) for start in range(0, size, step)]
+    return spans
+
+
+def encode(values: Array, codec: Codec) -> bytes:
+    if codec == "binary":
+        return _little_endian(values).tobytes()
+    if values.dtype.kind == "f" and not (np.isfinite(values).all() and (np.abs(values) != _MISREAD).all()):
+        # orjson would write null for what is not finite. Nine digits pin down any float32, and 17 a float64.
+        form = b"%.8e" if values.itemsize == 4 else b"%.16e"
+        texts = (form % value if math.isfinite(value) else _WORDS[str(value)] for value in values.tolist())
+        return b"[" + b",".join(texts) + b"]"
+    return orjson.dumps(values, option=orjson.OPT_SERIALIZE_NUMPY)
+
+
+def decode(body: Any, span: Span) -> Array:
+    """Read raw bytes, or a simdjson array, whose numbers reach NumPy without becoming Python objects."""
+    dtype = np.dtype(span.pool)
+    try:
+        if isinstance(body, bytes | memoryview):
+            values = np.frombuffer(body, dtype.newbyteorder("<"))
+        else:
+            with np.errstate(over="ignore"):
+                values = _numbers(body, dtype.kind).astype(dtype, copy=False)
+    except (ValueError, TypeError, OverflowError) as error:
+        raise InputError(f"a chunk does not hold {span.pool} numbers") from error
+    if values.shape != (span.stop - span.start,):
+        raise InputError(f"a chunk holds {values.size} numbers, not {span.stop - span.start}")
+    return values
+
+
+def _numbers(array: Any, kind: str) -> Array:
+    try:
+        return np.frombuffer(array.as_buffer(of_type="d" if kind == "f" else kind), f"{kind}8")
+    except TypeError:
+        # "NaN" and "Infinity" are strings.
+        return np.array([float(value) for value in array.as_list()] if kind == "f" else [])
+
+
+def checksum(index: int, values: Array) -> int:
+    if values.dtype.kind == "f" and np.isnan(values).any():
+        values = np.where(np.isnan(values), values.dtype.type("nan"), values)  # JSON has one NaN only.
+    return xxhash.xxh3_64_intdigest(_little_endian(values).data, seed=index)
+
+
+def digest(total: int) -> str:
+    """A model's digest is the sum of its chunks' checksums, so chunks may be checked in any order."""
+    return f"{total % 2**64:016x}"
+
+
+def digest_of(weights: Weights, spans: list[Span]) -> str:
+    return digest(sum(checksum(index, weights[span]) for index, span in enumerate(spans)))
+
+
+def _little_endian(values: Array) -> Array:
+    return values.astype(values.dtype.newbyteorder("<"), copy=False)

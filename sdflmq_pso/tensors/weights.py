@@ -1,0 +1,83 @@
+"""The values of a model."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sdflmq_pso.errors import InputError
+from sdflmq_pso.tensors.schema import Schema, Span, Spec
+
+Array = NDArray[Any]
+
+
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    if name == "bfloat16":
+        import ml_dtypes  # Only models that use it pay for the import, and small devices need not have it.
+
+        return np.dtype(cast(type[np.generic], ml_dtypes.bfloat16))
+    return np.dtype(name)
+
+
+@dataclass(frozen=True, eq=False)
+class Weights:
+    """One flat array for each wire dtype. Tensors and chunks are both views of those."""
+
+    schema: Schema
+    pools: dict[str, Array]
+
+    @classmethod
+    def zeros(cls, schema: Schema) -> Self:
+        return cls(schema, {pool: np.zeros(size, pool) for pool, size in schema.pools.items()})
+
+    @classmethod
+    def of(cls, arrays: Mapping[str, Array], schema: Schema | None = None) -> Self:
+        """Copy `arrays`."""
+        weights = cls.zeros(schema or Schema(Spec(name, a.shape, a.dtype.name) for name, a in arrays.items()))
+        for spec in weights.schema.specs:
+            weights.view(spec)[...] = arrays[spec.name]
+        return weights
+
+    def __getitem__(self, span: Span) -> Array:
+        return self.pools[span.pool][span.start : span.stop]
+
+    def view(self, spec: Spec) -> Array:
+        """A tensor in its wire dtype."""
+        return self[self.schema.spans[spec.name]].reshape(spec.shape)
+
+    def narrow(self) -> None:
+        """Round half floats to what their own dtype can hold, so that all parties have the same values."""
+        for spec in self.schema.specs:
+            if spec.dtype in ("float16", "bfloat16"):
+                self.view(spec)[...] = self.view(spec).astype(numpy_dtype(spec.dtype))
+
+    def arrays(self) -> dict[str, Array]:
+        """Each tensor in its own dtype: a view where that is also its wire dtype."""
+        return {s.name: self.view(s).astype(numpy_dtype(s.dtype), copy=False) for s in self.schema.specs}
+
+
+class Screen:
+    """Refuses a NaN or infinity in any place where the global model has a finite number."""
+
+    def __init__(self, model: Weights) -> None:
+        self._schema = model.schema
+        self._excused = {
+            pool: ~np.isfinite(values)
+            for pool, values in model.pools.items()
+            if not np.isfinite(values).all()
+        }
+
+    def check(self, span: Span, values: Array) -> None:
+        fine = np.isfinite(values)
+        if span.pool in self._excused:
+            fine |= self._excused[span.pool][span.start : span.stop]
+        if not fine.all():
+            first = int(fine.argmin())
+            name = self._schema.name_at(span.pool, span.start + first)
+            raise InputError(f"tensor {name!r} holds {'NaN' if np.isnan(values[first]) else 'an infinity'}")
+
+    def check_all(self, update: Weights) -> None:
+        for pool, values in update.pools.items():
+            self.check(Span(pool, 0, len(values)), values)
