@@ -1,0 +1,76 @@
+"""The events and effects that the coordinator's and the client's state machines have in common."""
+
+import logging
+from dataclasses import dataclass
+
+from sdflmq_pso.errors import Error, InputError
+from sdflmq_pso.protocol import wire
+from sdflmq_pso.protocol.messages import Ending, Message
+
+log = logging.getLogger(__name__)
+
+TICK_SECONDS = 0.25
+# A party counts as lost after this many heartbeats without a word.
+SILENT_BEATS = 5
+
+
+@dataclass(frozen=True)
+class Connected:
+    """The broker has confirmed the subscriptions, at first or after a break."""
+
+
+@dataclass(frozen=True)
+class Disconnected:
+    pass
+
+
+@dataclass(frozen=True)
+class Tick:
+    """Time has passed. Only heartbeats and the recovery from faults depend on ticks."""
+
+
+@dataclass(frozen=True)
+class Received:
+    topic: str
+    payload: bytes
+
+
+@dataclass(frozen=True)
+class Quit:
+    """The user wants this party to stop, or it has met `error`."""
+
+    error: Error | None = None
+
+
+@dataclass(frozen=True)
+class Publish:
+    topic: str
+    message: Message
+    retain: bool = False
+
+
+@dataclass(frozen=True)
+class End:
+    """A machine's last effect."""
+
+    status: Ending
+    error: Error | None = None
+
+
+class Reader:
+    """Parses what arrives. A malformed message is dropped, with one warning for each of the first topics."""
+
+    MAX_WARNINGS = 100
+
+    def __init__(self) -> None:
+        self._warned: set[str] = set()
+
+    def read(self, event: Received) -> Message | None:
+        try:
+            # An empty payload is how anyone clears a retained message.
+            return wire.parse(event.payload) if event.payload else None
+        except InputError as error:
+            if event.topic not in self._warned and len(self._warned) < self.MAX_WARNINGS:
+                self._warned.add(event.topic)
+                log.warning("ignored a malformed message on %.200r: %s", event.topic, error)
+            return None

@@ -1,0 +1,260 @@
+"""Every message. docs/protocol.md tells how they follow each other."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+from sdflmq_pso.metrics import Confusion, Mean, Metric, RootMean
+from sdflmq_pso.protocol.topics import check_name
+from sdflmq_pso.tensors.codecs import Codec
+from sdflmq_pso.tensors.schema import MAX_TENSORS, Spec
+
+MAX_CHUNK_BYTES = 120_000
+MIN_CHUNK_BYTES = 1_000
+MAX_EXAMPLES = 10**15
+MAX_MEMBERS = 20_000
+
+Name = Annotated[str, AfterValidator(check_name)]
+Names = Annotated[tuple[Name, ...], Field(max_length=MAX_MEMBERS)]
+Token = Annotated[str, Field(pattern=r"^[0-9A-Za-z_-]{1,32}$")]
+Count = Annotated[int, Field(ge=0, lt=2**53)]
+Seconds = Annotated[float, Field(gt=0, le=3600)]
+ChunkBytes = Annotated[int, Field(ge=MIN_CHUNK_BYTES, le=MAX_CHUNK_BYTES)]
+Tensors = Annotated[tuple[Spec, ...], Field(max_length=MAX_TENSORS)]
+# A reason ends up in a log line, so it is made one short line.
+Reason = Annotated[
+    str, AfterValidator(lambda text: "".join(c if c.isprintable() else " " for c in text[:500]))
+]
+
+# `seed` fetches the first weights, and `sync` only waits until the global model is loaded.
+Phase = Literal["seed", "train", "sync", "validation", "test"]
+Ending = Literal["finished", "stopped", "failed"]
+
+
+class Wire(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="ignore", ser_json_inf_nan="strings")
+
+
+class Stamp(Wire):
+    """`turn` rises with every attempt and every global model of an epoch, so it tells late from new."""
+
+    run: Token
+    epoch: Count
+    job: Count
+    round: Count
+    attempt: Count
+    turn: Count
+
+
+class Job(Wire):
+    """What a client has to prepare. Until `agreed` is known, that is only a survey of its data."""
+
+    run: Token
+    epoch: Count
+    number: Count
+    task: Annotated[str, Field(max_length=100)] | None
+    params: dict[str, Any]
+    seed: Count
+    agreed: dict[str, Any] | None
+
+    def covers(self, stamp: Stamp) -> bool:
+        return (self.run, self.epoch, self.number) == (stamp.run, stamp.epoch, stamp.job)
+
+
+class Status(Wire):
+    """The coordinator's heartbeat and lease. Its last will has the state `gone`."""
+
+    kind: Literal["status"] = "status"
+    state: Literal["waiting", "running", "gone"] | Ending
+    incarnation: Token
+    run: Token
+    epoch: Count
+    beat: Count = 0
+    heartbeat: Seconds = 4.0
+    round: Count = 0
+    members: Count = 0
+    reason: Reason = ""
+
+
+class Readiness(Wire):
+    """A client's answer to a job: the survey of its data, or the schema of its model."""
+
+    run: Token
+    epoch: Count
+    job: Count
+    survey: dict[str, Any] | None = None
+    tensors: Tensors | None = None
+
+
+class Presence(Wire):
+    """A client's join, heartbeat, leave and last will. `waiting` names the parts that its sum still lacks."""
+
+    kind: Literal["presence"] = "presence"
+    state: Literal["here", "left", "gone"] = "here"
+    incarnation: Token
+    aggregates: bool = True
+    role: Stamp | None = None
+    working: bool = False
+    waiting: Names = ()
+    readiness: Readiness | None = None
+    rival: Token | None = None
+    reason: Reason = ""
+
+
+class Brief(Wire):
+    """Admits a client, and asks for its readiness."""
+
+    kind: Literal["brief"] = "brief"
+    to: Token
+    job: Job
+    heartbeat: Seconds
+
+
+class Challenge(Wire):
+    """Another client claims this name. The holder keeps it by answering with that `rival`."""
+
+    kind: Literal["challenge"] = "challenge"
+    to: Token
+    rival: Token
+
+
+class Refusal(Wire):
+    kind: Literal["refusal"] = "refusal"
+    to: Token
+    reason: Reason
+
+
+class Role(Wire):
+    """`model` is the turn of the global model to work on. `slot` is the parent's; the root has neither."""
+
+    kind: Literal["role"] = "role"
+    to: Token
+    stamp: Stamp
+    phase: Phase
+    model: Count | None
+    parent: Name | None
+    slot: Count | None
+    children: Names
+    codec: Codec
+    chunk_bytes: ChunkBytes
+
+
+class Manifest(Wire):
+    tensors: Tensors
+    codec: Codec
+    chunk_bytes: ChunkBytes
+    digest: Token
+
+
+class Tally(Wire):
+    """A metric as the sums that it pools by."""
+
+    form: Literal["mean", "root_mean", "confusion"]
+    total: float = 0
+    count: float = 0
+    matrix: list[list[Count]] = []
+
+
+_FORMS: dict[type, Any] = {Mean: "mean", RootMean: "root_mean", Confusion: "confusion"}
+
+
+def to_tallies(metrics: Mapping[str, Metric]) -> dict[str, Tally]:
+    return {name: Tally(form=_FORMS[type(metric)], **asdict(metric)) for name, metric in metrics.items()}
+
+
+def from_tallies(tallies: Mapping[str, Tally]) -> dict[str, Metric]:
+    return {
+        name: Confusion(t.matrix)
+        if t.form == "confusion"
+        else (Mean if t.form == "mean" else RootMean)(t.total, t.count)
+        for name, t in tallies.items()
+    }
+
+
+class Offer(Wire):
+    """Opens a transfer, and is repeated until it is done. `sent` chunks have gone out before it."""
+
+    kind: Literal["offer"] = "offer"
+    incarnation: Token
+    stamp: Stamp
+    manifest: Manifest | None
+    examples: Annotated[int, Field(ge=0, le=MAX_EXAMPLES)] = 0
+    contributors: Names = ()
+    metrics: dict[str, Tally] = {}
+    sent: Count = 0
+
+
+class Credit(Wire):
+    """Lets the sender go on to chunk `upto`, exclusive, and asks again for the `missing` ones."""
+
+    kind: Literal["credit"] = "credit"
+    incarnation: Token
+    stamp: Stamp
+    upto: Count
+    missing: Annotated[tuple[Count, ...], Field(max_length=64)] = ()
+    done: bool = False
+
+
+class ChunkHeader(Wire):
+    kind: Literal["chunk"] = "chunk"
+    stamp: Stamp
+    index: Count
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """`body` is what `codecs.encode` gives, or what `codecs.decode` takes."""
+
+    header: ChunkHeader
+    codec: Codec
+    body: Any
+
+
+class Notice(Wire):
+    """A client's part is on its way. It holds no measurement: the coordinator stamps its arrival."""
+
+    kind: Literal["notice"] = "notice"
+    incarnation: Token
+    stamp: Stamp
+
+
+class Complaint(Wire):
+    """The part of `about`, a child or the sender itself, cannot be used."""
+
+    kind: Literal["complaint"] = "complaint"
+    incarnation: Token
+    stamp: Stamp
+    about: Name
+    reason: Reason
+
+
+class Probe(Wire):
+    """Sent to oneself. Its return shows that all retained messages have come, or that its size passes."""
+
+    kind: Literal["probe"] = "probe"
+    incarnation: Token
+    padding: str = ""
+
+
+class Stop(Wire):
+    kind: Literal["stop"] = "stop"
+    run: Token
+
+
+Document = (
+    Status
+    | Presence
+    | Brief
+    | Challenge
+    | Refusal
+    | Role
+    | Offer
+    | Credit
+    | Notice
+    | Complaint
+    | Probe
+    | Stop
+)
+Message = Document | Chunk

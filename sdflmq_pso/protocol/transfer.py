@@ -1,0 +1,200 @@
+"""Moves a model over a broker that may drop, repeat and delay what it has acknowledged.
+
+The receiver grants credit, so no broker queue overflows. Only the sender keeps a timer: it repeats its
+offer, and the receiver answers with the chunks that it lacks.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from sdflmq_pso.errors import InputError
+from sdflmq_pso.metrics import Metric
+from sdflmq_pso.protocol.events import Publish
+from sdflmq_pso.protocol.messages import Chunk, ChunkHeader, Credit, Manifest, Offer, Stamp, to_tallies
+from sdflmq_pso.protocol.wire import HEADER_BYTES
+from sdflmq_pso.tensors import codecs
+from sdflmq_pso.tensors.schema import Schema, Span
+from sdflmq_pso.tensors.weights import Array, Weights
+
+WINDOW = 16
+FIRST_PAUSE, LONGEST_PAUSE = 1.0, 4.0
+
+
+@dataclass(frozen=True)
+class Part:
+    """What one client or a whole subtree adds to a round. Without examples there are no weights."""
+
+    weights: Weights | None = None
+    examples: int = 0
+    metrics: dict[str, Metric] = field(default_factory=dict)
+    contributors: tuple[str, ...] = ()
+
+
+def chunk_spans(schema: Schema, codec: codecs.Codec, chunk_bytes: int) -> list[Span]:
+    return codecs.cut(schema, codec, chunk_bytes - HEADER_BYTES)
+
+
+@dataclass
+class _Receiver:
+    due: float
+    pause: float = FIRST_PAUSE
+    upto: int = 0
+    # A receiver that came late is sent its own chunks. The others share those on the common topic.
+    own_cursor: int | None = None
+
+
+class Outflow:
+    """Sends one part to any number of receivers, at the pace of the slowest."""
+
+    def __init__(
+        self,
+        part: Part,
+        *,
+        stamp: Stamp,
+        incarnation: str,
+        codec: codecs.Codec,
+        chunk_bytes: int,
+        topic: str,
+        topic_of: Callable[[str], str],
+    ) -> None:
+        self.stamp = stamp
+        self._weights, self._codec = part.weights, codec
+        self._topic, self._topic_of = topic, topic_of
+        self._spans: list[Span] = []
+        manifest = None
+        if part.weights:
+            self._spans = chunk_spans(part.weights.schema, codec, chunk_bytes)
+            digest = codecs.digest_of(part.weights, self._spans)
+            specs = part.weights.schema.specs
+            manifest = Manifest(tensors=specs, codec=codec, chunk_bytes=chunk_bytes, digest=digest)
+        self._offer = Offer(
+            incarnation=incarnation,
+            stamp=stamp,
+            manifest=manifest,
+            examples=part.examples,
+            contributors=part.contributors,
+            metrics=to_tallies(part.metrics),
+        )
+        self._cursor = 0
+        self._open: dict[str, _Receiver] = {}
+        self._served: set[str] = set()
+
+    @property
+    def done(self) -> bool:
+        return not self._open
+
+    def start(self, receivers: Iterable[str], now: float) -> list[Publish]:
+        self._open = {name: _Receiver(now + FIRST_PAUSE) for name in receivers}
+        return [Publish(self._topic, self._offer)]
+
+    def add(self, name: str, now: float) -> list[Publish]:
+        if name in self._open or name in self._served:
+            return []
+        self._open[name] = _Receiver(now + FIRST_PAUSE, own_cursor=0)
+        return [Publish(self._topic_of(name), self._offer)]
+
+    def drop(self, name: str) -> list[Publish]:
+        self._served.discard(name)
+        return self._advance() if self._open.pop(name, None) else []
+
+    def credit(self, name: str, credit: Credit, now: float) -> list[Publish]:
+        receiver = self._open.get(name)
+        if receiver is None or credit.stamp != self.stamp:
+            return []
+        if credit.done:
+            del self._open[name]
+            self._served.add(name)
+            return self._advance()
+        if credit.upto > receiver.upto or credit.missing:
+            receiver.pause, receiver.due = FIRST_PAUSE, now + FIRST_PAUSE
+        receiver.upto = max(receiver.upto, credit.upto)
+        indices = [index for index in credit.missing if index < len(self._spans)]
+        if receiver.own_cursor is not None:
+            upto = min(receiver.upto, len(self._spans))
+            indices += range(receiver.own_cursor, upto)
+            receiver.own_cursor = upto
+        return self._chunks(self._topic_of(name), indices) + self._advance()
+
+    def tick(self, now: float) -> list[Publish]:
+        repeats = []
+        for name, receiver in self._open.items():
+            if now >= receiver.due:
+                receiver.pause = min(2 * receiver.pause, LONGEST_PAUSE)
+                receiver.due = now + receiver.pause
+                sent = self._cursor if receiver.own_cursor is None else receiver.own_cursor
+                repeats.append(Publish(self._topic_of(name), self._offer.model_copy(update={"sent": sent})))
+        return repeats
+
+    def _advance(self) -> list[Publish]:
+        if self._cursor == len(self._spans):
+            return []
+        upto = min((r.upto for r in self._open.values() if r.own_cursor is None), default=0)
+        indices = range(self._cursor, min(upto, len(self._spans)))
+        self._cursor += len(indices)
+        return self._chunks(self._topic, indices)
+
+    def _chunks(self, topic: str, indices: Iterable[int]) -> list[Publish]:
+        return [Publish(topic, self._chunk(index)) for index in indices]
+
+    def _chunk(self, index: int) -> Chunk:
+        assert self._weights
+        body = codecs.encode(self._weights[self._spans[index]], self._codec)
+        return Chunk(ChunkHeader(stamp=self.stamp, index=index), self._codec, body)
+
+
+class Intake:
+    """Receives one offer's chunks, and hands each to `sink` exactly once.
+
+    It raises `InputError` if the sender is at fault. Whatever `sink` has built must then be thrown away.
+    """
+
+    def __init__(
+        self,
+        offer: Offer,
+        schema: Schema,
+        sink: Callable[[Span, Array], None],
+        *,
+        incarnation: str,
+        reply: str,
+    ) -> None:
+        self.offer = offer
+        self._sink, self._incarnation, self._reply = sink, incarnation, reply
+        self._spans: list[Span] = []
+        if manifest := offer.manifest:
+            if manifest.tensors != schema.specs and (change := Schema(manifest.tensors).difference(schema)):
+                raise InputError(change)
+            self._spans = chunk_spans(schema, manifest.codec, manifest.chunk_bytes)
+        self._seen: set[int] = set()
+        self._checksum = 0
+
+    @property
+    def done(self) -> bool:
+        return len(self._seen) == len(self._spans)
+
+    def answer(self, offer: Offer) -> list[Publish]:
+        missing = [index for index in range(min(offer.sent, len(self._spans))) if index not in self._seen]
+        return self._credit(missing[:WINDOW])
+
+    def take(self, chunk: Chunk) -> list[Publish]:
+        index, manifest = chunk.header.index, self.offer.manifest
+        if chunk.header.stamp != self.offer.stamp or index in self._seen:
+            return []
+        if manifest is None or index >= len(self._spans):
+            raise InputError(f"chunk {index} is not in the manifest")
+        values = codecs.decode(chunk.body, self._spans[index])
+        self._checksum += codecs.checksum(index, values)
+        if len(self._seen) + 1 == len(self._spans) and codecs.digest(self._checksum) != manifest.digest:
+            raise InputError("the chunks do not match the manifest's digest")
+        self._sink(self._spans[index], values)
+        self._seen.add(index)
+        return self._credit([]) if self.done or len(self._seen) % (WINDOW // 2) == 0 else []
+
+    def _credit(self, missing: list[int]) -> list[Publish]:
+        credit = Credit(
+            incarnation=self._incarnation,
+            stamp=self.offer.stamp,
+            upto=len(self._seen) + WINDOW,
+            missing=tuple(missing),
+            done=self.done,
+        )
+        return [Publish(self._reply, credit)]
