@@ -1,0 +1,1 @@
+"""A client as a state machine without I/O."""

@@ -1,0 +1,177 @@
+"""A client's life in a federation: joining, heartbeats, jobs and the end."""
+
+import logging
+from typing import Any
+
+from sdflmq_pso.client.engagement import Engagement
+from sdflmq_pso.client.orders import Done, Order, Prepared
+from sdflmq_pso.errors import Error, InputError, RunError
+from sdflmq_pso.protocol.events import Connected, Disconnected, End, Publish, Quit, Reader, Received, Tick
+from sdflmq_pso.protocol.messages import (
+    Brief,
+    Challenge,
+    Chunk,
+    Credit,
+    Ending,
+    Message,
+    Offer,
+    Presence,
+    Refusal,
+    Role,
+    Status,
+)
+from sdflmq_pso.protocol.topics import COORDINATOR, Topics, check_name
+
+log = logging.getLogger(__name__)
+
+Event = Connected | Disconnected | Tick | Received | Quit | Done
+Effect = Publish | Order | End
+
+DEFAULT_PATIENCE = 600.0
+
+
+class Client:
+    """`patience` is how long it waits for a coordinator, at the start or after losing one."""
+
+    def __init__(
+        self,
+        name: str,
+        topics: Topics,
+        incarnation: str,
+        *,
+        aggregates: bool = True,
+        patience: float = DEFAULT_PATIENCE,
+    ) -> None:
+        if not patience > 0:
+            raise InputError(f"patience must be a positive number of seconds, got {patience!r}")
+        self.name = check_name(name)
+        self.subscriptions = topics.of_client(name)
+        self.will = Publish(topics.member(name), Presence(state="gone", incarnation=incarnation))
+        self._topics, self._incarnation = topics, incarnation
+        self._aggregates, self._patience = aggregates, patience
+        self._reader = Reader()
+        self._engagement: Engagement | None = None
+        # The engagement whose order is being carried out. It may since have been replaced.
+        self._busy: Engagement | None = None
+        self._following: tuple[str, int] | None = None
+        self._heard: float | None = None
+        self._heartbeat, self._next_beat = 1.0, 0.0
+        self._ended = False
+
+    def handle(self, event: Event, now: float) -> list[Effect]:
+        if self._ended:
+            return []
+        if self._heard is None:
+            self._heard = now
+        effects = self._react(event, now)
+        if not (self._ended or self._busy) and self._engagement and (order := self._engagement.next_order()):
+            self._busy = self._engagement
+            effects.append(order)
+        return effects
+
+    def _react(self, event: Event, now: float) -> list[Effect]:
+        match event:
+            case Received():
+                message = self._reader.read(event)
+                return self._receive(self._topics.origin(event.topic)[1], message, now) if message else []
+            case Connected():
+                return self._beat(now)
+            case Disconnected():
+                return []
+            case Tick():
+                return self._tick(now)
+            case Quit(error):
+                return self._end("failed" if error else "stopped", error)
+            case _:
+                return self._done(event, now)
+
+    def _done(self, result: Done, now: float) -> list[Effect]:
+        engagement, self._busy = self._busy, None
+        if not engagement or engagement is not self._engagement:
+            return []
+        effects: list[Effect] = [*engagement.done(result, now)]
+        if isinstance(result, Prepared):
+            effects += self._beat(now, readiness=engagement.readiness)
+        return effects
+
+    def _receive(self, sender: str, message: Message, now: float) -> list[Effect]:
+        engagement = self._engagement
+        if isinstance(message, Offer | Chunk | Credit):
+            return [*engagement.receive(sender, message, now)] if engagement else []
+        if sender != COORDINATOR:
+            return []
+        match message:
+            case Status():
+                return self._follow(message, now)
+            case Brief(to=self._incarnation):
+                return self._take_brief(message, now)
+            case Role(to=self._incarnation) if engagement:
+                return [*engagement.take_role(message, now)]
+            case Challenge(to=self._incarnation):
+                return self._beat(now, rival=message.rival)
+            case Refusal(to=self._incarnation):
+                return self._end("failed", InputError(f"client {self.name!r} was refused: {message.reason}"))
+        return []
+
+    def _outdated(self, run: str, epoch: int) -> bool:
+        return bool(self._following and run == self._following[0] and epoch < self._following[1])
+
+    def _follow(self, status: Status, now: float) -> list[Effect]:
+        if self._outdated(status.run, status.epoch):
+            return []
+        if status.state == "waiting" or status.state == "running":
+            self._heard = now
+            known, self._following = self._following, (status.run, status.epoch)
+            return self._beat(now) if known != self._following else []
+        # The end of some earlier run is still retained when the next one's clients start.
+        if not self._following or status.run != self._following[0]:
+            return []
+        if status.state == "gone":
+            log.warning("%s: the coordinator is gone; waiting %g s for it", self.name, self._patience)
+            return []
+        if status.state == "failed":
+            return self._end("failed", RunError(f"the run failed: {status.reason}"))
+        engagement = self._engagement
+        if status.state == "finished" and not (engagement and engagement.model_round == status.round):
+            log.warning("%s: the run finished before its last model arrived here", self.name)
+        load = engagement.pending_load() if engagement else None
+        return [*([load] if load else []), *self._end(status.state, None)]
+
+    def _take_brief(self, brief: Brief, now: float) -> list[Effect]:
+        job, old = brief.job, self._engagement
+        if self._outdated(job.run, job.epoch):
+            return []
+        self._following, self._heard, self._heartbeat = (job.run, job.epoch), now, brief.heartbeat
+        self._next_beat = min(self._next_beat, now + self._heartbeat)
+        if old and (old.job.run, old.job.epoch) == self._following and job.number <= old.job.number:
+            return self._beat(now, readiness=old.readiness) if old.readiness else []
+        self._engagement = Engagement(self.name, self._incarnation, self._topics, job)
+        return []
+
+    def _tick(self, now: float) -> list[Effect]:
+        if self._heard is not None and now - self._heard > self._patience:
+            federation = self._topics.federation
+            return self._end("failed", RunError(f"no coordinator of {federation!r} for {self._patience:g} s"))
+        duty = self._engagement.duty if self._engagement else None
+        effects: list[Effect] = [*duty.tick(now)] if duty else []
+        if now >= self._next_beat:
+            effects += [*self._beat(now), *(duty.complaint() if duty else ())]
+        return effects
+
+    def _beat(self, now: float, **extras: Any) -> list[Effect]:
+        self._next_beat = now + self._heartbeat
+        duty = self._engagement.duty if self._engagement else None
+        presence = Presence(
+            incarnation=self._incarnation,
+            aggregates=self._aggregates,
+            role=duty.role.stamp if duty else None,
+            working=self._busy is not None,
+            waiting=duty.waiting if duty else (),
+            **extras,
+        )
+        return [Publish(self.will.topic, presence)]
+
+    def _end(self, status: Ending, error: Error | None) -> list[Effect]:
+        self._ended, self._engagement = True, None
+        farewell = Presence(state="left", incarnation=self._incarnation, reason=str(error or ""))
+        return [Publish(self.will.topic, farewell), End(status, error)]

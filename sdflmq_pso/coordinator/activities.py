@@ -1,0 +1,104 @@
+"""The things that a plan can wait for. It yields one, and goes on when that is done."""
+
+import logging
+from collections.abc import Collection
+
+from sdflmq_pso.coordinator.floor import Floor
+from sdflmq_pso.errors import RunError
+from sdflmq_pso.protocol.events import SILENT_BEATS
+from sdflmq_pso.protocol.messages import Job, Message
+from sdflmq_pso.tensors.schema import Schema
+
+log = logging.getLogger(__name__)
+
+
+class Activity:
+    """A `RunError` from any of its methods is raised inside the plan, at the `yield`."""
+
+    def receive(self, sender: str, message: Message) -> None:
+        """A message from a member's current incarnation, or a chunk."""
+
+    def lose(self, name: str, why: str) -> None:
+        """A member has gone."""
+
+    def review(self) -> None:
+        """Time has passed or the roster has changed. This is also how an activity is started."""
+
+    @property
+    def done(self) -> bool:
+        raise NotImplementedError
+
+
+class Muster(Activity):
+    """Announces a job, and waits until `minimum` members are ready for it with one and the same schema.
+
+    It then waits on for others: a round's deadline for those who have joined, and less for the `expected`.
+    """
+
+    REMINDER_SECONDS = 30.0
+
+    def __init__(
+        self,
+        floor: Floor,
+        job: Job,
+        *,
+        minimum: int,
+        timeout: float | None,
+        schema: Schema | None = None,
+        expected: Collection[str] = (),
+    ) -> None:
+        self._floor, self._job, self._minimum, self._timeout = floor, job, minimum, timeout
+        self._expected = set(expected)
+        self._began = self._reminded = floor.now
+        self._enough_since: float | None = None
+        self._done = False
+        floor.shipment = floor.screen = None
+        floor.outbox += floor.roster.announce(job, schema)
+
+    @property
+    def done(self) -> bool:
+        return self._done
+
+    def review(self) -> None:
+        roster, now = self._floor.roster, self._floor.now
+        if len(roster.ready) < self._minimum:
+            self._enough_since = None
+            self._wait_for_more()
+            return
+        if self._enough_since is None:
+            self._enough_since = now
+        waited = now - self._enough_since
+        if len(roster.ready) < len(roster.members) and waited < self._floor.terms.round_timeout:
+            return
+        if waited < SILENT_BEATS * roster.heartbeat and not self._expected <= roster.ready.keys():
+            return
+        if self._job.agreed is not None and not roster.schema:
+            schema, count = roster.commonest()
+            # Clients that start together get a moment to outvote an odd one that happened to come first.
+            if count < self._minimum and waited < roster.heartbeat:
+                return
+            self._floor.outbox += roster.adopt(schema)
+        self._done = len(roster.ready) >= self._minimum
+
+    def _wait_for_more(self) -> None:
+        roster, now = self._floor.roster, self._floor.now
+        count = f"{len(roster.ready)} of {self._minimum} clients are ready"
+        if self._timeout is not None and now - self._began > self._timeout:
+            trouble = f" ({roster.last_trouble})" if roster.last_trouble else ""
+            raise RunError(f"only {count} after {self._timeout:g} s{trouble}")
+        if now - self._reminded > self.REMINDER_SECONDS:
+            self._reminded = now
+            log.info("waiting: %s, and %d have joined", count, len(roster.members))
+
+
+class Delivery(Activity):
+    """Waits until everyone has the global model, also those who had no role, or for a round's deadline."""
+
+    def __init__(self, floor: Floor) -> None:
+        self._floor = floor
+        self._deadline = floor.now + floor.terms.round_timeout
+        floor.catch_up(floor.roster.ready)
+
+    @property
+    def done(self) -> bool:
+        return not self._floor.shipment or self._floor.shipment.done or self._floor.now > self._deadline

@@ -1,0 +1,67 @@
+"""What the coordinator's activities share: the clock, the roster, the global model and the outbox."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from sdflmq_pso.coordinator.roster import Roster
+from sdflmq_pso.protocol.events import Publish
+from sdflmq_pso.protocol.messages import MAX_CHUNK_BYTES, Stamp
+from sdflmq_pso.protocol.topics import COORDINATOR, Topics
+from sdflmq_pso.protocol.transfer import Outflow, Part
+from sdflmq_pso.tensors.codecs import Codec
+from sdflmq_pso.tensors.weights import Screen, Weights
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What is fixed for one coordinator's lifetime."""
+
+    topics: Topics
+    run: str
+    epoch: int
+    incarnation: str
+    round_timeout: float
+    codec: Codec = "json"
+    chunk_bytes: int = MAX_CHUNK_BYTES
+
+    @property
+    def heartbeat(self) -> float:
+        """Silence is noticed in a third of the deadline, which leaves time for the retry."""
+        return min(4.0, max(0.5, self.round_timeout / 15))
+
+
+class Floor:
+    def __init__(self, terms: Terms) -> None:
+        self.terms = terms
+        self.now = 0.0
+        self.roster = Roster(terms.topics, terms.heartbeat)
+        self.outbox: list[Publish] = []
+        self.shipment: Outflow | None = None
+        self.screen: Screen | None = None
+        self._turn = 0
+
+    def stamp(self, round: int, attempt: int) -> Stamp:
+        assert self.roster.job
+        self._turn += 1
+        terms, job = self.terms, self.roster.job.number
+        return Stamp(run=terms.run, epoch=terms.epoch, job=job, round=round, attempt=attempt, turn=self._turn)
+
+    def ship(self, weights: Weights, round: int) -> None:
+        """Publish the global model that `round` made, to all who are ready."""
+        terms = self.terms
+        self.screen = Screen(weights)
+        self.shipment = Outflow(
+            Part(weights),
+            stamp=self.stamp(round, 0),
+            incarnation=terms.incarnation,
+            codec=terms.codec,
+            chunk_bytes=terms.chunk_bytes,
+            topic=terms.topics.model,
+            topic_of=lambda name: terms.topics.inbox(name, COORDINATOR),
+        )
+        self.outbox += self.shipment.start(self.roster.ready, self.now)
+
+    def catch_up(self, names: Iterable[str]) -> None:
+        if self.shipment:
+            for name in names:
+                self.outbox += self.shipment.add(name, self.now)

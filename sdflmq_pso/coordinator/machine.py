@@ -1,0 +1,226 @@
+"""The coordinator's life: take the lease, carry out a plan, and see the clients off."""
+
+import logging
+from collections.abc import Callable
+from functools import partial
+from typing import Literal, cast
+
+from sdflmq_pso.coordinator.activities import Activity
+from sdflmq_pso.coordinator.course import Steps
+from sdflmq_pso.coordinator.floor import Floor
+from sdflmq_pso.coordinator.gathering import Gathering
+from sdflmq_pso.coordinator.lease import Lease
+from sdflmq_pso.errors import Error, RunError
+from sdflmq_pso.protocol.events import Connected, Disconnected, End, Publish, Quit, Reader, Received, Tick
+from sdflmq_pso.protocol.messages import (
+    Chunk,
+    Complaint,
+    Credit,
+    Ending,
+    Message,
+    Notice,
+    Offer,
+    Presence,
+    Probe,
+    Status,
+    Stop,
+)
+from sdflmq_pso.protocol.records import Checkpoint, Record, Summary
+from sdflmq_pso.protocol.topics import COORDINATOR
+
+log = logging.getLogger(__name__)
+
+Event = Connected | Disconnected | Tick | Received | Quit
+Effect = Publish | Checkpoint | Record | Summary | End
+
+FAREWELL_SECONDS = 5.0
+
+
+class Coordinator:
+    """Effects must be carried out in order: a model is stored before it is published."""
+
+    def __init__(self, floor: Floor, plan: Steps[None]) -> None:
+        self._floor, self._plan, self._terms = floor, plan, floor.terms
+        topics = floor.terms.topics
+        self.subscriptions = topics.of_coordinator()
+        self._state: Literal["waiting", "running"] | Ending = "waiting"
+        self._error: Error | None = None
+        self._beats, self._next_beat = 0, 0.0
+        self.will = Publish(topics.coordinator, self._status().model_copy(update={"state": "gone"}), True)
+        self._reader, self._lease = Reader(), Lease()
+        self._activity: Activity | None = None
+        self._effects: list[Effect] = []
+        self._offline_since: float | None = None
+        self._leave_at: float | None = None
+        self._ended = False
+
+    def handle(self, event: Event, now: float) -> list[Effect]:
+        if self._ended:
+            return []
+        floor = self._floor
+        if now - floor.now > 2 * self._terms.heartbeat or self._offline_since is not None:
+            floor.roster.excuse(now)
+        floor.now = now
+        try:
+            self._react(event)
+            self._settle()
+        except Error as error:
+            self._close("failed", error)
+        if self._lease.lost:
+            federation = self._terms.topics.federation
+            self._end("failed", RunError(f"federation {federation!r} already has a live coordinator"))
+        elif self._leave_at is not None and (not floor.roster.members or now >= self._leave_at):
+            self._end(cast(Ending, self._state), self._error)
+        self._flush()
+        effects, self._effects = self._effects, []
+        return effects
+
+    def _react(self, event: Event) -> None:
+        match event:
+            case Received():
+                if message := self._reader.read(event):
+                    self._receive(*self._terms.topics.origin(event.topic), message)
+            case Connected():
+                self._offline_since = None
+                self._beat()
+            case Disconnected() if self._offline_since is None:
+                self._offline_since = self._floor.now
+            case Tick():
+                self._tick()
+            case Quit(error):
+                self._close("failed" if error else "stopped", error)
+
+    def _tick(self) -> None:
+        floor, timeout = self._floor, self._terms.round_timeout
+        if self._offline_since is not None and floor.now - self._offline_since > timeout:
+            raise RunError(f"the broker has been out of reach for {timeout:g} s")
+        if floor.now >= self._next_beat:
+            self._beat()
+        floor.roster.expire(floor.now)
+        if floor.shipment:
+            floor.outbox += floor.shipment.tick(floor.now)
+        self._review()
+
+    def _receive(self, kind: str, sender: str, message: Message) -> None:
+        floor = self._floor
+        match message:
+            case Status() if kind == COORDINATOR and message.incarnation != self._terms.incarnation:
+                self._lease.see(message, self._status(), floor.now)
+                if self._lease.held and not self._lease.lost:
+                    self._next_beat = floor.now
+            case Probe(incarnation=self._terms.incarnation):
+                self._lease.caught_up()
+            case Probe() if self._lease.held and sender == COORDINATOR:
+                self._beat()  # Another coordinator is starting: let it know at once.
+            case Stop(run=self._terms.run) if kind == "control":
+                log.info("stopping, as %.64r asks", sender)
+                self._close("stopped", None)
+            case Presence() if kind == "member" and self._lease.held:
+                self._see(sender, message)
+            case Credit() if floor.shipment and floor.roster.knows(sender, message.incarnation):
+                floor.outbox += floor.shipment.credit(sender, message, floor.now)
+            case Offer() | Notice() | Complaint() | Chunk() if activity := self._activity:
+                if isinstance(message, Chunk) or floor.roster.knows(sender, message.incarnation):
+                    self._guard(partial(activity.receive, sender, message))
+                if isinstance(activity, Gathering) and not activity.under_way:
+                    self._review()
+
+    def _see(self, name: str, presence: Presence) -> None:
+        roster = self._floor.roster
+        was_ready = name in roster.ready
+        if self._leave_at is not None and presence.state == "here":
+            return
+        self._floor.outbox += roster.see(name, presence, self._floor.now)
+        if was_ready != (name in roster.ready) or roster.lost:
+            self._review()
+        elif isinstance(self._activity, Gathering) and roster.knows(name, presence.incarnation):
+            self._activity.remind(name)
+
+    def _review(self) -> None:
+        floor = self._floor
+        lost, floor.roster.lost = floor.roster.lost, []
+        for name, why in lost if self._activity else ():
+            log.warning("lost %s: %s", name, why)
+            if floor.shipment:
+                floor.outbox += floor.shipment.drop(name)
+            if self._activity:
+                self._activity.lose(name, why)
+        if self._activity:
+            self._guard(self._activity.review)
+
+    def _guard(self, action: Callable[[], None]) -> None:
+        try:
+            action()
+        except RunError as error:
+            self._proceed(error)
+
+    def _settle(self) -> None:
+        if self._state == "waiting" and not self._lease.held and self._lease.claim(self._floor.now):
+            self._proceed()
+            self._beat()
+        while self._activity and self._activity.done:
+            self._proceed()
+
+    def _proceed(self, error: RunError | None = None) -> None:
+        """Run the plan up to its next activity."""
+        self._activity = None
+        try:
+            step = self._plan.throw(error) if error else next(self._plan)
+            while not isinstance(step, Activity):
+                self._flush()
+                self._effects.append(step)
+                step = next(self._plan)
+        except StopIteration:
+            self._close("finished", None)
+            return
+        if isinstance(step, Gathering) and self._state == "waiting":
+            self._state = "running"
+            self._beat()
+        self._activity = step
+        self._review()
+
+    def _close(self, status: Ending, error: Error | None) -> None:
+        """Publish the end, and stay a moment, so that a broker that ends with us has passed it on."""
+        if self._leave_at is not None:
+            self._leave_at = self._floor.now
+            return
+        self._state, self._error, self._activity = status, error, None
+        self._leave_at = self._floor.now + FAREWELL_SECONDS
+        if error:
+            self._floor.shipment = None  # Its model may be one that could not be stored.
+        if self._lease.held:
+            self._beat()
+
+    def _end(self, status: Ending, error: Error | None) -> None:
+        self._flush()
+        self._ended = True
+        self._effects.append(End(status, error))
+
+    def _status(self) -> Status:
+        terms, shipment = self._terms, self._floor.shipment
+        return Status(
+            state=self._state,
+            incarnation=terms.incarnation,
+            run=terms.run,
+            epoch=terms.epoch,
+            beat=self._beats,
+            heartbeat=terms.heartbeat,
+            round=shipment.stamp.round if shipment else 0,
+            members=len(self._floor.roster.members),
+            reason=str(self._error or ""),
+        )
+
+    def _beat(self) -> None:
+        terms = self._terms
+        self._beats, self._next_beat = self._beats + 1, self._floor.now + terms.heartbeat
+        if self._lease.held:
+            message = Publish(terms.topics.coordinator, self._status(), retain=True)
+        else:
+            message = Publish(
+                terms.topics.inbox(COORDINATOR, COORDINATOR), Probe(incarnation=terms.incarnation)
+            )
+        self._floor.outbox.append(message)
+
+    def _flush(self) -> None:
+        self._effects += self._floor.outbox
+        self._floor.outbox.clear()
