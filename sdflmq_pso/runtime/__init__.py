@@ -1,0 +1,1 @@
+"""The threads that join a state machine to the broker, the run folder and the model."""

@@ -1,0 +1,122 @@
+"""Feeds a state machine from the broker and the clock, and carries out its effects in order."""
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Protocol
+
+from sdflmq_pso.errors import Error, RunError
+from sdflmq_pso.protocol import wire
+from sdflmq_pso.protocol.events import (
+    TICK_SECONDS,
+    Connected,
+    Disconnected,
+    End,
+    Publish,
+    Quit,
+    Received,
+    Tick,
+)
+from sdflmq_pso.runtime.pace import paced
+from sdflmq_pso.transport.address import Address
+from sdflmq_pso.transport.connection import Connection
+
+log = logging.getLogger(__name__)
+
+
+class Machine(Protocol):
+    @property
+    def subscriptions(self) -> Sequence[str]: ...
+
+    @property
+    def will(self) -> Publish: ...
+
+    def handle(self, event: Any, now: float) -> Sequence[object]: ...
+
+
+class Driver:
+    """Each event is handled on the thread that brings it, under one lock, so no queue slows a round.
+
+    `perform` gets every effect but `Publish`, and `End` exactly once.
+    """
+
+    def __init__(
+        self, machine: Machine, address: Address, perform: Callable[[Any], None], slowdown: float = 1.0
+    ) -> None:
+        self._machine, self._address, self._perform, self._slowdown = machine, address, perform, slowdown
+        self._lock = threading.RLock()
+        self._ended = threading.Event()
+        self._online = False
+        self._broker_error: Error | None = None
+        self._connection = Connection(
+            address,
+            machine.subscriptions,
+            on_message=lambda topic, payload: self.dispatch(Received(topic, payload)),
+            on_state=self._set_online,
+            on_error=self._note_error,
+            will=(machine.will.topic, wire.dump(machine.will.message), machine.will.retain),
+        )
+
+    def start(self) -> None:
+        self._connection.open()
+        threading.Thread(target=self._keep_time, name="sdflmq-clock", daemon=True).start()
+
+    def close(self, error: Error | None = None) -> None:
+        self.dispatch(Quit(error))
+        self._ended.set()
+        self._connection.close()
+
+    def dispatch(self, event: object) -> None:
+        with self._lock:
+            if self._ended.is_set():
+                return
+            try:
+                self._handle(event)
+            except Exception as caught:
+                log.debug("while handling %.200r", event, exc_info=True)
+                error = (
+                    caught if isinstance(caught, Error) else RunError(f"{type(caught).__name__}: {caught}")
+                )
+                # The effects after the one that failed are dropped, so the machine cannot be trusted to end.
+                with suppress(Exception):
+                    self._handle(Quit(error), publish_only=True)
+                self._finish(End("failed", error))
+
+    def _handle(self, event: object, publish_only: bool = False) -> None:
+        with paced(self._slowdown):
+            effects = self._machine.handle(event, time.monotonic())
+        for effect in effects:
+            if isinstance(effect, Publish):
+                self._connection.publish(effect.topic, wire.dump(effect.message), retain=effect.retain)
+            elif publish_only:
+                continue
+            elif isinstance(effect, End):
+                self._finish(effect)
+            else:
+                self._perform(effect)
+
+    def _finish(self, end: End) -> None:
+        self._ended.set()
+        self._perform(end)
+
+    def _set_online(self, online: bool) -> None:
+        self._online = online
+        if not online and not self._ended.is_set():
+            log.warning("lost the broker at %s; trying again", self._address)
+        self.dispatch(Connected() if online else Disconnected())
+
+    def _note_error(self, error: Error) -> None:
+        # paho holds its own lock here, and a thread that holds ours may be waiting for that one.
+        self._broker_error = error
+
+    def _keep_time(self) -> None:
+        health = os.environ.get("SDFLMQ_HEALTH_FILE")
+        while not self._ended.wait(TICK_SECONDS):
+            self.dispatch(Quit(self._broker_error) if self._broker_error else Tick())
+            if health and self._online:
+                with suppress(OSError):
+                    Path(health).touch()

@@ -1,0 +1,89 @@
+"""A client that trains whichever built-in task the coordinator names."""
+
+import logging
+import threading
+from collections.abc import Mapping
+from typing import Any
+
+from sdflmq_pso.client.machine import DEFAULT_PATIENCE
+from sdflmq_pso.errors import Error, InputError, RunError
+from sdflmq_pso.metrics import Metric
+from sdflmq_pso.protocol.messages import Job
+from sdflmq_pso.runtime.member import Member
+from sdflmq_pso.runtime.pace import paced
+from sdflmq_pso.tasks import Learner, Seat, Task, get_task
+from sdflmq_pso.tasks.base import Split
+from sdflmq_pso.transport.address import Address
+
+log = logging.getLogger(__name__)
+
+# Clients that share a process compute one at a time: together they would only fight over the interpreter,
+# and each would hold its own gradients and activations.
+_COMPUTING = threading.Lock()
+
+
+class TaskHost:
+    def __init__(self, seat: Seat) -> None:
+        self._seat = seat
+        self._learner: Learner | None = None
+
+    def survey(self, job: Job) -> dict[str, Any]:
+        with _COMPUTING:
+            task = _task_of(job)
+            return task.survey(self._seat, task.params(job.params))
+
+    def build(self, job: Job) -> Any:
+        with _COMPUTING:
+            task, self._learner = _task_of(job), None
+            self._learner = task.learner(self._seat, task.params(job.params), job.seed, job.agreed or {})
+            return self._learner.model
+
+    def train(self, round: int) -> tuple[int, dict[str, float]]:
+        assert self._learner
+        with _COMPUTING:
+            return self._learner.train(round)
+
+    def evaluate(self, split: Split) -> Mapping[str, Metric]:
+        assert self._learner
+        with _COMPUTING:
+            return self._learner.evaluate(split)
+
+
+def _task_of(job: Job) -> Task:
+    if job.task is None:
+        raise InputError(
+            "the coordinator names no built-in task: start it with --task, or use sdflmq_pso.join"
+        )
+    return get_task(job.task)
+
+
+def serve(
+    address: Address,
+    federation: str,
+    seat: Seat,
+    *,
+    aggregates: bool = True,
+    patience: float = DEFAULT_PATIENCE,
+    slowdown: float = 1.0,
+) -> None:
+    """Take part in one run, and return when it is over."""
+    if seat.data and not seat.data.exists():
+        raise InputError(f"there is no data at {seat.data}")
+    host = TaskHost(seat)
+    with Member(
+        address, federation, seat.name, host, aggregates=aggregates, patience=patience, slowdown=slowdown
+    ) as member:
+        log.info(
+            "%s is connected to federation %r, with %s", seat.name, federation, seat.data or "generated data"
+        )
+        try:
+            for step in member.rounds():
+                with paced(slowdown):
+                    examples, metrics = host.train(step.round)
+                step.submit(examples, metrics)
+                log.info("round %d: trained on %d examples", step.round, examples)
+        except Error:
+            raise
+        except Exception as error:
+            log.debug("the task failed", exc_info=True)
+            raise RunError(f"the task failed with {type(error).__name__}: {error}".splitlines()[0]) from error

@@ -1,0 +1,209 @@
+"""Writes a run folder, so that a crash at any point loses no committed round."""
+
+import itertools
+import os
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import orjson
+import safetensors.numpy
+from filelock import FileLock, Timeout
+
+from sdflmq_pso.errors import Error, InputError, RunError
+from sdflmq_pso.protocol.messages import Ending
+from sdflmq_pso.protocol.records import Checkpoint, Record, Summary
+from sdflmq_pso.store.reading import (
+    FORMAT,
+    JOURNAL,
+    MODEL,
+    SUMMARY,
+    checkpoint_name,
+    read_checkpoint,
+    read_rounds,
+    read_summary,
+    whole_lines,
+)
+
+RUNS = Path("runs")
+_LOCK = ".lock"
+
+
+class RunFolder:
+    """Nothing is made on disk until the first write, so a run that never starts leaves nothing behind."""
+
+    def __init__(self, out: Path | None, about: dict[str, Any]) -> None:
+        self.path = out or RUNS
+        self.summary: dict[str, Any] = {
+            "format": FORMAT,
+            "status": "running",
+            "rounds": 0,
+            "total_delay": 0.0,
+            "metrics": {},
+            "run": secrets.token_hex(6),
+            "epoch": 1,
+            "started": time.strftime("%Y-%m-%dT%H:%M:%S%z"),
+            **about,
+        }
+        self._named = out is not None
+        self._lock: FileLock | None = None
+        self._written = False
+        # A round that is committed, but whose line waits for its evaluation.
+        self._unjournalled: Record | None = None
+
+    def check_free(self) -> None:
+        with _writing(self.path, InputError):
+            if self._named and self.path.exists() and any(p.name != _LOCK for p in self.path.iterdir()):
+                raise InputError(f"{self.path} is not empty: choose another --out, or --resume the run in it")
+            home = next(path for path in (self.path, *self.path.absolute().parents) if path.exists())
+            if not (home.is_dir() and os.access(home, os.W_OK)):
+                raise InputError(f"cannot make a run folder in {home}: it is not a writable folder")
+
+    def reopen(self) -> Checkpoint | None:
+        """Take over the run in this folder, as its next epoch."""
+        with _writing(self.path, InputError):
+            self._acquire()
+            earlier, records = read_summary(self.path), read_rounds(self.path)
+            saved = read_checkpoint(self.path)
+            committed = saved.record.round if saved else 0
+            if len(records) not in (committed - 1, committed):
+                raise InputError(
+                    f"{self.path} lists {len(records)} rounds, but its model is of round {committed}"
+                )
+            if (self.path / JOURNAL).exists():
+                os.truncate(
+                    self.path / JOURNAL, sum(len(line) + 1 for line in whole_lines(self.path / JOURNAL))
+                )
+        self.summary = earlier | {
+            "status": "running",
+            "epoch": earlier["epoch"] + 1,
+            "settings": self.summary["settings"],
+            "rounds": len(records),
+            "total_delay": sum(record.delay for record in records),
+        }
+        self.summary.pop("reason", None)
+        self._unjournalled = saved.record if saved and len(records) < committed else None
+        return saved
+
+    def write(self, item: Checkpoint | Record | Summary) -> None:
+        with _writing(self.path, RunError):
+            if not self._lock:
+                self._create()
+            self._written = True
+            if not isinstance(item, Record):
+                self._journal(self._unjournalled)
+            match item:
+                case Checkpoint():
+                    self._commit(item)
+                    return
+                case Record():
+                    self._journal(item)
+                case Summary():
+                    self.summary |= item.fields
+            _replace(self.path / SUMMARY, orjson.dumps(self.summary, option=orjson.OPT_INDENT_2) + b"\n")
+
+    @property
+    def exists(self) -> bool:
+        return self._written
+
+    def close(self, status: Ending, error: Error | None = None) -> None:
+        try:
+            if self._written:
+                self.write(Summary({"status": status} | ({"reason": str(error)} if error else {})))
+        except RunError:
+            if not error:  # Otherwise the first error is the one to tell.
+                raise
+        finally:
+            if self._lock:
+                self._lock.release()
+
+    def _create(self) -> None:
+        if self._named:
+            self.path.mkdir(parents=True, exist_ok=True)
+        else:
+            stem = time.strftime("%Y%m%d-%H%M%S")
+            for number in itertools.count(1):
+                with suppress(FileExistsError):
+                    self.path = RUNS / (stem if number == 1 else f"{stem}-{number}")
+                    self.path.mkdir(parents=True)
+                    break
+        self._acquire()
+        self.check_free()
+        (self.path / JOURNAL).touch()
+
+    def _acquire(self) -> None:
+        lock = FileLock(self.path / _LOCK, thread_local=False)
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            raise RunError(f"another coordinator is writing to {self.path}") from None
+        self._lock = lock
+
+    def _commit(self, checkpoint: Checkpoint) -> None:
+        """The model's rename is the commit."""
+        record = checkpoint.record
+        saved = {"record": record.model_dump_json(), "state": orjson.dumps(checkpoint.state).decode()}
+        own = self.path / checkpoint_name(record.round)
+        _replace(own, safetensors.numpy.save(checkpoint.arrays, saved))
+        _replace(
+            self.path / MODEL, safetensors.numpy.save(checkpoint.model.arrays(), {"round": str(record.round)})
+        )
+        self._unjournalled = record
+        _sync_folder(self.path)
+        for path in self.path.glob(checkpoint_name("*")):
+            if path != own:
+                path.unlink()
+
+    def _journal(self, record: Record | None) -> None:
+        if record:
+            append_line(self.path / JOURNAL, record.model_dump_json().encode())
+            self._unjournalled = None
+            self.summary["rounds"] = record.round
+            self.summary["total_delay"] += record.delay
+            self.summary["metrics"] = record.metrics
+
+
+def append_line(path: Path, line: bytes) -> None:
+    """A write that fails, as on a full disk, leaves no half line for the next one to follow."""
+    size = path.stat().st_size if path.exists() else 0
+    try:
+        _write(path, "ab", line + b"\n")
+    except OSError:
+        os.truncate(path, size)
+        raise
+
+
+def _replace(path: Path, content: bytes) -> None:
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        _write(partial, "wb", content)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _write(path: Path, mode: str, content: bytes) -> None:
+    with path.open(mode) as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _sync_folder(path: Path) -> None:
+    if os.name == "posix":
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+@contextmanager
+def _writing(path: Path, kind: type[Error]) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise kind(f"cannot write to the run folder {path}: {error.strerror}") from error

@@ -1,0 +1,67 @@
+"""Reads a run folder, also one that is being written or was cut off."""
+
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes  # noqa: F401  It lets NumPy, and so safetensors, read bfloat16.
+import orjson
+from pydantic import ValidationError
+from safetensors import SafetensorError, safe_open
+
+from sdflmq_pso.errors import InputError
+from sdflmq_pso.protocol.records import Checkpoint, Record
+from sdflmq_pso.tensors.weights import Array, Weights
+
+FORMAT = 1
+SUMMARY, JOURNAL, MODEL = "summary.json", "rounds.jsonl", "model.safetensors"
+
+
+def checkpoint_name(round: int | str) -> str:
+    return f"checkpoint-{round}.safetensors"
+
+
+def read_summary(folder: Path) -> dict[str, Any]:
+    try:
+        summary = orjson.loads((folder / SUMMARY).read_bytes())
+    except OSError as error:
+        raise InputError(f"{folder} is not a run folder: {SUMMARY}: {error.strerror}") from error
+    except ValueError as error:
+        raise InputError(f"{folder / SUMMARY} is damaged: {error}") from error
+    if not isinstance(summary, dict) or not isinstance(summary.get("format"), int):
+        raise InputError(f"{folder / SUMMARY} is not the summary of a run")
+    if summary["format"] > FORMAT:
+        raise InputError(f"{folder} has format {summary['format']}: it needs a newer sdflmq-pso")
+    return summary
+
+
+def whole_lines(path: Path) -> list[bytes]:
+    """What follows the last line end was torn by a crash, or is still being written."""
+    return path.read_bytes().split(b"\n")[:-1] if path.exists() else []
+
+
+def read_rounds(folder: Path) -> list[Record]:
+    records = []
+    for number, line in enumerate(whole_lines(folder / JOURNAL), 1):
+        try:
+            records.append(Record.model_validate_json(line))
+        except ValidationError as error:
+            raise InputError(f"line {number} of {folder / JOURNAL} is damaged") from error
+    return records
+
+
+def read_checkpoint(folder: Path) -> Checkpoint | None:
+    """The model names the checkpoint that belongs to it, so a crash between the two leaves a whole pair."""
+    if not (folder / MODEL).exists():
+        return None
+    try:
+        tensors, about = _read_tensors(folder / MODEL)
+        arrays, saved = _read_tensors(folder / checkpoint_name(int(about["round"])))
+        record = Record.model_validate_json(saved["record"])
+        return Checkpoint(Weights.of(tensors), record, orjson.loads(saved["state"]), arrays)
+    except (OSError, SafetensorError, KeyError, ValueError) as error:
+        raise InputError(f"the checkpoint in {folder} is damaged: {error!s:.200}".splitlines()[0]) from error
+
+
+def _read_tensors(path: Path) -> tuple[dict[str, Array], dict[str, str]]:
+    with safe_open(path, framework="np") as file:
+        return {name: file.get_tensor(name) for name in file.keys()}, file.metadata() or {}  # noqa: SIM118

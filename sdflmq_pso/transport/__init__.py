@@ -1,0 +1,1 @@
+"""The only user of paho: topics and bytes."""
