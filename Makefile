@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint install
+.PHONY: demo test lint base install
 
 demo: install
 	$(BIN)/sdflmq-pso run --config examples/demo.toml
@@ -14,6 +14,9 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+base:
+	compose/base.sh
 
 install: .venv/installed
 

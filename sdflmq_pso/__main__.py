@@ -1,0 +1,3 @@
+from sdflmq_pso.cli import main
+
+main()

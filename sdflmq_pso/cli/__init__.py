@@ -1,0 +1,24 @@
+"""The command line. Each command imports what it needs when it runs, so that `--help` is quick."""
+
+import typer
+
+from sdflmq_pso.cli.broker import broker
+from sdflmq_pso.cli.client import client
+from sdflmq_pso.cli.fleet import fleet
+from sdflmq_pso.cli.runs import coordinator, run
+from sdflmq_pso.console import command
+
+app = typer.Typer(
+    help="Federated learning over MQTT, with aggregators placed by a particle swarm.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for function in (run, coordinator, client, broker, fleet):
+    app.command()(function)
+
+
+def main() -> None:
+    with command():
+        app(prog_name="sdflmq-pso")

@@ -1,0 +1,51 @@
+"""The child process behind a local broker."""
+
+import asyncio
+import logging
+import os
+import subprocess
+import tempfile
+import threading
+from pathlib import Path
+
+from sdflmq_pso.testbed.children import read_orders, wait_for_dismissal
+
+# broker/mosquitto.conf gives the reasons.
+MOSQUITTO_SETTINGS = "allow_anonymous true\nset_tcp_nodelay true\nmax_queued_messages 10000\nlog_type error\n"
+
+
+def _run_mosquitto(program: str, host: str, port: int) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        config = Path(folder, "mosquitto.conf")
+        config.write_text(f"listener {port} {host}\n{MOSQUITTO_SETTINGS}")
+        mosquitto = subprocess.Popen([program, "-c", config], stdin=subprocess.DEVNULL)
+
+        def watch() -> None:
+            wait_for_dismissal()
+            mosquitto.terminate()
+
+        threading.Thread(target=watch, daemon=True).start()
+        mosquitto.wait()
+
+
+async def _run_amqtt(host: str, port: int) -> None:
+    from amqtt.broker import Broker
+
+    # It reports every client that first asks for MQTT 5 as an error.
+    logging.disable(logging.CRITICAL)
+    config = {
+        "listeners": {"default": {"type": "tcp", "bind": f"{host}:{port}"}},
+        "plugins": {"amqtt.plugins.authentication.AnonymousAuthPlugin": {"allow_anonymous": True}},
+    }
+    broker = Broker(config)
+    await broker.start()
+    await asyncio.to_thread(wait_for_dismissal)
+    os._exit(0)  # It stores nothing, and its own shutdown waits for every client.
+
+
+if __name__ == "__main__":
+    orders = read_orders()
+    if orders["mosquitto"]:
+        _run_mosquitto(orders["mosquitto"], orders["host"], orders["port"])
+    else:
+        asyncio.run(_run_amqtt(orders["host"], orders["port"]))

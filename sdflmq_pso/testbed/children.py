@@ -1,0 +1,47 @@
+"""Child processes that cannot outlive their parent: each ends when its standard input does."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import orjson
+
+
+def spawn(module: str, orders: Any, env: Mapping[str, str] | None = None) -> subprocess.Popen[bytes]:
+    # In a session of its own, it does not get the terminal's Ctrl-C, and so the parent can end it in order.
+    child = subprocess.Popen(
+        [sys.executable, "-P", "-m", module],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        env={**(env or {}), **os.environ},
+        start_new_session=True,
+    )
+    assert child.stdin
+    child.stdin.write(orjson.dumps(orders) + b"\n")
+    child.stdin.flush()
+    return child
+
+
+def dismiss(child: subprocess.Popen[bytes]) -> None:
+    assert child.stdin
+    with suppress(OSError):
+        child.stdin.close()
+    try:
+        child.wait(10)
+    except subprocess.TimeoutExpired:
+        child.kill()
+        child.wait()
+
+
+def read_orders() -> Any:
+    """In the child: what `spawn` was given."""
+    return orjson.loads(sys.stdin.buffer.readline())
+
+
+def wait_for_dismissal() -> None:
+    """In the child: return when the parent has dismissed it, or has died."""
+    while os.read(0, 1024):
+        pass

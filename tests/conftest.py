@@ -1,0 +1,43 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from sdflmq_pso.testbed.brokers import find_mosquitto, local_broker
+from tests.needs import need
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+for name in [name for name in os.environ if name.startswith("SDFLMQ_") and name != "SDFLMQ_BASE"]:
+    del os.environ[name]
+
+
+@pytest.fixture(scope="session")
+def mosquitto():
+    """The URL of a Mosquitto that tests share, each in a federation of its own."""
+    need(find_mosquitto(), "Mosquitto is not installed")
+    with local_broker("mosquitto") as broker:
+        yield broker.url
+
+
+@pytest.fixture(scope="session")
+def amqtt():
+    with local_broker("amqtt") as broker:
+        yield broker.url
+
+
+@pytest.fixture(params=["mosquitto", "amqtt"])
+def each_broker(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="session")
+def broker(request):
+    """The best broker at hand."""
+    return request.getfixturevalue("mosquitto" if find_mosquitto() else "amqtt")
+
+
+@pytest.fixture
+def federation():
+    return f"test-{os.urandom(4).hex()}"
