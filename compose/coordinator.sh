@@ -15,8 +15,9 @@ if [ ! -d "$out" ]; then
     hand-over "$owner" /runs
 fi
 # The host's user has the folder from the start, and so can delete it even if this container is killed.
+mode=$(stat -c %a "$out")
 hand-over "$(id -u)" "$out"
-chmod g+w "$out"
+chmod g+rwx "$out"
 hand-over "${owner%:*}:$(id -g)" "$out"
 
 set +e
@@ -26,5 +27,7 @@ trap 'kill $coordinator' INT TERM
 # A trapped signal ends `wait` before the coordinator has saved its run.
 while wait $coordinator; status=$?; kill -0 $coordinator 2>/dev/null; do :; done
 
+hand-over "$(id -u)" "$out"
+chmod "$mode" "$out"
 hand-over -R -h "$owner" "$out"
 exit $status

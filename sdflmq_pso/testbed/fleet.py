@@ -3,8 +3,10 @@
 import json
 import threading
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -93,7 +95,9 @@ class Deployment:
             cap_add=["CHOWN"],
             mounts=[pipe, Mount("/runs/fleet", str(out), "bind"), Mount("/owner", str(out), "bind", True)],
         )
-        for shard, (name, limits) in enumerate(fleet.clients.items(), 1):
+
+        def run_client(shard: int, name: str) -> None:
+            limits = fleet.clients[name]
             run(
                 name,
                 limits.image,
@@ -103,6 +107,10 @@ class Deployment:
                 mem_limit=limits.mem_limit,
                 memswap_limit=limits.mem_limit + limits.swap,
             )
+
+        # A container's own start-up already counts against its CPU limit, so in turn they would take long.
+        with ThreadPoolExecutor(10) as pool:
+            list(pool.map(run_client, count(1), fleet.clients))
 
     def watch(self, say: Callable[[str], None]) -> Path:
         """Pass on the coordinator's log and every other container's failure, until the coordinator ends.
