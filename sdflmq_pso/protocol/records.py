@@ -1,7 +1,7 @@
 """What the coordinator hands to the run folder."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
@@ -13,6 +13,7 @@ class Record(BaseModel):
 
     `delay` is what placement learns from. `elapsed` adds the checkpoint, the download and the evaluation.
     `notices` are seconds since the round began, and `failed` says who broke an attempt and how.
+    In a search, `round` counts on through all trials, and `metrics` are those of the validation data.
     """
 
     model_config = ConfigDict(frozen=True)
@@ -27,6 +28,29 @@ class Record(BaseModel):
     elapsed: float = 0.0
     notices: dict[str, float] = {}
     failed: dict[str, str] = {}
+    trial: int | None = None
+
+
+class Trial(BaseModel):
+    """One tried config, and one line of `trials.jsonl`.
+
+    `curve` has the score after each of its rounds, or None where there was no evaluation. `score` is the last
+    of those, or None, the worst, if the trial failed. Only a swarm gives `particle`, `iteration` and `position`.
+    """
+
+    model_config = ConfigDict(frozen=True)
+
+    trial: int
+    config: dict[str, Any]
+    score: float | None
+    rounds: int
+    status: Literal["finished", "pruned", "failed"]
+    first_round: int
+    curve: list[float | None] = []
+    reason: str = ""
+    particle: int | None = None
+    iteration: int | None = None
+    position: dict[str, float] | None = None
 
 
 @dataclass(frozen=True)
@@ -44,3 +68,22 @@ class Summary:
     """Fields to set in `summary.json`."""
 
     fields: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Leader:
+    """The model of the best trial so far, and what its clients had agreed on."""
+
+    model: Weights
+    agreed: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """A trial has ended. It is committed once this is stored. `leader` comes with a new best."""
+
+    trial: Trial
+    leader: Leader | None = None
+
+
+Entry = Checkpoint | Record | Summary | Verdict

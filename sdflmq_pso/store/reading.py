@@ -1,7 +1,7 @@
 """Reads a run folder, also one that is being written or was cut off."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import ml_dtypes  # noqa: F401  It lets NumPy, and so safetensors, read bfloat16.
 import orjson
@@ -9,15 +9,21 @@ from pydantic import ValidationError
 from safetensors import SafetensorError, safe_open
 
 from sdflmq_pso.errors import InputError
-from sdflmq_pso.protocol.records import Checkpoint, Record
+from sdflmq_pso.protocol.records import Checkpoint, Leader, Record, Trial
 from sdflmq_pso.tensors.weights import Array, Weights
 
 FORMAT = 1
-SUMMARY, JOURNAL, MODEL = "summary.json", "rounds.jsonl", "model.safetensors"
+SUMMARY, JOURNAL, TRIALS, MODEL = "summary.json", "rounds.jsonl", "trials.jsonl", "model.safetensors"
+
+Line = TypeVar("Line", Record, Trial)
 
 
 def checkpoint_name(round: int | str) -> str:
     return f"checkpoint-{round}.safetensors"
+
+
+def leader_name(trial: int | str) -> str:
+    return f"trial-{trial}.safetensors"
 
 
 def read_summary(folder: Path) -> dict[str, Any]:
@@ -40,13 +46,21 @@ def whole_lines(path: Path) -> list[bytes]:
 
 
 def read_rounds(folder: Path) -> list[Record]:
-    records = []
-    for number, line in enumerate(whole_lines(folder / JOURNAL), 1):
+    return _read_lines(folder / JOURNAL, Record)
+
+
+def read_trials(folder: Path) -> list[Trial]:
+    return _read_lines(folder / TRIALS, Trial)
+
+
+def _read_lines(path: Path, kind: type[Line]) -> list[Line]:
+    lines = []
+    for number, line in enumerate(whole_lines(path), 1):
         try:
-            records.append(Record.model_validate_json(line))
+            lines.append(kind.model_validate_json(line))
         except ValidationError as error:
-            raise InputError(f"line {number} of {folder / JOURNAL} is damaged") from error
-    return records
+            raise InputError(f"line {number} of {path} is damaged") from error
+    return lines
 
 
 def read_checkpoint(folder: Path) -> Checkpoint | None:
@@ -60,6 +74,14 @@ def read_checkpoint(folder: Path) -> Checkpoint | None:
         return Checkpoint(Weights.of(tensors), record, orjson.loads(saved["state"]), arrays)
     except (OSError, SafetensorError, KeyError, ValueError) as error:
         raise InputError(f"the checkpoint in {folder} is damaged: {error!s:.200}".splitlines()[0]) from error
+
+
+def read_leader(folder: Path, trial: int) -> Leader:
+    try:
+        tensors, about = _read_tensors(folder / leader_name(trial))
+        return Leader(Weights.of(tensors), orjson.loads(about["agreed"]))
+    except (OSError, SafetensorError, KeyError, ValueError) as error:
+        raise InputError(f"the best model, {folder / leader_name(trial)}, is missing or damaged") from error
 
 
 def _read_tensors(path: Path) -> tuple[dict[str, Array], dict[str, str]]:
