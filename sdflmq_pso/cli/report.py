@@ -1,0 +1,25 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from sdflmq_pso.errors import InputError
+
+
+def report(
+    folders: Annotated[list[Path], Argument(metavar="RUN_FOLDER...", help="Finished or not.")],
+    out: Annotated[
+        Path | None,
+        Option(help="The file to write. [default: report.html in the folder; for several, comparison.html]"),
+    ] = None,
+) -> None:
+    """Draw a run as one HTML file that works offline, or compare several runs."""
+    from sdflmq_pso.report import write_comparison, write_report
+
+    # A slip such as `--out runs/a/summary.json` must not cost a run.
+    if out and out.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"--out must name an .html file, got {out}")
+    if len(folders) == 1:
+        print(write_report(folders[0], out))
+    else:
+        print(write_comparison(folders, out or Path("comparison.html")))

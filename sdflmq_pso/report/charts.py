@@ -1,0 +1,124 @@
+"""Where a chart's ticks and points go, in percent of its area, so that the page can stretch it."""
+
+import math
+import statistics
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from sdflmq_pso.protocol.records import Record
+from sdflmq_pso.report.pages import figure, numbers
+
+Point = tuple[int, float]
+GREY = 7
+
+# One round that ran into its timeout would flatten all others on a linear scale.
+_LOG_FROM = 20
+
+
+@dataclass(frozen=True)
+class Series:
+    """`colour` counts through the page's palette. `notes` are shown when the pointer rests on a point."""
+
+    label: str
+    points: Sequence[Point]
+    colour: int = 0
+    style: Literal["line", "steps", "dots", "alarms"] = "line"
+    notes: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Scale:
+    low: float
+    high: float
+    marks: Sequence[float]
+    log: bool = False
+
+    def place(self, value: float) -> float:
+        position = math.log10(value) if self.log else value
+        return round(100 * (position - self.low) / (self.high - self.low), 3)
+
+    @property
+    def ticks(self) -> list[tuple[float, str]]:
+        return [(self.place(mark), f"{mark:,.8g}") for mark in self.marks]
+
+
+def _step(span: float, count: int) -> float:
+    power = 10.0 ** math.floor(math.log10(span / count))
+    return next(factor * power for factor in (1, 2, 5, 10) if factor * power >= span / count)
+
+
+def _counting(values: Sequence[int]) -> Scale:
+    """Each number gets an equal band, as each round does in the strips of roles."""
+    first, last = min(values), max(values)
+    step = max(1, round(_step(last - first + 1, 10)))
+    return Scale(first - 0.5, last + 0.5, range(math.ceil(first / step) * step, last + 1, step))
+
+
+def _measuring(values: Sequence[float], from_zero: bool, log: bool | None) -> Scale:
+    low, high = min(values), max(values)
+    if low > 1e-300 and (high > _LOG_FROM * statistics.median(values) if log is None else log):
+        first = math.floor(math.log10(low))
+        last = max(first + 1, math.ceil(math.log10(high)))
+        powers = range(first, last + 1, math.ceil((last - first) / 6))
+        return Scale(first, last, [10.0**power for power in powers], log=True)
+    low = min(low, 0) if from_zero else low
+    if high - low <= max(1e-6 * abs(high), 1e-300):
+        low, high = low - (0 if from_zero else abs(low) / 10), high + max(abs(high) / 10, 0.1)
+    step = _step(high - low, 5)
+    first, last = math.floor(low / step), math.ceil(high / step)
+    return Scale(first * step, last * step, [i * step for i in range(first, last + 1)])
+
+
+class Chart:
+    """At least one series must have a point. Without `log`, the values decide on the scale."""
+
+    def __init__(
+        self,
+        title: str,
+        series: Iterable[Series],
+        across: str = "round",
+        *,
+        from_zero: bool = False,
+        log: bool | None = None,
+    ) -> None:
+        self.series = [one for one in series if one.points]
+        points = [point for one in self.series for point in one.points]
+        self.x = _counting([x for x, _ in points])
+        self.y = _measuring([y for _, y in points], from_zero, log)
+        self.title, self.across = f"{title} (log scale)" if self.y.log else title, across
+
+    @property
+    def legend(self) -> list[Series]:
+        return list({one.label: one for one in self.series}.values())
+
+    def placed(self, series: Series) -> list[tuple[float, float, str]]:
+        """Each point from the left and from the top, with its note."""
+        notes = series.notes or [f"{self.across} {x}: {figure(y)}" for x, y in series.points]
+        return [
+            (self.x.place(x), round(100 - self.y.place(y), 3), note)
+            for (x, y), note in zip(series.points, notes, strict=True)
+        ]
+
+
+def curves(records: Iterable[Record]) -> dict[str, list[Point]]:
+    """Each metric by round."""
+    found: dict[str, list[Point]] = {}
+    for record in records:
+        for name, value in numbers(record.metrics).items():
+            found.setdefault(name, []).append((record.round, value))
+    return found
+
+
+def trouble(record: Record) -> str:
+    """Why a round took more than one attempt, or nothing."""
+    causes = [f"{name}: {why}" for name, why in record.failed.items()]
+    more = [f"and {len(causes) - 5} more"] if len(causes) > 5 else []
+    return "; ".join([f"{record.attempts} attempts", *causes[:5], *more]) if record.attempts > 1 else ""
+
+
+def retries(records: Sequence[Record]) -> Series:
+    retried = [record for record in records if record.attempts > 1]
+    notes = [f"round {record.round}: {trouble(record)}" for record in retried]
+    points = [(record.round, record.delay) for record in retried]
+    return Series("failed and tried again", points, style="alarms", notes=notes)

@@ -1,0 +1,64 @@
+"""Fills a template and stores the page. Every value is escaped, so users' names stay text."""
+
+import secrets
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from sdflmq_pso.errors import InputError
+
+
+def numbers(metrics: Mapping[str, Any]) -> dict[str, float]:
+    """The metrics that can be drawn: not matrices, nor a NaN, which the run folder holds as null."""
+    return {name: v for name, v in metrics.items() if isinstance(v, int | float) and abs(v) < 1e300}
+
+
+def flatten(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that are set, with each table's entries under dotted names."""
+    flat: dict[str, Any] = {}
+    for key, value in settings.items():
+        flat |= {f"{key}.{k}": v for k, v in value.items()} if isinstance(value, dict) else {key: value}
+    return {key: value for key, value in flat.items() if value is not None}
+
+
+def figure(value: object) -> str:
+    """A number to four digits, and anything else as it is."""
+    if isinstance(value, float):
+        return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.4g}"
+    return "" if value is None else str(value)
+
+
+def seconds(value: float) -> str:
+    return f"{value:,.0f} s" if value >= 100 else f"{value:.3g} s"
+
+
+@cache
+def _templates() -> Environment:
+    templates = Environment(
+        loader=PackageLoader("sdflmq_pso.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {"figure": figure, "seconds": seconds}
+    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    return templates
+
+
+def write_page(template: str, path: Path, **values: Any) -> Path:
+    """An earlier page stays whole until the new one is. Two writers may be at work on a live run."""
+    page = _templates().get_template(template).render(**values)
+    partial = path.with_name(f".report-{secrets.token_hex(4)}.partial")
+    try:
+        partial.write_text(page, encoding="utf-8", errors="replace")
+        partial.replace(path)
+    except OSError as error:
+        with suppress(OSError):
+            partial.unlink()
+        raise InputError(f"cannot write {path}: {error.strerror}") from error
+    return path

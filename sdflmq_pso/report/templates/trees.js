@@ -1,0 +1,150 @@
+"use strict";
+
+// A client is its place in `names`. A parent of -1 marks the root, and null a client that was absent.
+const { names, rounds } = JSON.parse(document.getElementById("trees").textContent);
+const [number, slider, verdict, drawing, outline, roles] = [
+  "number", "slider", "verdict", "drawing", "outline", "roles",
+].map((id) => document.getElementById(id));
+
+const MAX_STRIP_WIDTH = 4000;
+const MAX_NAMED_LEAVES = 24;
+const MAX_LISTED_CHILDREN = 12;
+
+const seconds = (value) => `${value >= 100 ? value.toFixed(0) : Number(value.toPrecision(3))} s`;
+
+// Strings among `content` become text nodes, so a name is never read as markup.
+function add(parent, tag, attributes = {}, ...content) {
+  const element = document.createElementNS(parent.namespaceURI, tag);
+  for (const [key, value] of Object.entries(attributes)) element.setAttribute(key, value);
+  element.append(...content);
+  return parent.appendChild(element);
+}
+
+function paintRoles() {
+  const style = getComputedStyle(roles);
+  const colours = Object.fromEntries(
+    ["root", "aggregator", "trainer", "failure"].map((role) => [role, style.getPropertyValue(`--${role}`)]),
+  );
+  const slots = rounds.map((round) => new Set(round.parent));
+  const width = Math.min(rounds.length, MAX_STRIP_WIDTH);
+  roles.querySelectorAll("canvas").forEach((canvas, client) => {
+    canvas.width = width;
+    const pen = canvas.getContext("2d");
+    rounds.forEach((round, i) => {
+      const parent = round.parent[client];
+      const held = parent === null ? null : parent < 0 ? "root" : slots[i].has(client) ? "aggregator" : "trainer";
+      const role = round.failed.includes(client) ? "failure" : held;
+      if (!role) return;
+      pen.fillStyle = colours[role];
+      pen.fillRect(Math.floor((i * width) / rounds.length), 0, 1, 1);
+    });
+  });
+}
+
+// The round's clients, parents first, each with its depth and its place across the leaves.
+function grow(round) {
+  const path = new Map(round.path);
+  const nodes = names.map((name, client) => ({
+    name,
+    children: [],
+    time: round.noticeMs[client] === null ? null : round.noticeMs[client] / 1000,
+    late: path.has(client),
+    awaited: client === round.waitedFor,
+  }));
+  round.parent.forEach((parent, client) => nodes[parent]?.children.push(nodes[client]));
+  const order = [];
+  let leaves = 0;
+  (function visit(node, parent) {
+    order.push(Object.assign(node, { parent, depth: parent ? parent.depth + 1 : 0 }));
+    const before = order.length;
+    node.role = !parent ? "root" : node.children.length ? "aggregator" : "trainer";
+    node.children.sort((a, b) => b.late - a.late || b.time - a.time).forEach((child) => visit(child, node));
+    node.place = node.children.length ? (node.children[0].place + node.children.at(-1).place) / 2 : leaves++;
+    node.below = order.length - before;
+  })(nodes[round.path[0][0]], null);
+  return { order, leaves, depth: Math.max(1, ...order.map((node) => node.depth)) };
+}
+
+// A small tree goes from left to right with every name. A large one is a disc that names the slowest path.
+function draw({ order, leaves, depth }) {
+  const small = leaves <= MAX_NAMED_LEAVES;
+  const height = small ? Math.max(140, 24 * leaves + 40) : 500;
+  for (const node of order) {
+    const share = (node.place + 0.5) / leaves;
+    const [angle, radius] = [2 * Math.PI * share, (235 * node.depth) / depth];
+    node.x = small ? 60 + (320 * node.depth) / depth : 250 - radius * Math.cos(angle);
+    node.y = small ? 20 + (height - 40) * share : 250 - radius * Math.sin(angle);
+  }
+  drawing.replaceChildren();
+  drawing.setAttribute("viewBox", `0 0 500 ${height}`);
+  const lateLast = [...order].sort((a, b) => a.late - b.late);
+  for (const { x, y, parent, late } of lateLast.filter((node) => node.parent)) {
+    const middle = (x + parent.x) / 2;
+    const bend = small ? `C${middle},${parent.y} ${middle},${y}` : "L";
+    add(drawing, "path", { class: late ? "late" : "", d: `M${parent.x},${parent.y} ${bend} ${x},${y}` });
+  }
+  for (const node of lateLast) {
+    const r = node.awaited ? 7 : small || node.late ? 5 : node.children.length ? 3 : 2;
+    const dot = add(drawing, "circle", { class: node.role + (node.awaited ? " late" : ""), cx: node.x, cy: node.y, r });
+    add(dot, "title", {}, node.name);
+  }
+  for (const node of order.filter((node) => small || node.awaited || !node.parent)) {
+    const beside = !small || !node.children.length;
+    const letters = [...node.name];
+    const label = letters.length > 17 ? `${letters.slice(0, 8).join("")}…${letters.slice(-8).join("")}` : node.name;
+    const place = beside ? { x: node.x + 11, y: node.y + 4 } : { x: node.x, y: node.y - 11, "text-anchor": "middle" };
+    add(drawing, "text", { class: node.awaited ? "late" : "", ...place }, label);
+  }
+}
+
+function list(into, node, delay, unfolded) {
+  const branch = node.children.length ? add(into, "details", unfolded || node.late ? { open: "" } : {}) : null;
+  const row = add(branch ?? into, branch ? "summary" : "div", { class: `row ${node.role}${node.late ? " late" : ""}` });
+  const label = add(row, "span", { title: node.name, style: `padding-left: ${node.depth}em` });
+  add(label, "bdi", {}, node.name);
+  if (branch) add(label, "small", {}, ` ${node.below} below`);
+  add(row, "i", { style: `width: ${Math.min(100, (100 * node.time) / delay)}%` });
+  add(row, "small", {}, node.time === null ? "no notice" : seconds(node.time));
+  const shown = unfolded ? node.children.length : MAX_LISTED_CHILDREN;
+  for (const child of node.children.slice(0, shown)) list(branch, child, delay, unfolded);
+  if (node.children.length > shown) {
+    const rest = add(branch, "details");
+    const heading = add(rest, "summary", { class: "row" });
+    add(heading, "span", { style: `padding-left: ${node.depth + 1}em` }, `${node.children.length - shown} more`);
+    for (const child of node.children.slice(shown)) list(rest, child, delay, unfolded);
+  }
+}
+
+function judge(round) {
+  verdict.replaceChildren(`Delay ${seconds(round.delay)}. `);
+  if (round.waitedFor >= 0) {
+    verdict.append("The round waited for ");
+    add(verdict, "bdi", { class: "late" }, names[round.waitedFor]);
+    const task = round.parent.includes(round.waitedFor) ? "after its latest child" : "to train";
+    const added = new Map(round.path).get(round.waitedFor);
+    verdict.append(round.trouble ? ". " : `, which took ${seconds(added)} ${task}.`);
+  }
+  if (round.trouble) verdict.append(`It took ${round.trouble}.`);
+}
+
+function show(wanted) {
+  const round = rounds[wanted - 1];
+  if (!round) return;
+  number.value = slider.value = wanted;
+  const tree = grow(round);
+  draw(tree);
+  outline.replaceChildren();
+  list(outline, tree.order[0], round.delay, tree.leaves <= MAX_NAMED_LEAVES);
+  judge(round);
+}
+
+for (const input of [number, slider]) input.addEventListener("input", () => show(Number(input.value)));
+document.getElementById("delay").addEventListener("click", (event) => {
+  const area = event.target.closest("canvas, figure > svg")?.getBoundingClientRect();
+  if (!area) return;
+  show(1 + Math.floor(((event.clientX - area.left) / area.width) * rounds.length));
+  document.getElementById("tree").scrollIntoView({ block: "nearest" });
+});
+matchMedia("(prefers-color-scheme: dark)").addEventListener("change", paintRoles);
+paintRoles();
+show(rounds.length);
