@@ -1,191 +1,163 @@
-"""`coordinate` and `run`."""
+"""Carries out a run or a search from its settings: what the commands and the Python functions share."""
 
 import logging
 import secrets
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from sdflmq_pso.api.settings import Settings, check, gather
+from sdflmq_pso.api.local import LocalFederation
+from sdflmq_pso.api.results import Run, load_run
+from sdflmq_pso.api.searching import search_of, tuning_of
+from sdflmq_pso.api.settings import Settings, TuneSettings
+from sdflmq_pso.api.settling import settle
 from sdflmq_pso.coordinator.course import Course, Rules, Steps
 from sdflmq_pso.coordinator.floor import Floor, Terms
-from sdflmq_pso.errors import Error, InputError
+from sdflmq_pso.errors import InputError
 from sdflmq_pso.placement import Strategy, create_strategy
-from sdflmq_pso.protocol.records import Record
-from sdflmq_pso.protocol.topics import Topics, check_name
+from sdflmq_pso.protocol.records import Record, Trial
+from sdflmq_pso.protocol.topics import Topics
 from sdflmq_pso.runtime.coordination import Coordination
-from sdflmq_pso.store.folder import RUNS, RunFolder
-from sdflmq_pso.store.reading import SUMMARY, read_rounds, read_summary
-from sdflmq_pso.tasks import Seat, get_task
-from sdflmq_pso.testbed.brokers import local_broker
-from sdflmq_pso.testbed.clients import local_clients
+from sdflmq_pso.store.folder import RunFolder
+from sdflmq_pso.tasks import get_task
 from sdflmq_pso.transport.address import Address
 
 log = logging.getLogger(__name__)
 
-OnRound = Callable[[Record], None]
-
-DEFAULT_TASK = "mlp"
-# What a checkpoint depends on. Every other setting may change when a run is resumed.
-_KEPT = ("task", "params", "placement", "optimiser", "seed")
+Command = Literal["run", "coordinator", "tune"]
+OnRound = Callable[[Record], object]
+OnTrial = Callable[[Trial], object]
 
 
-@dataclass(frozen=True)
-class Run:
-    """A run folder's contents."""
+class Launch:
+    """Bad settings are refused when this is made. `carry_out` may be called once, on any thread."""
 
-    folder: Path
-    summary: dict[str, Any]
-    rounds: list[Record]
+    def __init__(self, command: Command, config: Path | str | None, arguments: dict[str, Any]) -> None:
+        settings = self.settings = settle(config, arguments, local=command == "run", tune=command == "tune")
+        local = settings.local if isinstance(settings, TuneSettings) else command == "run"
+        self._local = LocalFederation(settings) if local else None
+        if not (self._local or (settings.broker and settings.min_clients)):
+            raise InputError(f"a coordinator needs {'--min-clients' if settings.broker else '--broker'}")
+        self._address = None if self._local else Address.parse(settings.broker or "", settings.credentials)
+        self._tuning = tuning_of(settings) if isinstance(settings, TuneSettings) else None
+        # The most that there can be.
+        self.trials = search_of(settings).budget if isinstance(settings, TuneSettings) else 0
+        self._strategy = _strategy(settings, settings.rounds * (self.trials or 1))
+        for name in settings.trackers:
+            from sdflmq_pso.report.trackers import require
 
-    @property
-    def status(self) -> str:
-        return str(self.summary["status"])
+            require(name)
+        about = {"task": settings.task, "params": settings.params, "settings": settings.stored()}
+        self._folder = RunFolder(settings.out, about)
+        self._coordination = None if self._is_over() else self._prepare()
 
-    @property
-    def metrics(self) -> dict[str, Any]:
-        return dict(self.summary["metrics"])
+    def stop(self) -> None:
+        if self._coordination:
+            self._coordination.stop()
 
+    def carry_out(self, on_round: OnRound | None = None, on_trial: OnTrial | None = None) -> Run:
+        folder = self._folder
+        if not self._coordination:
+            log.info("the run in %s has finished already", folder.path)
+            _draw(folder.path)
+            return load_run(folder.path)
+        try:
+            with self._listener(on_round, on_trial) as on_news, self._reach(self._coordination) as address:
+                self._coordination.run(address, on_news)
+        except KeyboardInterrupt:
+            if folder.exists:
+                rounds = folder.summary["rounds"]
+                log.info("stopped after round %d; go on with --resume --out %s", rounds, folder.path)
+            raise
+        finally:
+            folder.release()
+            if folder.exists:
+                _draw(folder.path)
+        if not folder.exists:  # It was stopped before it had begun.
+            return Run(folder.path, folder.summary | {"status": "stopped"}, [])
+        return load_run(folder.path)
 
-def load_run(folder: Path | str) -> Run:
-    return Run(Path(folder), read_summary(Path(folder)), read_rounds(Path(folder)))
+    def _is_over(self) -> bool:
+        """Its clients have left, so there is nobody to wait for."""
+        if not self.settings.resume:
+            return False
+        earlier = load_run(self._folder.path)
+        done = self._tuning.over if self._tuning else len(earlier.rounds) >= self.settings.rounds
+        return done and earlier.status == "finished"
 
+    def _prepare(self) -> Coordination:
+        settings, folder, saved = self.settings, self._folder, None
+        if settings.resume:
+            saved = folder.reopen()
+            log.info("resuming %s after round %d", folder.path, saved.record.round if saved else 0)
+        else:
+            folder.check_free()
+        rules = Rules(**{name: getattr(settings, name) for name in Rules.__dataclass_fields__})
+        if self._local:
+            rules = replace(rules, min_clients=len(self._local.seats))
+        terms = Terms(
+            Topics(settings.federation),
+            folder.summary["run"],
+            folder.summary["epoch"],
+            secrets.token_hex(8),
+            settings.round_timeout,
+            settings.codec,
+        )
 
-def settle(config: Path | str | None, arguments: dict[str, Any], *, local: bool) -> Settings:
-    """The settings in force. A resumed run has its stored ones, except where the user sets others."""
-    given = gather(config, arguments)
-    asked = check(given)
-    if not asked.resume:
-        return _with_params(check({"task": DEFAULT_TASK if local else None} | given))
-    folder = asked.out or _last_unfinished(asked.federation)
-    stored = read_summary(folder)["settings"]
-    params = stored["params"] | asked.params
-    settings = _with_params(check(stored | given | {"params": params, "out": folder}))
-    for key in _KEPT:
-        if getattr(settings, key) != stored[key]:
-            raise InputError(f"{key} cannot change when a run is resumed: in {folder} it is {stored[key]!r}")
-    return settings
+        def plan(floor: Floor) -> Steps[None]:
+            agree = get_task(settings.task).agree if settings.task else None
+            course = Course(floor, rules, self._strategy, agree, saved)
+            return self._tuning.run(course) if self._tuning else course.run()
 
+        return Coordination(terms, folder, plan)
 
-def _with_params(settings: Settings) -> Settings:
-    if not settings.task:
-        return settings
-    return settings.model_copy(update={"params": get_task(settings.task).params(settings.params)})
+    @contextmanager
+    def _reach(self, coordination: Coordination) -> Iterator[Address]:
+        if self._local:
+            with self._local.started(coordination) as address:
+                yield address
+        else:
+            assert self._address
+            name, broker, count = self.settings.federation, self.settings.broker, self.settings.min_clients
+            log.info("federation %r at %s waits for %d clients", name, broker, count)
+            yield self._address
 
+    @contextmanager
+    def _listener(
+        self, on_round: OnRound | None, on_trial: OnTrial | None
+    ) -> Iterator[Callable[[Record | Trial], None]]:
+        listeners = [on_round] if on_round else []
+        waiting = list(self.settings.trackers)
 
-def _last_unfinished(federation: str) -> Path:
-    for path in sorted(RUNS.glob(f"*/{SUMMARY}"), key=lambda path: path.stat().st_mtime, reverse=True):
-        with suppress(InputError):
-            summary = read_summary(path.parent)
-            if summary["settings"]["federation"] == federation and summary["status"] != "finished":
-                return path.parent
-    raise InputError(f"{RUNS}/ has no unfinished run of federation {federation!r}: name one with --out")
+        def hear(news: Record | Trial) -> None:
+            if isinstance(news, Trial):
+                if on_trial:
+                    on_trial(news)
+                return
+            # A tracker needs the run folder, which is not there before the run has begun.
+            while waiting:
+                from sdflmq_pso.report.trackers import track
 
+                tracker = track(waiting.pop(), self._folder.path, self.settings.stored())
+                listeners.append(stack.enter_context(tracker))
+            for listener in listeners:
+                listener(news)
 
-def coordinate_with(settings: Settings, on_round: OnRound) -> Run:
-    if not settings.broker or not settings.min_clients:
-        raise InputError(f"a coordinator needs {'--min-clients' if settings.broker else '--broker'}")
-    coordination = _prepare(settings, settings.min_clients)
-    log.info(
-        "federation %r at %s waits for %d clients", settings.federation, settings.broker, settings.min_clients
-    )
-    return _conclude(coordination, Address.parse(settings.broker, settings.credentials), on_round)
-
-
-def run_with(settings: Settings, on_round: OnRound) -> Run:
-    seats = _seats(settings)
-    slowdowns = _slowdowns(settings, [seat.name for seat in seats])
-    coordination = _prepare(settings, len(seats))
-    left = {seat.name for seat in seats}
-
-    def on_end(name: str, error: Error | None) -> None:
-        # Nobody will start a local client again, so there is no point in waiting for one.
-        left.discard(name)
-        started = coordination.folder.summary["rounds"] > 0
-        if error and (not started or len(left) < (settings.quorum or len(seats) // 2 + 1)):
-            coordination.stop(error)
-
-    with ExitStack() as stack:
-        url = settings.broker
-        if not url:
-            broker = stack.enter_context(local_broker(settings.engine))
-            log.info("started %s at %s", broker.engine, url := broker.url)
-        log.info("%d clients train %s on %s", len(seats), settings.task, settings.data or "generated data")
-        stack.enter_context(local_clients(url, settings.federation, seats, slowdowns, on_end))
-        return _conclude(coordination, Address.parse(url), on_round)
-
-
-def _seats(settings: Settings) -> list[Seat]:
-    if not settings.task:
-        raise InputError("this run had no built-in task: resume it with the coordinator command")
-    if settings.data and not settings.data.exists():
-        raise InputError(f"there is no data at {settings.data}")
-    seats = get_task(settings.task).seats(settings.data, settings.clients, settings.params)
-    names = [check_name(seat.name) for seat in seats]
-    if settings.quorum and settings.quorum > len(seats):
-        raise InputError(f"a quorum of {settings.quorum} is more than the {len(seats)} clients")
-    if unknown := sorted({*settings.tree, *settings.tree.values()} - {*names, ""}):
-        raise InputError(f"the tree names {unknown[0]!r}, but the clients are {', '.join(names):.200}")
-    return seats
-
-
-def _slowdowns(settings: Settings, names: list[str]) -> dict[str, float]:
-    slowdowns: dict[str, float] = {}
-    for pattern, factor in settings.emulate_slow.items():
-        chosen = [name for name in names if name == pattern or fnmatchcase(name, pattern)]
-        if not chosen:
-            raise InputError(f"emulate_slow names {pattern!r}, but the clients are {', '.join(names):.200}")
-        slowdowns |= dict.fromkeys(chosen, factor)
-    for factor in sorted(set(slowdowns.values()) - {1}):
-        chosen = [name for name in names if slowdowns.get(name) == factor]
-        log.info("emulation: %g times slower are %s", factor, ", ".join(chosen))
-    return slowdowns
+        with ExitStack() as stack:
+            yield hear
 
 
-def _strategy(settings: Settings) -> Strategy:
+def _strategy(settings: Settings, rounds: int) -> Strategy:
     options: dict[str, Any] = {"tree": settings.tree} if settings.tree else {}
-    return create_strategy(settings.placement, settings.shape, settings.rounds, settings.seed, **options)
+    return create_strategy(settings.placement, settings.shape, rounds, settings.seed, **options)
 
 
-def _prepare(settings: Settings, min_clients: int) -> Coordination:
-    strategy = _strategy(settings)
-    stored = settings.model_dump(mode="json", exclude={"out", "resume"})
-    folder = RunFolder(settings.out, {"task": settings.task, "params": settings.params, "settings": stored})
-    saved = None
-    if settings.resume:
-        saved = folder.reopen()
-        log.info("resuming %s after round %d", folder.path, saved.record.round if saved else 0)
-    else:
-        folder.check_free()
-    shared = {name: getattr(settings, name) for name in Rules.__dataclass_fields__}
-    rules = replace(Rules(**shared), min_clients=min_clients)
-    terms = Terms(
-        Topics(settings.federation),
-        folder.summary["run"],
-        folder.summary["epoch"],
-        secrets.token_hex(8),
-        settings.round_timeout,
-        settings.codec,
-    )
-
-    def plan(floor: Floor) -> Steps[None]:
-        agree = get_task(settings.task).agree if settings.task else None
-        return Course(floor, rules, strategy, agree, saved).run()
-
-    return Coordination(terms, folder, plan)
-
-
-def _conclude(coordination: Coordination, address: Address, on_round: OnRound) -> Run:
-    folder = coordination.folder
+def _draw(folder: Path) -> None:
     try:
-        coordination.run(address, on_round)
-    except KeyboardInterrupt:
-        if folder.exists:
-            log.info(
-                "stopped after round %d; go on with --resume --out %s", folder.summary["rounds"], folder.path
-            )
-        raise
-    return load_run(folder.path)
+        from sdflmq_pso.report import write_report
+
+        write_report(folder)
+    except Exception as error:  # The results are on disk, and a picture of them is not worth the run.
+        log.warning("could not draw the report: %.300s", error)

@@ -33,6 +33,7 @@ RUN: Options = {
     "optimiser": (str, "fedavg, fedavgm, fedadam or fedyogi. [default: fedavg]"),
     "server_lr": (float, "The optimiser's learning rate. [default: 1 for fedavgm, else 0.01]"),
     "evaluate_every": (int, "Evaluate every Nth round, and the last. [default: 1]"),
+    "track": (str, "Also send each round's figures to tensorboard, mlflow, or both with a comma."),
     "seed": (int, "[default: 0]"),
     "out": (Path, "The run folder, new or empty. [default: a new one in runs/]"),
     "resume": (bool, "Go on with the run in --out, or with the last unfinished one in runs/."),
@@ -73,14 +74,9 @@ def with_options(options: Options) -> Callable[[Callable[..., None]], Callable[.
 def as_arguments(given: dict[str, Any]) -> dict[str, Any]:
     """Turn the options into settings."""
     arguments = dict(given)
-    short = {
-        key: value
-        for key in ("layers", "neurons", "epochs")
-        if (value := arguments.pop(key, None)) is not None
-    }
-    arguments["params"] = _pairs("--param", arguments.pop("param")) | short
-    if "emulate_slow" in arguments:
-        arguments["emulate_slow"] = _pairs("--emulate-slow", arguments["emulate_slow"]) or None
+    arguments["params"] = _pairs("--param", arguments.pop("param"))
+    for key in arguments.keys() & {"emulate_slow", "space"}:
+        arguments[key] = _pairs(f"--{key.replace('_', '-')}", arguments[key]) or None
     return arguments
 
 

@@ -1,4 +1,4 @@
-from typing import Any
+from typing import Any, Literal
 
 from sdflmq_pso.cli.options import LOCAL, REMOTE, RUN, as_arguments, with_options
 
@@ -6,20 +6,20 @@ from sdflmq_pso.cli.options import LOCAL, REMOTE, RUN, as_arguments, with_option
 @with_options(LOCAL | RUN)
 def run(**given: Any) -> None:
     """Run a whole federation on this machine. The default task is mlp."""
-    _carry_out(given, local=True)
+    carry_out("run", given)
 
 
 @with_options(REMOTE | RUN)
 def coordinator(**given: Any) -> None:
     """Coordinate the clients that join at --broker. Without --task, they bring their own model."""
-    _carry_out(given, local=False)
+    carry_out("coordinator", given)
 
 
-def _carry_out(given: dict[str, Any], *, local: bool) -> None:
-    from sdflmq_pso.api.runs import coordinate_with, run_with, settle
+def carry_out(command: Literal["run", "coordinator", "tune"], given: dict[str, Any]) -> None:
+    from sdflmq_pso.api.runs import Launch
     from sdflmq_pso.cli.progress import describe, progress
 
-    settings = settle(given.pop("config"), as_arguments(given), local=local)
-    with progress(settings.rounds) as on_round:
-        result = (run_with if local else coordinate_with)(settings, on_round)
+    launch = Launch(command, given.pop("config"), as_arguments(given))
+    with progress(launch.settings, launch.trials) as (on_round, on_trial):
+        result = launch.carry_out(on_round, on_trial)
     print(describe(result))

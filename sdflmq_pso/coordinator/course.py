@@ -13,12 +13,12 @@ from sdflmq_pso.coordinator.optimisers import Optimiser, OptimiserName
 from sdflmq_pso.metrics import figures
 from sdflmq_pso.placement import Strategy, Tree
 from sdflmq_pso.protocol.messages import Job, Phase
-from sdflmq_pso.protocol.records import Checkpoint, Record, Summary
+from sdflmq_pso.protocol.records import Checkpoint, Entry, Record, Summary
 from sdflmq_pso.tensors.schema import Schema
 from sdflmq_pso.tensors.weights import Weights
 
 T = TypeVar("T")
-Steps = Generator[Activity | Checkpoint | Record | Summary, None, T]
+Steps = Generator[Activity | Entry, None, T]
 Agree = Callable[[Mapping[str, Any], Mapping[str, Any]], dict[str, Any]]
 
 # Metrics are small, so their tree only has to keep any one client from hearing from a crowd.
@@ -56,7 +56,14 @@ class Course:
         self.rules = rules
         self.round = 0
         self.agreed: dict[str, Any] = {}
-        self._floor, self._strategy, self._agree, self._saved = floor, strategy, agree, saved
+        # In a search: the trial under way, the rounds that earlier ones took, and what to keep for a resume.
+        self.trial = self.rounds_before = 0
+        self.notes: dict[str, Any] = {}
+        self.saved = saved
+        # The figures of the latest evaluation.
+        self.scores: dict[str, Any] = {}
+        self._floor, self._strategy, self._agree = floor, strategy, agree
+        self._latest = saved.record if saved else None
         self._optimiser = Optimiser(rules.optimiser, rules.server_lr)
         self._jobs = 0
         self._first_round = 1
@@ -65,40 +72,45 @@ class Course:
 
     def run(self) -> Steps[None]:
         rules = self.rules
-        if self._saved:
-            yield from self.resume(self._saved, rules.params)
-        else:
-            yield from self.enrol()
-            yield from self.begin(rules.params)
+        yield from self.enrol()
+        yield from self.resume(rules.params) if self.saved else self.begin(rules.params)
         metrics = None
         while self.round < rules.rounds:
-            due = (self.round + 1) % rules.evaluate_every == 0 or self.round + 1 == rules.rounds
-            metrics = yield from self.train("test" if due else "sync")
+            metrics = yield from self.train("test" if self.due(self.round + 1) else "sync")
         if metrics is None:
             metrics = yield from self.evaluate("test")
-        yield Summary({"metrics": metrics})
-        yield Delivery(self._floor)
+        yield from self.finish(metrics)
+
+    def due(self, round: int) -> bool:
+        """Whether the model of this round is evaluated."""
+        own = round - self.rounds_before
+        return own % self.rules.evaluate_every == 0 or own == self.rules.rounds
 
     def enrol(self) -> Steps[None]:
-        """Have the first clients' data surveyed, if the task is a built-in one."""
+        """Open the run: from its checkpoint, or else with a survey of the first clients' data."""
         yield Summary({})
+        if self.saved:
+            state = self.saved.state
+            self.round, self.agreed, self._synced = self.saved.record.round, state["agreed"], state["synced"]
+            self._strategy.restore(state["strategy"])
+        else:
+            yield from self.survey(self.rules.params)
+
+    def survey(self, params: dict[str, Any]) -> Steps[None]:
+        """Have the clients of a built-in task agree on their data."""
         if self._agree:
-            yield from self._muster(self.rules.params, None, self.rules.min_clients, self.rules.start_timeout)
+            yield from self._muster(params, None)
             surveys = {
                 name: survey for name, survey in self._floor.roster.ready.items() if survey is not None
             }
-            self.agreed = self._agree(dict(sorted(surveys.items())), self.rules.params)
-            yield Summary({"agreed": self.agreed})
+            self.agreed = self._agree(dict(sorted(surveys.items())), params)
+            if not self.trial:
+                yield Summary({"agreed": self.agreed})
 
     def begin(self, params: dict[str, Any], weights: Weights | None = None) -> Steps[None]:
         """Start a job from `weights`, or else from a client's first weights."""
-        floor, rules = self._floor, self.rules
-        schema = weights.schema if weights else None
-        if self._synced:
-            minimum = self._quorum(len(self._synced))
-            yield from self._muster(params, self.agreed, minimum, floor.terms.round_timeout, schema)
-        else:
-            yield from self._muster(params, self.agreed, rules.min_clients, rules.start_timeout, schema)
+        floor = self._floor
+        yield from self._muster(params, self.agreed, weights.schema if weights else None)
         if not weights:
             names = floor.roster.available()
             seeding = yield from self._gather("seed", names, 1, lambda names, _: Tree({names[0]: None}))
@@ -111,39 +123,43 @@ class Course:
         floor.ship(self.model, self.round)
         yield from self.evaluate("sync")
 
-    def resume(self, saved: Checkpoint, params: dict[str, Any]) -> Steps[None]:
-        state = saved.state
-        self.round, self.agreed, self._synced = saved.record.round, state["agreed"], state["synced"]
-        self._strategy.restore(state["strategy"])
-        yield Summary({})
-        yield from self.begin(params, saved.model)
-        self._optimiser.moments = dict(saved.arrays)
+    def resume(self, params: dict[str, Any]) -> Steps[None]:
+        """Take up the job that the checkpoint was made in."""
+        assert self.saved
+        yield from self.begin(params, self.saved.model)
+        self._optimiser.moments = dict(self.saved.arrays)
+
+    def finish(self, metrics: dict[str, Any]) -> Steps[None]:
+        yield Summary({"metrics": metrics})
+        yield Delivery(self._floor)
+        # The clients leave when they hear of the end, so the folder has to say so first.
+        yield Summary({"status": "finished"})
 
     def train(self, then: Phase) -> Steps[dict[str, Any]]:
         """Commit a round and publish its model. Returns its figures and those of the evaluation `then`."""
         floor, began, number = self._floor, self._floor.now, self.round + 1
-        names = self._sample(number)
+        names = self._sample(number - self.rounds_before)
         gathering = Gathering(
             floor, "train", number, names, quorum=self._quorum(len(names)), place=self._place
         )
         yield gathering
         part, tree = gathering.part, gathering.tree
         # A user's first round holds warm-up, such as compiling, that would mislead the strategy.
-        if self.rules.task or number > self._first_round:
-            self._strategy.tell(
-                tree,
-                gathering.delay,
-                gathering.notices,
-                failed=tuple(gathering.failed),
-                size=self.model.schema.size,
-                job=self._jobs,
-            )
+        warm = self.rules.task or number > self._first_round
+        self._strategy.tell(
+            tree,
+            gathering.delay if warm else math.inf,
+            gathering.notices if warm else {},
+            failed=tuple(gathering.failed),
+            size=self.model.schema.size,
+            job=self.trial,
+        )
         if part.weights:
             mean = Weights(self.model.schema, part.weights.pools)
             self.model = self._optimiser.step(self.model, mean)
             self.model.narrow()
         self.round = number
-        record = Record(
+        record = self._latest = Record(
             round=number,
             delay=gathering.delay,
             parent=tree.parent,
@@ -154,39 +170,42 @@ class Course:
             notices=gathering.notices,
             failed=gathering.failed,
             elapsed=floor.now - began,
+            trial=self.trial or None,
         )
-        yield self.checkpoint(record)
+        yield self.checkpoint()
         floor.ship(self.model, number)
         scores = yield from self.evaluate(then)
         scores |= {f"train_{k}" if k in scores else k: value for k, value in record.metrics.items()}
         yield record.model_copy(update={"metrics": scores, "elapsed": floor.now - began})
         return scores
 
-    def checkpoint(self, record: Record) -> Checkpoint:
+    def checkpoint(self) -> Checkpoint:
+        assert self._latest
         state = {
             "agreed": self.agreed,
             "synced": self._synced,
             "strategy": self._strategy.state(),
             "beliefs": self._strategy.beliefs(),
         }
-        return Checkpoint(self.model, record, state, self._optimiser.moments)
+        return Checkpoint(self.model, self._latest, state | self.notes, self._optimiser.moments)
 
     def evaluate(self, phase: Phase) -> Steps[dict[str, Any]]:
         """This also keeps the download of a model out of the next round's delay."""
         names = self._floor.roster.available()
         gathering = yield from self._gather(phase, names, 1, _metrics_tree)
         self._synced = list(gathering.part.contributors)
-        return figures(gathering.part.metrics)
+        self.scores = figures(gathering.part.metrics)
+        return dict(self.scores)
 
     def _muster(
         self,
         params: dict[str, Any],
         agreed: dict[str, Any] | None,
-        minimum: int,
-        timeout: float | None,
         schema: Schema | None = None,
     ) -> Steps[None]:
         terms, rules = self._floor.terms, self.rules
+        minimum = self._quorum(len(self._synced)) if self._synced else rules.min_clients
+        timeout = terms.round_timeout if self._synced else rules.start_timeout
         self._jobs += 1
         job = Job(
             run=terms.run,
@@ -196,6 +215,8 @@ class Course:
             params=params,
             seed=rules.seed,
             agreed=agreed,
+            trial=self.trial,
+            rounds_before=self.rounds_before,
         )
         yield Muster(self._floor, job, minimum=minimum, timeout=timeout, schema=schema, expected=self._synced)
 

@@ -35,7 +35,7 @@ class Trial(BaseModel):
     """One tried config, and one line of `trials.jsonl`.
 
     `curve` has the score after each of its rounds, or None where there was no evaluation. `score` is the last
-    of those, or None, the worst, if the trial failed. Only a swarm gives `particle`, `iteration` and `position`.
+    of those, or None, the worst, if it failed. Only a swarm gives `particle`, `iteration` and `position`.
     """
 
     model_config = ConfigDict(frozen=True)

@@ -15,13 +15,15 @@ from filelock import FileLock, Timeout
 
 from sdflmq_pso.errors import Error, InputError, RunError
 from sdflmq_pso.protocol.messages import Ending
-from sdflmq_pso.protocol.records import Checkpoint, Record, Summary
+from sdflmq_pso.protocol.records import Checkpoint, Entry, Record, Summary, Verdict
 from sdflmq_pso.store.reading import (
     FORMAT,
     JOURNAL,
     MODEL,
     SUMMARY,
+    TRIALS,
     checkpoint_name,
+    leader_name,
     read_checkpoint,
     read_rounds,
     read_summary,
@@ -64,6 +66,13 @@ class RunFolder:
 
     def reopen(self) -> Checkpoint | None:
         """Take over the run in this folder, as its next epoch."""
+        try:
+            return self._take_over()
+        except Error:
+            self.release()
+            raise
+
+    def _take_over(self) -> Checkpoint | None:
         with _writing(self.path, InputError):
             self._acquire()
             earlier, records = read_summary(self.path), read_rounds(self.path)
@@ -73,10 +82,8 @@ class RunFolder:
                 raise InputError(
                     f"{self.path} lists {len(records)} rounds, but its model is of round {committed}"
                 )
-            if (self.path / JOURNAL).exists():
-                os.truncate(
-                    self.path / JOURNAL, sum(len(line) + 1 for line in whole_lines(self.path / JOURNAL))
-                )
+            for path in filter(Path.exists, (self.path / JOURNAL, self.path / TRIALS)):
+                os.truncate(path, sum(len(line) + 1 for line in whole_lines(path)))
         self.summary = earlier | {
             "status": "running",
             "epoch": earlier["epoch"] + 1,
@@ -88,7 +95,7 @@ class RunFolder:
         self._unjournalled = saved.record if saved and len(records) < committed else None
         return saved
 
-    def write(self, item: Checkpoint | Record | Summary) -> None:
+    def write(self, item: Entry) -> None:
         with _writing(self.path, RunError):
             if not self._lock:
                 self._create()
@@ -101,6 +108,9 @@ class RunFolder:
                     return
                 case Record():
                     self._journal(item)
+                case Verdict():
+                    self._judge(item)
+                    return
                 case Summary():
                     self.summary |= item.fields
             _replace(self.path / SUMMARY, orjson.dumps(self.summary, option=orjson.OPT_INDENT_2) + b"\n")
@@ -117,8 +127,11 @@ class RunFolder:
             if not error:  # Otherwise the first error is the one to tell.
                 raise
         finally:
-            if self._lock:
-                self._lock.release()
+            self.release()
+
+    def release(self) -> None:
+        if self._lock:
+            self._lock.release()
 
     def _create(self) -> None:
         if self._named:
@@ -151,9 +164,25 @@ class RunFolder:
         _replace(
             self.path / MODEL, safetensors.numpy.save(checkpoint.model.arrays(), {"round": str(record.round)})
         )
-        self._unjournalled = record
+        # A search ends by storing its winner under the last round, which has its line already.
+        self._unjournalled = record if record.round > self.summary["rounds"] else None
         _sync_folder(self.path)
-        for path in self.path.glob(checkpoint_name("*")):
+        self._keep_only(own, checkpoint_name("*"))
+
+    def _judge(self, verdict: Verdict) -> None:
+        """The line is the commit, so the earlier best model stays until it is written."""
+        own, leader = self.path / leader_name(verdict.trial.trial), verdict.leader
+        if leader:
+            about = {"agreed": orjson.dumps(leader.agreed).decode()}
+            _replace(own, safetensors.numpy.save(leader.model.arrays(), about))
+            _sync_folder(self.path)
+        append_line(self.path / TRIALS, verdict.trial.model_dump_json().encode())
+        if leader:
+            _sync_folder(self.path)
+            self._keep_only(own, leader_name("*"))
+
+    def _keep_only(self, own: Path, pattern: str) -> None:
+        for path in self.path.glob(pattern):
             if path != own:
                 path.unlink()
 

@@ -76,6 +76,13 @@ def read_checkpoint(folder: Path) -> Checkpoint | None:
         raise InputError(f"the checkpoint in {folder} is damaged: {error!s:.200}".splitlines()[0]) from error
 
 
+def read_model(folder: Path) -> dict[str, Array]:
+    try:
+        return _read_tensors(folder / MODEL)[0]
+    except (OSError, SafetensorError) as error:
+        raise InputError(f"{folder / MODEL} is missing or damaged") from error
+
+
 def read_leader(folder: Path, trial: int) -> Leader:
     try:
         tensors, about = _read_tensors(folder / leader_name(trial))
