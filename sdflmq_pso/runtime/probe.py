@@ -12,19 +12,18 @@ from sdflmq_pso.protocol.messages import MAX_CHUNK_BYTES, MIN_CHUNK_BYTES, Probe
 from sdflmq_pso.protocol.topics import COORDINATOR, Topics
 from sdflmq_pso.transport.address import Address
 from sdflmq_pso.transport.connection import Connection
+from sdflmq_pso.transport.link import TOPIC_BYTES
 
 _PATIENCE = 20.0
-# A packet holds the topic too, and two long names make a long one.
-_TOPIC_BYTES = 800
 
 
 def largest_chunk(address: Address, topics: Topics, incarnation: str) -> int:
     size = MAX_CHUNK_BYTES
     while size >= MIN_CHUNK_BYTES:
-        if _passes(address, topics.inbox(COORDINATOR, COORDINATOR), incarnation, size + _TOPIC_BYTES):
+        if _passes(address, topics.inbox(COORDINATOR, COORDINATOR), incarnation, size + TOPIC_BYTES):
             return size
         size //= 2
-    raise RunError(f"the broker at {address} does not pass on a message of {2 * size + _TOPIC_BYTES:,} bytes")
+    raise RunError(f"the broker at {address} does not pass on a message of {2 * size + TOPIC_BYTES:,} bytes")
 
 
 def _passes(address: Address, topic: str, incarnation: str, size: int) -> bool:
@@ -36,15 +35,16 @@ def _passes(address: Address, topic: str, incarnation: str, size: int) -> bool:
         on_message=lambda _, payload: answers.put(payload == large) if payload in (large, small) else None,
         on_state=lambda online: None if online else answers.put(False),
         on_error=answers.put,
+        echoes=[topic],
     )
     connection.open()
     try:
-        # At QoS 1, paho would send the large one again after every disconnection that it causes.
+        # At QoS 1, a refusal of the large one would be an error.
         connection.publish(topic, large, qos=0)
         connection.publish(topic, small)
         answer = answers.get(timeout=_PATIENCE)
     except queue.Empty:
-        raise RunError(f"the broker at {address} passes nothing on {topic}: check its ACL") from None
+        raise RunError(f"the broker at {address} has passed nothing on for {_PATIENCE:g} s") from None
     finally:
         connection.close()
     if isinstance(answer, Error):

@@ -1,8 +1,9 @@
 """Where a broker is."""
 
 from dataclasses import dataclass
+from ipaddress import ip_address
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 from urllib.parse import urlsplit
 
 from sdflmq_pso.errors import InputError
@@ -10,39 +11,62 @@ from sdflmq_pso.errors import InputError
 _PORTS = {"mqtt": 1883, "mqtts": 8883}
 
 
-@dataclass(frozen=True)
-class Address:
+class Node(NamedTuple):
     host: str
     port: int
     tls: bool
-    credentials: Path | None = None
-
-    @classmethod
-    def parse(cls, url: str, credentials: Path | str | None = None) -> Self:
-        if "@" in url:
-            raise InputError("the broker URL holds a user or password, which would end up in logs")
-        wrong = InputError(f"the broker URL must be mqtt://host:port or mqtts://host:port, got {url!r:.200}")
-        try:
-            parts = urlsplit(url.strip())
-            port = parts.port
-            (parts.hostname or "").encode("idna")
-        except ValueError:
-            raise wrong from None
-        if (
-            parts.scheme not in _PORTS
-            or not parts.hostname
-            or port == 0
-            or parts.path.strip("/")
-            or parts.query
-        ):
-            raise wrong
-        return cls(
-            parts.hostname,
-            port or _PORTS[parts.scheme],
-            parts.scheme == "mqtts",
-            Path(credentials) if credentials else None,
-        )
 
     def __str__(self) -> str:
         host = f"[{self.host}]" if ":" in self.host else self.host
         return f"{'mqtts' if self.tls else 'mqtt'}://{host}:{self.port}"
+
+
+@dataclass(frozen=True)
+class Address:
+    """One broker, or several that pass all messages on to each other."""
+
+    nodes: tuple[Node, ...]
+    credentials: Path | None = None
+
+    @classmethod
+    def parse(cls, urls: str, credentials: Path | str | None = None) -> Self:
+        if not isinstance(urls, str):
+            raise InputError(f"the broker must be a URL as text, got a {type(urls).__name__}")
+        if "@" in urls or "?" in urls:
+            raise InputError(
+                "the broker URL holds a user, password or query, which would end up in logs: "
+                "set SDFLMQ_USERNAME and SDFLMQ_PASSWORD_FILE instead"
+            )
+        nodes = tuple(dict.fromkeys(map(_node, urls.replace(",", " ").split() or [urls])))
+        if len({node.tls for node in nodes}) > 1:
+            raise InputError("the broker URLs mix mqtt:// and mqtts://, so a failover could lose encryption")
+        return cls(nodes, Path(credentials).expanduser() if credentials else None)
+
+    @property
+    def tls(self) -> bool:
+        return self.nodes[0].tls
+
+    def __str__(self) -> str:
+        return ",".join(map(str, self.nodes))
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _node(url: str) -> Node:
+    wrong = InputError(f"the broker URL must be mqtt://host:port or mqtts://host:port, got {url!r:.200}")
+    try:
+        parts = urlsplit(url)
+        host, port = parts.hostname or "", parts.port
+        host.encode("idna")
+    except ValueError:
+        raise wrong from None
+    if parts.scheme not in _PORTS or port == 0 or parts.path.strip("/") or parts.fragment:
+        raise wrong
+    if not (host and host.isprintable()) or "[" in host or "]" in host:
+        raise wrong
+    return Node(host, port or _PORTS[parts.scheme], parts.scheme == "mqtts")

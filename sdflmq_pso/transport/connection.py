@@ -1,21 +1,18 @@
-"""One MQTT connection that subscribes again after every break."""
+"""A connection that outlives its sockets: after a break it goes on at whichever broker answers."""
 
 import logging
-import queue
+import random
 import secrets
-import socket
-import ssl
+import threading
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from typing import Any
 
-import paho.mqtt.client as paho
-from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
-from paho.mqtt.reasoncodes import ReasonCode
+from paho.mqtt.enums import MQTTProtocolVersion
 
 from sdflmq_pso.errors import Error, InputError, RunError
-from sdflmq_pso.transport.address import Address
+from sdflmq_pso.transport.address import Address, Node
+from sdflmq_pso.transport.credentials import Credentials
+from sdflmq_pso.transport.link import DoubtfulError, Link, NotSpokenError, Session, UnreachableError
 
 log = logging.getLogger(__name__)
 
@@ -23,14 +20,17 @@ log = logging.getLogger(__name__)
 CONNECT_SECONDS = 20.0
 # The protocol's own heartbeats find the dead. This only has to find a link that broke without a word.
 KEEPALIVE_SECONDS = 30
-# Several brokers disconnect a client that has more messages unacknowledged.
-MAX_IN_FLIGHT = 10
+# With another broker to turn to, a silent one is given up sooner.
+FAILOVER_SECONDS = 10
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 2.0
 
 
 class Connection:
-    """The callbacks run on paho's thread, and must not raise: that would end the thread in silence."""
+    """The callbacks run on the connection's threads, and must not raise.
 
-    _client: paho.Client
+    `echoes` are topics that this party may both write and read. A link counts as up only once an empty
+    message has come back on each.
+    """
 
     def __init__(
         self,
@@ -41,110 +41,122 @@ class Connection:
         on_state: Callable[[bool], None],
         on_error: Callable[[Error], None],
         will: tuple[str, bytes, bool] | None = None,
+        echoes: Sequence[str] = (),
     ) -> None:
-        self._address, self._subscriptions, self._will = address, subscriptions, will
-        self._on_message, self._on_state, self._on_error = on_message, on_state, on_error
-        # Two connections with one id would evict each other for ever, so no id is made from a name.
-        self._id = f"sdflmq{secrets.token_hex(8)}"
-        self._outcome: queue.SimpleQueue[bool | Error] = queue.SimpleQueue()
-        self._opened = self._up = self._closed = False
-        self._last: paho.MQTTMessageInfo | None = None
+        self._address, self._on_state = address, on_state
+        several = len(address.nodes) > 1
+        self._patience = FAILOVER_SECONDS if several else CONNECT_SECONDS
+        self._session = Session(
+            # Two connections with one id would evict each other for ever, so no id is made from a name.
+            client_id=f"sdflmq{secrets.token_hex(8)}",
+            credentials=Credentials.load(address),
+            keepalive=FAILOVER_SECONDS if several else KEEPALIVE_SECONDS,
+            subscriptions=subscriptions,
+            echoes=echoes,
+            will=will,
+            on_message=on_message,
+            on_error=on_error,
+            on_end=self._lost,
+        )
+        # Each party has its own order, so the load spreads, and so does that of a lost node. The user's
+        # seed must not decide it: clients with one seed would all choose alike.
+        self._random = random.SystemRandom()
+        self._nodes = self._random.sample(address.nodes, len(address.nodes))
+        # MQTT 5 comes first, for its error codes.
+        self._versions = [MQTTProtocolVersion.MQTTv5, MQTTProtocolVersion.MQTTv311]
+        self._link: Link | None = None
+        self._closed = threading.Event()
+        # Keeps the calls of `on_state` in the order of the changes.
+        self._changing = threading.RLock()
+
+    @property
+    def node(self) -> Node | None:
+        """The broker in use."""
+        link = self._link
+        return link.node if link else None
 
     def open(self) -> None:
-        """Connect and subscribe, with MQTT 5 for its error codes where the broker has it."""
-        deadline, cause = time.monotonic() + CONNECT_SECONDS, "it does not answer as an MQTT broker"
-        while time.monotonic() < deadline:
-            try:
-                if self._try(paho.MQTTv5, deadline) or self._try(paho.MQTTv311, deadline):
-                    return
-            except ssl.SSLError as error:
-                raise InputError(
-                    f"TLS with the broker at {self._address} failed: {error.strerror or error}"
-                ) from error
-            except OSError as error:
-                cause = error.strerror or str(error)
-            time.sleep(0.3)
-        raise RunError(f"no broker at {self._address} after {CONNECT_SECONDS:g} s: {cause}")
+        deadline, pause = time.monotonic() + CONNECT_SECONDS, _FIRST_PAUSE
+        while isinstance(found := self._find(), UnreachableError) and time.monotonic() < deadline:
+            pause = self._rest(min(pause, 0.5))
+        if isinstance(found, UnreachableError):
+            raise RunError(f"no broker at {self._address} after {CONNECT_SECONDS:g} s: {found}")
+        if isinstance(found, Error):
+            raise found
+        self._adopt(found)
 
     def publish(self, topic: str, payload: bytes, *, retain: bool = False, qos: int = 1) -> None:
-        # paho would queue without bound while the link is down. The protocol repeats whatever matters.
-        if self._up:
-            self._last = self._client.publish(topic, payload, qos, retain)
+        # Nothing is queued while the link is down. The protocol repeats whatever matters.
+        if link := self._link:
+            link.publish(topic, payload, retain=retain, qos=qos)
 
     def close(self) -> None:
         """Leave without the last will, once the last message is out."""
-        if self._closed or not self._opened:
-            return
-        self._closed = True
-        if self._last and self._up:
-            with suppress(RuntimeError, ValueError):
-                self._last.wait_for_publish(2)
-        self._stop()
+        self._closed.set()
+        link, self._link = self._link, None
+        if link:
+            link.close()
 
-    def _stop(self) -> None:
-        self._client.disconnect()
-        self._client.loop_stop()
+    def _find(self) -> Link | Error:
+        """Try each broker once. Of several errors, a refusal says more than a silence."""
+        errors: list[Error] = []
+        for node in self._nodes:
+            try:
+                return self._open_link(node)
+            except Error as error:
+                errors.append(error)
+        return next((error for error in errors if isinstance(error, InputError)), errors[0])
 
-    def _try(self, version: MQTTProtocolVersion, deadline: float) -> bool:
-        client = self._client = paho.Client(CallbackAPIVersion.VERSION2, self._id, protocol=version)
-        self._outcome = queue.SimpleQueue()
-        client.max_inflight_messages = MAX_IN_FLIGHT
-        client.reconnect_delay_set(1, 2)
-        if self._will:
-            client.will_set(self._will[0], self._will[1], qos=1, retain=self._will[2])
-        if self._address.tls:
-            client.tls_set_context(ssl.create_default_context())
-        # Nagle's algorithm would add 40 ms to every exchange.
-        client.on_socket_open = lambda _, __, sock: _no_delay(sock)
-        client.on_connect, client.on_subscribe = self._connected, self._subscribed
-        client.on_disconnect, client.on_publish = self._disconnected, self._published
-        client.on_message = lambda _, __, message: self._on_message(message.topic, message.payload)
-        client.connect(self._address.host, self._address.port, KEEPALIVE_SECONDS)
-        client.loop_start()
-        outcome: bool | Error = False
+    def _open_link(self, node: Node) -> Link:
+        link = Link(self._session, node, self._versions[0])
         try:
-            with suppress(queue.Empty):
-                outcome = self._outcome.get(timeout=max(1.0, deadline - time.monotonic()))
-        finally:
-            if outcome is not True:
-                self._stop()
-        if isinstance(outcome, Error):
-            raise outcome
-        return outcome
+            link.open(self._patience)
+        except NotSpokenError:
+            link = Link(self._session, node, self._versions[1])
+            link.open(self._patience)
+            self._versions.reverse()
+        return link
 
-    def _connected(self, client: paho.Client, _: Any, __: Any, code: ReasonCode, ___: Any) -> None:
-        if not code.is_failure:
-            client.subscribe([(topic, 1) for topic in self._subscriptions])
-        elif code in ("Bad user name or password", "Not authorized", "Banned"):
-            self._fail(InputError(f"the broker at {self._address} refused the connection: {code}"))
-        elif not self._opened:
-            self._outcome.put(False)
-
-    def _subscribed(self, _: Any, __: Any, ___: int, codes: list[ReasonCode], ____: Any) -> None:
-        for topic, code in zip(self._subscriptions, codes, strict=False):
-            if code.is_failure:
-                self._fail(InputError(f"the broker at {self._address} does not allow reading {topic}"))
+    def _adopt(self, link: Link) -> None:
+        with self._changing:
+            self._link = link
+            if self._closed.is_set():
+                self.close()
                 return
-        if self._opened:
-            log.info("connected to %s again", self._address)
-        self._opened = self._up = True
-        self._outcome.put(True)
-        self._on_state(True)
+            self._on_state(True)
+            if link.ended.is_set():
+                self._lost(link)
 
-    def _disconnected(self, *_: Any) -> None:
-        was_up, self._up = self._up, False
-        if not self._opened:
-            self._outcome.put(False)
-        elif was_up and not self._closed:
+    def _lost(self, link: Link) -> None:
+        if link is not self._link:
+            return
+        with self._changing:
+            if link is not self._link or self._closed.is_set():
+                return
+            self._link = None
+            if link.cause:
+                log.warning("the link to %s ended: %s", link.node, link.cause)
             self._on_state(False)
+        self._nodes.sort(key=link.node.__eq__)
+        threading.Thread(target=self._restore, name="sdflmq-reconnect", daemon=True).start()
 
-    def _published(self, _: Any, __: Any, ___: int, code: ReasonCode, ____: Any) -> None:
-        if code == "Not authorized":
-            self._fail(InputError(f"the broker at {self._address} does not allow this identity to publish"))
+    def _restore(self) -> None:
+        """The state machine decides how long to wait. Only a broker's outright refusal ends it sooner."""
+        pause, told = _FIRST_PAUSE, ""
+        while (pause := self._rest(pause)) and not self._closed.is_set():
+            found = self._find()
+            if isinstance(found, Link):
+                log.info("connected to %s again", found.node)
+                self._adopt(found)
+                return
+            if isinstance(found, DoubtfulError):
+                if told != str(found):
+                    log.warning("%s", told := str(found))
+            elif isinstance(found, InputError):
+                self._session.on_error(found)
+                return
 
-    def _fail(self, error: Error) -> None:
-        (self._on_error if self._opened else self._outcome.put)(error)
-
-
-def _no_delay(sock: Any) -> None:
-    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    def _rest(self, pause: float) -> float:
+        """Wait about `pause`, unlike all others who lost the same broker, and return the next pause."""
+        self._closed.wait(pause * self._random.uniform(0.5, 1))
+        return min(2 * pause, _LONGEST_PAUSE)

@@ -1,0 +1,113 @@
+"""Who a party is to the broker, and whom it trusts. Errors name a secret's file, never its value."""
+
+import logging
+import os
+import ssl
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NoReturn, Self
+
+from sdflmq_pso.errors import InputError
+from sdflmq_pso.transport.address import Address, is_loopback
+
+log = logging.getLogger(__name__)
+
+CA, CERTIFICATE, KEY, USERNAME, PASSWORD = "ca.crt", "client.crt", "client.key", "username", "password"
+# What a credentials folder may hold, and the variable that names each file where it does not.
+_FILES = {
+    CA: "SDFLMQ_CA_FILE",
+    CERTIFICATE: "SDFLMQ_CERT_FILE",
+    KEY: "SDFLMQ_KEY_FILE",
+    USERNAME: "SDFLMQ_USERNAME_FILE",
+    PASSWORD: "SDFLMQ_PASSWORD_FILE",
+}
+# MQTT gives the length of a user name or password in two bytes.
+_MAX_BYTES = 65_535
+
+
+@dataclass(frozen=True)
+class Credentials:
+    username: str | None = None
+    password: str | None = field(default=None, repr=False)
+    tls: ssl.SSLContext | None = None
+
+    @classmethod
+    def load(cls, address: Address) -> Self:
+        own = _in_folder(address.credentials) if address.credentials else {}
+        named = {name: Path(path).expanduser() for name, key in _FILES.items() if (path := os.getenv(key))}
+        files = named | own
+        username, password = (_text(name, own, named) for name in (USERNAME, PASSWORD))
+        if password and not username:
+            raise InputError("there is a password but no user name: set SDFLMQ_USERNAME")
+        if address.tls:
+            return cls(username, password, _context(files))
+        remote = not all(is_loopback(node.host) for node in address.nodes)
+        # Variables that were set for some other broker must not get in the way of one on this machine.
+        if (files if remote else own).keys() & {CA, CERTIFICATE}:
+            raise InputError(f"the credentials are for TLS, but {address} has none: use mqtts://")
+        if password and remote:
+            log.warning("the password travels to %s unencrypted: use mqtts://", address)
+        return cls(username, password)
+
+
+def _in_folder(folder: Path) -> dict[str, Path]:
+    try:
+        files = {path.name: path for path in folder.iterdir() if path.name in _FILES}
+    except OSError as error:
+        raise InputError(f"cannot read the credentials folder {folder}: {error.strerror}") from error
+    if not files:
+        raise InputError(
+            f"{folder} holds none of {', '.join(_FILES)}: name the folder of one identity, "
+            "such as coordinator or clients/NAME"
+        )
+    return files
+
+
+def _text(name: str, own: dict[str, Path], named: dict[str, Path]) -> str | None:
+    variable = _FILES[name].removesuffix("_FILE")
+    value = os.getenv(variable)
+    if value and name in named:
+        raise InputError(f"both {variable} and {variable}_FILE are set: keep one")
+    path = own.get(name) or named.get(name)
+    try:
+        if path:
+            with path.open(encoding="utf-8-sig") as file:
+                value = file.readline(_MAX_BYTES + 1).rstrip("\n")
+        size = len((value or "").encode())
+    except OSError as error:
+        raise InputError(f"cannot read the {name} file {path}: {error.strerror}") from error
+    except UnicodeError:
+        raise InputError(f"the {name} in {path or variable} is not UTF-8") from None
+    if (path or value) and not 0 < size <= _MAX_BYTES:
+        raise InputError(
+            f"the {name} in {path or variable} must be a first line of 1 to {_MAX_BYTES:,} bytes"
+        )
+    return value or None
+
+
+def _context(files: dict[str, Path]) -> ssl.SSLContext:
+    """With a private CA, that alone is trusted. The host name is always checked."""
+    try:
+        context = ssl.create_default_context(cafile=files.get(CA))
+    except OSError as error:
+        raise InputError(f"cannot use {files.get(CA)} as a CA certificate: {_why(error)}") from error
+    certificate, key = files.get(CERTIFICATE), files.get(KEY)
+    if key and not certificate:
+        raise InputError(f"the key {key} has no certificate: set SDFLMQ_CERT_FILE")
+
+    def refuse_passphrase() -> NoReturn:
+        # OpenSSL would ask for it on the terminal, where no service can answer.
+        raise InputError(f"the key {key or certificate} has a passphrase: remove it with `openssl pkey`")
+
+    try:
+        if certificate:
+            context.load_cert_chain(certificate, key, refuse_passphrase)
+    except OSError as error:
+        raise InputError(f"cannot use {certificate} with the key {key or 'in it'}: {_why(error)}") from error
+    return context
+
+
+def _why(error: OSError) -> str:
+    if not isinstance(error, ssl.SSLError):
+        return str(error.strerror)
+    return "they do not belong together" if error.reason == "KEY_VALUES_MISMATCH" else "PEM text is expected"
