@@ -1,0 +1,12 @@
+from statistics import median
+
+from tests.faults.soak import soak
+
+
+def test_200_rounds_with_random_kills_end_with_the_right_model_and_flat_memory(rig):
+    rig.size = 100_000
+    kinds, memory = soak(rig, rounds=200, kills=50, seed=0, codec="binary")
+    assert kinds["sending"] >= 25
+    # A leak of each abandoned transfer would be a dozen models, and one of each round far more.
+    for name, sizes in memory.items():
+        assert median(sizes[-5:]) - median(sizes[:5]) < 6 * 4 * rig.size, f"{name} grew: {sizes}"
