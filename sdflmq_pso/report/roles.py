@@ -45,7 +45,7 @@ class Client:
 
 
 def survey(records: Sequence[Record]) -> tuple[list[Client], dict[str, Any]]:
-    """The clients, those most often root or aggregator first, and every round's tree in the form that the page reads."""
+    """The clients, roots and aggregators first, and every tree in the form that the page reads."""
     paths = [slowest_path(record) for record in records]
     awaited = [waited_for(record, path) for record, path in zip(records, paths, strict=True)]
     rounds, slots, roots, failures = Counter[str](), Counter[str | None](), Counter[str](), Counter[str]()

@@ -1,0 +1,113 @@
+"""Lists a broker's federations, follows one, and asks a run to stop. It never subscribes to a model."""
+
+import queue
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
+
+from sdflmq_pso.errors import Error, RunError
+from sdflmq_pso.protocol import wire
+from sdflmq_pso.protocol.events import SILENT_BEATS, TICK_SECONDS, Reader, Received
+from sdflmq_pso.protocol.messages import Status, Stop
+from sdflmq_pso.protocol.topics import COORDINATOR, PREFIX, Topics
+from sdflmq_pso.runtime.watch_view import Listing, Picture, View
+from sdflmq_pso.transport.address import Address
+from sdflmq_pso.transport.connection import Connection
+
+OPERATOR = "operator"
+# MQTT does not say when the retained messages are through, and an onlooker may have no right to send a probe.
+RETAINED_SECONDS = 1.0
+
+
+class _Line:
+    """A connection whose messages are taken on the caller's thread."""
+
+    def __init__(self, address: Address, subscriptions: Sequence[str]) -> None:
+        self._inbox: queue.SimpleQueue[Received | Error] = queue.SimpleQueue()
+        connection = Connection(
+            address,
+            subscriptions,
+            on_message=lambda topic, payload: self._inbox.put(Received(topic, payload)),
+            on_state=lambda _: None,
+            on_error=self._inbox.put,
+        )
+        connection.open()
+        self.publish, self.close = connection.publish, connection.close
+
+    def listen(self, seconds: float) -> Iterator[Received]:
+        deadline = time.monotonic() + seconds
+        with suppress(queue.Empty):
+            while (left := deadline - time.monotonic()) > 0:
+                if isinstance(event := self._inbox.get(timeout=left), Error):
+                    raise event
+                yield event
+
+    def pictures(self, view: View) -> Iterator[tuple[float, Picture]]:
+        """A picture for every tick, with the seconds since the first message could have come."""
+        began, span = time.monotonic(), RETAINED_SECONDS
+        while True:
+            for event in self.listen(span):
+                view.receive(event, time.monotonic())
+            now, span = time.monotonic(), TICK_SECONDS
+            yield now - began, view.picture(now)
+
+
+def federations(address: Address) -> list[Listing]:
+    """Every federation whose coordinator has left a status on the broker."""
+    found: dict[str, Listing] = {}
+    reader = Reader()
+    with closing(_Line(address, [f"{PREFIX}/+/{COORDINATOR}"])) as line:
+        known = -1
+        while known < len(found):
+            known = len(found)
+            for event in line.listen(RETAINED_SECONDS):
+                if isinstance(status := reader.read(event), Status):
+                    name = event.topic.split("/")[-2]
+                    found[name] = Listing.of(name, status)
+    return [found[name] for name in sorted(found)]
+
+
+def look(address: Address, federation: str) -> Picture:
+    """Listen until every member has been heard, which takes at most one heartbeat."""
+    view = View(Topics(federation))
+    with closing(_Line(address, view.subscriptions)) as line:
+        for waited, picture in line.pictures(view):
+            everyone = 0 < picture.clients <= len(picture.members)
+            placed = picture.state != "running" or picture.parent.keys() >= picture.members.keys()
+            patience = (view.heartbeat if view.status else 0) + RETAINED_SECONDS + TICK_SECONDS
+            if picture.ended or (everyone and placed) or waited > patience:
+                break
+    if picture.state == "absent" and not picture.members:
+        raise RunError(f"{address} has no federation {federation!r}")
+    return picture
+
+
+def follow(address: Address, federation: str) -> Iterator[Picture]:
+    """A picture whenever it has changed, up to the end of the run. It waits for an absent coordinator."""
+    view, last = View(Topics(federation)), None
+    with closing(_Line(address, view.subscriptions)) as line:
+        for _, picture in line.pictures(view):
+            if picture != last:
+                yield (last := picture)
+            if picture.ended:
+                return
+
+
+def stop(address: Address, federation: str) -> Picture:
+    """Ask until the coordinator says that the run has ended. A later run under the same name is not asked."""
+    topics = Topics(federation)
+    view, run = View(topics), None
+    with closing(_Line(address, [topics.coordinator])) as line:
+        for waited, picture in line.pictures(view):
+            if run and (picture.ended or picture.run != run):
+                break
+            if not picture.run or picture.ended or picture.state == "gone":
+                raise RunError(f"federation {federation!r} has no run to stop: it is {picture.state}")
+            if waited > RETAINED_SECONDS + SILENT_BEATS * view.heartbeat:
+                raise RunError(
+                    f"the coordinator of {federation!r} does not answer: it is out of reach, "
+                    "or the broker does not let this identity stop a run"
+                )
+            run = picture.run
+            line.publish(topics.control(OPERATOR), wire.dump(Stop(run=run)))
+    return picture

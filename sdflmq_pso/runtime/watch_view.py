@@ -1,0 +1,141 @@
+"""What an onlooker can tell of a federation from its small messages. No I/O, and no clock of its own."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from pydantic import BaseModel
+
+from sdflmq_pso.protocol.events import SILENT_BEATS, Reader, Received
+from sdflmq_pso.protocol.messages import MAX_MEMBERS, Notice, Phase, Presence, Role, Stamp, Status
+from sdflmq_pso.protocol.topics import COORDINATOR, Topics
+
+Activity = Literal["idle", "working", "waiting", "sending", "sent"]
+
+_USUAL_HEARTBEAT: float = Status.model_fields["heartbeat"].default
+
+
+class Listing(BaseModel):
+    """A federation as its coordinator last described it. `round` is the last one committed."""
+
+    federation: str
+    state: str
+    run: str | None = None
+    round: int = 0
+    clients: int = 0
+    reason: str = ""
+
+    @classmethod
+    def of(cls, federation: str, status: Status) -> "Listing":
+        return cls(federation=federation, clients=status.members, **status.model_dump())
+
+
+class Picture(Listing):
+    """Here `round` is the one under way. `parent` is what is known of the latest training tree."""
+
+    phase: Phase | None = None
+    attempt: int = 0
+    members: dict[str, Activity] = {}
+    parent: dict[str, str | None] = {}
+    waiting_for: list[str] = []
+
+    @property
+    def ended(self) -> bool:
+        return self.state in ("finished", "stopped", "failed")
+
+
+@dataclass
+class _Attempt:
+    stamp: Stamp
+    phase: Phase | None = None
+    # The parts that each client lacks: its children's by its role, and also its own by its heartbeat.
+    lacks: dict[str, set[str]] = field(default_factory=dict)
+    sent: set[str] = field(default_factory=set)
+    # Those whose parent still lacked their part after their notice.
+    under_way: dict[str, set[str]] = field(default_factory=dict)
+
+    def activities(self) -> dict[str, Activity]:
+        found: dict[str, Activity] = dict.fromkeys(self.sent, "sent")
+        for name in self.lacks.keys() - self.sent:
+            lacks, under_way = self.lacks[name], self.under_way.get(name, set())
+            found[name] = "waiting" if name not in lacks and (lacks - self.sent or under_way) else "working"
+            found.update(dict.fromkeys(under_way, "sending"))
+        return found
+
+
+class View:
+    """Roles are not retained, so heartbeats fill in what was published before the onlooker came."""
+
+    def __init__(self, topics: Topics) -> None:
+        self.subscriptions = [topics.coordinator, topics.member("+"), topics.role("+"), topics.timing("+")]
+        self.status: Status | None = None
+        self._topics, self._reader = topics, Reader()
+        self._status_heard = 0.0
+        # By name and incarnation, so that a refused namesake's leave does not remove the holder.
+        self._heard: dict[tuple[str, str], float] = {}
+        self._attempt: _Attempt | None = None
+        self._parent: dict[str, str | None] = {}
+        self._parent_of: Stamp | None = None
+
+    @property
+    def heartbeat(self) -> float:
+        return self.status.heartbeat if self.status else _USUAL_HEARTBEAT
+
+    def receive(self, event: Received, now: float) -> None:
+        kind, name = self._topics.origin(event.topic)[0], event.topic.rpartition("/")[2]
+        match self._reader.read(event):
+            case Status() as status if kind == COORDINATOR:
+                if self.status and status.run != self.status.run:
+                    self._attempt, self._parent = None, {}
+                self.status, self._status_heard = status, now
+            case Presence() as presence if kind == "member":
+                self._see(name, presence, now)
+            case Role() as role if kind == "role" and (attempt := self._current(role.stamp)):
+                self._heard.setdefault((name, role.to), now)
+                attempt.lacks.setdefault(name, set(role.children))
+                self._place(attempt, name, role.phase, role.parent)
+            case Notice(stamp=stamp) if kind == "timing" and (attempt := self._current(stamp)):
+                attempt.sent.add(name)
+
+    def picture(self, now: float) -> Picture:
+        silence = SILENT_BEATS * self.heartbeat
+        self._heard = {key: heard for key, heard in self._heard.items() if now - heard <= silence}
+        federation, status, attempt = self._topics.federation, self.status, self._attempt
+        listing = Listing.of(federation, status) if status else Listing(federation=federation, state="absent")
+        picture = Picture(**listing.model_dump(), parent=self._parent)
+        if picture.state in ("waiting", "running") and now - self._status_heard > silence:
+            picture.state = "silent"
+        activities: dict[str, Activity] = {}
+        if attempt and picture.state == "running":
+            picture.round, picture.attempt = attempt.stamp.round, attempt.stamp.attempt
+            picture.phase, activities = attempt.phase, attempt.activities()
+        picture.members = {name: activities.get(name, "idle") for name, _ in sorted(self._heard)}
+        picture.waiting_for = sorted(n for n, doing in activities.items() if doing in ("working", "sending"))
+        return picture
+
+    def _see(self, name: str, presence: Presence, now: float) -> None:
+        if presence.state != "here":
+            self._heard.pop((name, presence.incarnation), None)
+            return
+        if len(self._heard) < MAX_MEMBERS or (name, presence.incarnation) in self._heard:
+            self._heard[name, presence.incarnation] = now
+        if presence.role and (attempt := self._current(presence.role)):
+            attempt.lacks[name] = set(presence.waiting)
+            attempt.under_way[name] = attempt.sent & attempt.lacks[name]
+            if not presence.waiting:
+                attempt.sent.add(name)
+
+    def _current(self, stamp: Stamp) -> _Attempt | None:
+        """The attempt that `stamp` belongs to, unless a later one is known."""
+        if not self.status or stamp.run != self.status.run:
+            return None
+        attempt = self._attempt
+        if not attempt or (stamp.epoch, stamp.turn) > (attempt.stamp.epoch, attempt.stamp.turn):
+            attempt = self._attempt = _Attempt(stamp)
+        return attempt if attempt.stamp == stamp else None
+
+    def _place(self, attempt: _Attempt, name: str, phase: Phase, parent: str | None) -> None:
+        attempt.phase = phase
+        if phase == "train":
+            if self._parent_of != attempt.stamp:
+                self._parent, self._parent_of = {}, attempt.stamp
+            self._parent[name] = parent
