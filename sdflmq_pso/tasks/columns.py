@@ -11,7 +11,7 @@ from pydantic import Field, model_validator
 
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.tasks.examples import Array
-from sdflmq_pso.tasks.params import Cap, Names, TableParams
+from sdflmq_pso.tasks.params import Cap, Names, Positive, Rate, Strength, TableParams
 from sdflmq_pso.tasks.reader import key
 from sdflmq_pso.tasks.scaling import clock, moments, pooled, scaled
 from sdflmq_pso.tasks.sources import natural
@@ -32,6 +32,12 @@ class CsvParams(TableParams):
     kind: Literal["auto", "forecast", "classify", "regress"] = "auto"
     lags: Annotated[int, Field(ge=1, le=1000)] = 12
     windows: Cap = 0
+    # Several passes serve a small table, and the cap keeps a round on a large one short.
+    epochs: Positive = 5
+    steps: Cap = 300
+    batch_size: Positive = 32
+    lr_decay: Strength = 0.2
+    lr: Rate = 0.01
 
     @model_validator(mode="after")
     def _one_role_each(self) -> Self:
@@ -150,7 +156,7 @@ def _feature(name: str, summaries: Mapping[str, Mapping[str, Any]]) -> dict[str,
         )
     labels = dict(list(_merged([summary["labels"] for summary in filled.values()]).items())[:MOST_LABELS])
     if 2 * sum(labels.values()) < sum(summary["count"] for summary in filled.values()):
-        return "its values hardly repeat"
+        return "it is text whose values hardly repeat"
     return {"name": name, "categories": sorted(labels, key=natural)} if len(labels) > 1 else "it is constant"
 
 
@@ -162,7 +168,7 @@ def _codes(values: "pd.Series[Any]", labels: Sequence[str]) -> Array:
 
 
 def inputs(rows: pd.DataFrame, times: Array, agreed: Mapping[str, Any]) -> Array:
-    """A missing number is the mean, or in a forecast the last one known. An unknown category is no category."""
+    """A missing number is the mean, or in a forecast the last one known. A new category counts as none."""
     forecast = agreed["kind"] == "forecast"
     own_past = [{**agreed, "name": agreed["target"]}] if forecast else []
     columns = []
@@ -185,6 +191,6 @@ def targets(rows: pd.DataFrame, agreed: Mapping[str, Any], client: str) -> Array
     codes = _codes(values, agreed["classes"])
     if len(unknown := values[(codes < 0) & values.notna()]):
         raise InputError(
-            f"{client} has the class {unknown.iloc[0]!r}, but the federation agreed on {agreed['classes']!r:.200}"
+            f"{client} has the class {unknown.iloc[0]!r}, but the federation has {agreed['classes']!r:.200}"
         )
     return codes

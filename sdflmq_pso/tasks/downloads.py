@@ -28,7 +28,7 @@ DATA_SETS = {
     "traffic": DataSet(
         "https://raw.githubusercontent.com/CityPulse/Resource-Manager/"
         "aa670fa89d5e086a98ade3ccc152518be55abf2e/wrapper_dev/aarhus_traffic/historicdata",
-        "Road traffic in Aarhus, by Open Data Aarhus, through the CityPulse EU FP7 project (CC0 or CC BY 4.0).",
+        "Road traffic by Open Data Aarhus, through the CityPulse EU FP7 project (CC0 or CC BY 4.0).",
         {
             "trafficData158324.csv": ("58784f2096fbfd0726dd5f9309068c8e70cb241ef014afb08d0a61c48df97e0e",),
             "trafficData158715.csv": ("967701a0308ac712939b81f7f61a2978e725719f2a26c57db22b6888e752c4f6",),

@@ -63,8 +63,8 @@ def read_plant(folder: Path, spelling: Spelling, labelled: bool = True) -> list[
         if name not in facts:
             raise InputError(f"machine {name} has telemetry but is not in {register.path}")
         history = (events.get(str(name), none) for events in (errors, replacements, failures))
-        hourly = own.index.get_level_values(1).to_numpy(), own.to_numpy()
-        machines.append(Machine(str(name), *facts[name], span, *hourly, *history))
+        (model, age), times = facts[name], own.index.get_level_values(1).to_numpy()
+        machines.append(Machine(str(name), model, age, span, times, own.to_numpy(), *history))
     return sorted(machines, key=lambda machine: natural(machine.id))
 
 

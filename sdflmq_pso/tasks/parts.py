@@ -105,7 +105,9 @@ def _times(table: Table, name: str) -> Array:
     cells = table.required(name)
     # Eight digits and more are dates such as 20240131, or Unix time.
     if not table.spelling.date_format and cells.str.fullmatch(r"-?\d{1,7}([.,]\d+)?").all():
-        return table.numbers(name)
+        steps = table.numbers(name)
+        if not (30_000 < steps.min() <= steps.max() < 60_000):  # a spreadsheet's days from 1982 to 2064
+            return steps
     return table.times(name)
 
 

@@ -3,13 +3,14 @@
 import csv
 import gzip
 import re
+import unicodedata
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import NoReturn, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -32,9 +33,13 @@ _NUMBER = {
 }
 
 
+def _label(cell: str) -> str:
+    return re.sub(r"^(-?\d+)[.,]00?$", r"\1", " ".join(unicodedata.normalize("NFKC", cell).split()))
+
+
 def key(name: str) -> str:
     """What is left of a column's name without letter case, spaces and underscores."""
-    return re.sub(r"[\s_]+", "", name.casefold())
+    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 @dataclass(frozen=True)
@@ -73,14 +78,14 @@ class Table:
         return cells.mask(cells.isin([cell for cell in cells.unique() if cell.casefold() in markers]), "")
 
     def labels(self, name: str) -> "pd.Series[str]":
-        """Like `text`, but 3.0 is 3, as when a spreadsheet has taken a label for a number."""
+        """Like `text`, but what looks the same is the same, and 3.0 is 3."""
         cells = self.text(name)
-        return cells.map({cell: re.sub(r"^(-?\d+)[.,]00?$", r"\1", cell) for cell in cells.unique()})
+        return cells.map({cell: _label(cell) for cell in cells.unique()})
 
     def required(self, name: str) -> "pd.Series[str]":
         cells = self.labels(name)
         if (cells == "").any():
-            self.refuse(name, cells == "", "is missing: every row needs one")
+            raise self.fault(name, cells == "", "is missing: every row needs one")
         return cells
 
     def holds_numbers(self, name: str) -> bool:
@@ -94,12 +99,12 @@ class Table:
         mark = self.spelling.decimal or self._decimal(name, cells)
         fits = cells.str.fullmatch(_NUMBER[mark])
         if not fits.all():
-            self.refuse(name, ~fits, "is not a number: correct it, or name it in the param `missing`")
+            raise self.fault(name, ~fits, "is not a number: correct it, or name it in the param `missing`")
         if re.search(r"[^-+.\deE]" if mark == "." else r"[^-+\deE]", "".join(cells.tolist())):
             cells = cells.str.replace(rf"[^-+\deE{mark}]", "", regex=True).str.replace(",", ".")
         values = cells.astype(np.float64)
         if (values.abs() > 1e30).any():
-            self.refuse(name, values.abs() > 1e30, "is too large: name it in the param `missing`")
+            raise self.fault(name, values.abs() > 1e30, "is too large: name it in the param `missing`")
         markers = pd.to_numeric(pd.Series(self.spelling.missing, dtype=object), errors="coerce")
         return values.mask(values.isin(markers)).reindex(self.cells.index).to_numpy()
 
@@ -111,14 +116,14 @@ class Table:
         times = parsed.dt.tz_localize(None).to_numpy("datetime64[us]")[codes]
         if np.isnat(times).any():
             bad = pd.Series(np.isnat(times), cells.index)
-            self.refuse(
+            raise self.fault(
                 name, bad, "is not a time: correct it, or set a param like date_format=%d/%m/%Y %H:%M"
             )
         return np.asarray(times)
 
-    def refuse(self, name: str, where: "pd.Series[bool]", why: str) -> NoReturn:
-        line, column = where.idxmax(), self.find(name)
-        raise InputError(f"{self.path}, line {line}: {column} {self.cells[column][line]!r:.60} {why}")
+    def fault(self, name: str, where: "pd.Series[Any]", why: str) -> InputError:
+        line, column = where.index[int(where.argmax())], self.find(name)
+        return InputError(f"{self.path}, line {line}: {column} {self.cells[column][line]!r:.60} {why}")
 
     def _figures(self, name: str) -> "pd.Series[str]":
         cells = self.text(name)
@@ -135,7 +140,7 @@ class Table:
         if "," not in joined and self.separator != ";":
             return "."
         why = "may hold a decimal or a thousands mark: set the param decimal=. or decimal=,"
-        self.refuse(name, cells.str.contains("[.,]"), why)
+        raise self.fault(name, cells.str.contains("[.,]"), why)
 
     @cached_property
     def _table_mark(self) -> str | None:
@@ -183,11 +188,11 @@ class Table:
             return day_first
         if not day_first and ((parts[1] == ".").all() or (left == right).all()):
             return True
-        doubtful = self.text(name) == cells[(right > 12 if day_first else left != right).idxmax()]
+        doubtful = self.labels(name) == cells[parts.index[right > 12 if day_first else left != right]].iloc[0]
         if day_first:
-            self.refuse(name, doubtful, "has the month first, but other rows have the day first")
+            raise self.fault(name, doubtful, "has the month first, but other rows have the day first")
         why = "may have the day or the month first: set a param like date_format=%d/%m/%Y %H:%M"
-        self.refuse(name, doubtful, why)
+        raise self.fault(name, doubtful, why)
 
 
 def _shown_mark(cells: "pd.Series[str]") -> str | None:
@@ -197,14 +202,16 @@ def _shown_mark(cells: "pd.Series[str]") -> str | None:
 
 
 def read_table(path: Path, needed: Sequence[str], spelling: Spelling, empty: bool = False) -> Table:
-    """Read a table with the `needed` columns. The line that names them is the header and shows the separator."""
+    """Read a table with the `needed` columns. The line that names them gives header and separator."""
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     with reading(path), opener(path, "rt", encoding="utf-8-sig", newline="") as stream:
         try:
             skipped, separator, header = _header(path, list(islice(stream, _HEADER_WITHIN)), needed)
             stream.seek(0)
             reader = csv.reader(islice(stream, skipped + 1, None), delimiter=separator, skipinitialspace=True)
-            rows = {skipped + 1 + reader.line_num: [cell.strip() for cell in row] for row in reader}
+            rows = {}
+            for row in reader:
+                rows[skipped + 1 + reader.line_num] = [cell.strip() for cell in row]
         except csv.Error as error:
             raise InputError(f"{path} is not a CSV table: {error}") from None
     named = [column for column, name in enumerate(header) if name]

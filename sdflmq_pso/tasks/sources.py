@@ -2,6 +2,7 @@
 
 import re
 import threading
+import unicodedata
 import zlib
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -75,7 +76,8 @@ def client_names(labels: Iterable[str]) -> list[str]:
     """Distinct names that are safe in a topic, as near to the users' own labels as they can be."""
     names: list[str] = []
     for label in labels:
-        base = re.sub(r"[^A-Za-z0-9_.-]+", "-", label).strip("_.-")[:48] or "client"
+        plain = unicodedata.normalize("NFKD", label).encode("ascii", "ignore").decode()
+        base = re.sub(r"[^A-Za-z0-9_.-]+", "-", plain).strip("_.-")[:48] or "client"
         name, copies = base, 1
         while name in names or name.lower() == "coordinator":
             copies += 1

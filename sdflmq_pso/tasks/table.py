@@ -197,7 +197,7 @@ def _model(examples: Examples, params: CsvParams, agreed: Mapping[str, Any]) -> 
 
 
 def _scores(outputs: Array, examples: Examples, agreed: Mapping[str, Any]) -> dict[str, Metric]:
-    """`error` is the RMSE, or the share of wrong answers with rare classes weighing as much as common ones."""
+    """`error` is the RMSE, or the share of wrong answers with every class weighing the same."""
     if agreed["kind"] == "classify":
         weights = 1 / np.maximum(agreed["counts"], 1)[examples.truth]
         wrong = weights[outputs.argmax(axis=1) != examples.truth]

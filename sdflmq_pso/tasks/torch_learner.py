@@ -58,7 +58,7 @@ class TorchLearner:
     optimiser: Optimiser = adam
 
     def __post_init__(self) -> None:
-        weights = list(self.model.parameters())
+        weights: list[Tensor] = list(self.model.parameters())
         draw({name: weight.detach().numpy() for name, weight in self.model.named_parameters()}, self.seed)
         if len(self.data.train):
             # The first step pays for torch's lazy set-up. At a rate of 0 it moves nothing.
@@ -66,7 +66,7 @@ class TorchLearner:
             self._step(*batch, self.optimiser(weights, 0.0), [])
 
     def train(self, round: int) -> tuple[int, dict[str, float]]:
-        weights = list(self.model.parameters())
+        weights: list[Tensor] = list(self.model.parameters())
         anchor = [weight.detach().clone() for weight in weights] if self.params.mu else []
         update = self.optimiser(weights, self.params.rate(round))
         total, seen = 0.0, 0

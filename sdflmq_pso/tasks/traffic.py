@@ -87,7 +87,7 @@ def read_sensor(path: Path, spelling: Spelling) -> Series:
         raise InputError(f"{path} mixes sensors (see REPORT_ID): give each its own file")
     times, counts = table.times(TIME), table.numbers(COUNT)
     if (counts < 0).any():
-        table.refuse(
+        raise table.fault(
             COUNT, pd.Series(counts < 0, table.cells.index), "is negative: name it in the param `missing`"
         )
     known = ~np.isnan(counts)
