@@ -23,7 +23,7 @@ def largest_chunk(address: Address, topics: Topics, incarnation: str) -> int:
         if _passes(address, topics.inbox(COORDINATOR, COORDINATOR), incarnation, size + TOPIC_BYTES):
             return size
         size //= 2
-    raise RunError(f"the broker at {address} does not pass on a message of {2 * size + TOPIC_BYTES:,} bytes")
+    raise RunError(f"the broker at {address} does not pass on even a chunk of {2 * size:,} bytes")
 
 
 def _passes(address: Address, topic: str, incarnation: str, size: int) -> bool:

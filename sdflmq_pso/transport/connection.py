@@ -6,6 +6,7 @@ import secrets
 import threading
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from paho.mqtt.enums import MQTTProtocolVersion
 
@@ -47,11 +48,13 @@ class Connection:
         several = len(address.nodes) > 1
         self._patience = FAILOVER_SECONDS if several else CONNECT_SECONDS
         self._session = Session(
-            # Two connections with one id would evict each other for ever, so no id is made from a name.
-            client_id=f"sdflmq{secrets.token_hex(8)}",
+            client_id=_new_id(),
             credentials=Credentials.load(address),
             keepalive=FAILOVER_SECONDS if several else KEEPALIVE_SECONDS,
             subscriptions=subscriptions,
+            # NATS keeps a QoS 1 subscription on any one node of its cluster, and it falls silent with that
+            # node. Sessions are clean, so QoS 1 would deliver nothing again anyway.
+            subscription_qos=0 if several else 1,
             echoes=echoes,
             will=will,
             on_message=on_message,
@@ -110,12 +113,21 @@ class Connection:
     def _open_link(self, node: Node) -> Link:
         link = Link(self._session, node, self._versions[0])
         try:
+            if link.version == MQTTProtocolVersion.MQTTv5 and not self._session.credentials.username:
+                self._knock(node)
             link.open(self._patience)
         except NotSpokenError:
             link = Link(self._session, node, self._versions[1])
             link.open(self._patience)
             self._versions.reverse()
         return link
+
+    def _knock(self, node: Node) -> None:
+        """amqtt reads a full CONNECT of MQTT 5 as 3.1.1, and waits for more. It refuses a bare one."""
+        bare = replace(self._session, client_id=_new_id(), subscriptions=(), echoes=(), will=None)
+        link = Link(bare, node, MQTTProtocolVersion.MQTTv5)
+        link.open(self._patience)
+        link.close()
 
     def _adopt(self, link: Link) -> None:
         with self._changing:
@@ -160,3 +172,8 @@ class Connection:
         """Wait about `pause`, unlike all others who lost the same broker, and return the next pause."""
         self._closed.wait(pause * self._random.uniform(0.5, 1))
         return min(2 * pause, _LONGEST_PAUSE)
+
+
+def _new_id() -> str:
+    """Two connections with one id would evict each other for ever, so no id is made from a name."""
+    return f"sdflmq{secrets.token_hex(8)}"

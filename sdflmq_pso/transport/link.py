@@ -20,6 +20,7 @@ from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 
 from sdflmq_pso.errors import Error, InputError, RunError
+from sdflmq_pso.protocol.messages import MIN_CHUNK_BYTES
 from sdflmq_pso.protocol.wire import MAX_MESSAGE_BYTES
 from sdflmq_pso.transport.address import Node
 from sdflmq_pso.transport.credentials import Credentials
@@ -56,6 +57,7 @@ class Session:
     credentials: Credentials
     keepalive: int
     subscriptions: Sequence[str]
+    subscription_qos: int
     echoes: Sequence[str]
     will: tuple[str, bytes, bool] | None
     on_message: Callable[[str, bytes], None]
@@ -64,15 +66,15 @@ class Session:
 
 
 class _Client(paho.Client):
-    on_end: Callable[[Exception | None], None] | None = None
+    on_end: Callable[[bool], None] | None = None
 
     def loop_forever(self, timeout: float = 1.0, retry_first_connection: bool = False) -> MQTTErrorCode:
         # A packet that paho cannot read would end its thread in silence, with is_connected() still true.
-        caught = None
         try:
-            super().loop_forever(timeout, retry_first_connection)
-        except Exception as error:
-            caught = error
+            code = super().loop_forever(timeout, retry_first_connection)
+        except Exception:
+            log.debug("paho failed", exc_info=True)
+            code = MQTTErrorCode.MQTT_ERR_PROTOCOL
         on_end = self.on_end
         if sock := self.socket():
             sock.close()
@@ -80,8 +82,8 @@ class _Client(paho.Client):
         self.on_end = self.on_connect = self.on_subscribe = self.on_disconnect = None
         self.on_publish = self.on_message = self.on_log = None
         if on_end:
-            on_end(caught)
-        return MQTTErrorCode.MQTT_ERR_SUCCESS
+            on_end(code == MQTTErrorCode.MQTT_ERR_PROTOCOL)
+        return code
 
 
 class Link:
@@ -96,7 +98,7 @@ class Link:
         self._unheard = set(session.echoes)
         self._limit = MAX_PACKET_BYTES
         # Brokers acknowledge in order, and say no more of a refused message than its number.
-        self._unacknowledged: deque[str] = deque()
+        self._unacknowledged: deque[tuple[str, int]] = deque()
         self._last: paho.MQTTMessageInfo | None = None
         self._client = _Client(
             CallbackAPIVersion.VERSION2, session.client_id, protocol=version, reconnect_on_failure=False
@@ -108,7 +110,7 @@ class Link:
         try:
             if not self._await(patience):
                 raise NotSpokenError("it does not answer as an MQTT broker")
-            if not self._await(patience):
+            if self._session.subscriptions and not self._await(patience):
                 raise UnreachableError("it does not confirm subscriptions")
             self._echo()
         except BaseException:
@@ -119,11 +121,10 @@ class Link:
     def publish(self, topic: str, payload: bytes, *, retain: bool = False, qos: int = 1) -> None:
         size = len(payload) + len(topic.encode()) + _PUBLISH_HEADER_BYTES
         if size <= self._limit:
-            self._unacknowledged.append(topic)
+            self._unacknowledged.append((topic, size if qos else 0))
             self._last = self._client.publish(topic, payload, qos, retain)
         elif qos:  # At QoS 0 the sender expects losses.
-            limit = f"the limit of {self._limit:,} at {self.node}"
-            self._fail(RunError(f"a message of {size:,} bytes on {topic} is over {limit}"))
+            self._refuse(topic, size, f"the limit of {self._limit:,}")
 
     def close(self) -> None:
         """Leave without the last will, once the last message is out."""
@@ -151,7 +152,7 @@ class Link:
         if session.credentials.tls:
             client.tls_set_context(session.credentials.tls)
         properties = None
-        if self.version == paho.MQTTv5:
+        if self.version == paho.MQTTv5 and session.subscriptions:
             # The broker then keeps a longer message from us, which paho would read whole.
             properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
             properties.MaximumPacketSize = MAX_PACKET_BYTES
@@ -217,6 +218,9 @@ class Link:
     def _fail(self, error: Error) -> None:
         (self._session.on_error if self._open else self._steps.put)(error)
 
+    def _refuse(self, topic: str, size: int, limit: str) -> None:
+        self._fail(RunError(f"a message of {size:,} bytes on {topic} is over {limit} at {self.node}"))
+
     def _logged(self, _: Any, __: Any, level: int, text: str) -> None:
         # In TLS 1.3 a client's certificate is refused after the handshake, and paho only logs that.
         if level == paho.MQTT_LOG_ERR and (alert := re.search(r"\w+_ALERT_\w+", text)):
@@ -228,7 +232,8 @@ class Link:
             self._accepted = True
             self._limit = min(self._limit, getattr(properties, "MaximumPacketSize", self._limit))
             self._steps.put(None)
-            client.subscribe([(topic, 1) for topic in self._session.subscriptions])
+            if topics := self._session.subscriptions:
+                client.subscribe([(topic, self._session.subscription_qos) for topic in topics])
         elif code in ("Bad user name or password", "Not authorized", "Banned"):
             if self._session.credentials.username:
                 hint = f"the password of {self._who} is wrong, or the user is unknown or revoked"
@@ -242,21 +247,21 @@ class Link:
         for topic, code in zip(self._session.subscriptions, codes, strict=False):
             if code.is_failure:
                 kind = InputError if code == "Not authorized" else DoubtfulError
-                self._fail(kind(f"the broker at {self.node} does not let {self._who} read {topic}"))
+                self._fail(kind(f"the broker at {self.node} does not let {self._who} read {topic} ({code})"))
                 return
         self._steps.put(None)
 
     def _received(self, _: Any, __: Any, message: paho.MQTTMessage) -> None:
         topic = message.topic
         if message.payload or topic not in self._session.echoes:
-            self._session.on_message(topic, message.payload)
+            self._session.on_message(topic, bytes(message.payload))
         elif topic in self._unheard:
             self._unheard.remove(topic)
             if not self._unheard:
                 self._steps.put(None)
 
     def _published(self, _: Any, __: Any, ___: int, code: ReasonCode, ____: Any) -> None:
-        topic = self._unacknowledged.popleft()
+        topic = self._unacknowledged.popleft()[0]
         if code.is_failure and code == "Not authorized":
             self._fail(self._denied(topic))
 
@@ -270,12 +275,15 @@ class Link:
         if flags.is_disconnect_packet_from_server and code.is_failure:
             self.cause = str(code)
             if code == "Not authorized" and self._unacknowledged:
-                self._fail(self._denied(self._unacknowledged[0]))
+                self._fail(self._denied(self._unacknowledged[0][0]))
 
-    def _finished(self, error: Exception | None) -> None:
-        if error:
-            log.debug("the link to %s broke", self.node, exc_info=error)
-            self.cause = f"its answer cannot be read ({error!r:.100})"
+    def _finished(self, unreadable: bool) -> None:
+        if unreadable:
+            self.cause = "its answer is not MQTT"
+            # Past its message_size_limit, Mosquitto acknowledges with a code that MQTT does not allow there.
+            topic, size = self._unacknowledged[0] if self._unacknowledged else ("", 0)
+            if size > MIN_CHUNK_BYTES:
+                self._refuse(topic, size, "the message size limit")
         if self._accepted:
             why = self.cause or f"its ACL may not let {self._who} use these topics"
             self._steps.put(UnreachableError(f"it accepts the connection and then ends it; {why}"))
