@@ -45,7 +45,7 @@ class Client:
 
 
 def survey(records: Sequence[Record]) -> tuple[list[Client], dict[str, Any]]:
-    """The clients, roots and aggregators first, and every tree in the form that the page reads."""
+    """The clients, the notable ones first, and every tree in the form that the page reads."""
     paths = [slowest_path(record) for record in records]
     awaited = [waited_for(record, path) for record, path in zip(records, paths, strict=True)]
     rounds, slots, roots, failures = Counter[str](), Counter[str | None](), Counter[str](), Counter[str]()
@@ -55,7 +55,9 @@ def survey(records: Sequence[Record]) -> tuple[list[Client], dict[str, Any]]:
         roots[next(iter(path))] += 1
         failures.update(record.failed.keys())
     # By length first, so that client-2 comes before client-10.
-    names = sorted({*rounds, *failures}, key=lambda name: (-roots[name], -slots[name], len(name), name))
+    names = sorted(
+        {*rounds, *failures}, key=lambda name: (-roots[name], -failures[name], -slots[name], len(name), name)
+    )
     index: dict[str | None, int] = {None: -1, **{name: place for place, name in enumerate(names)}}
     trees = [
         {
