@@ -61,6 +61,8 @@ def headline(picture: Picture) -> str:
 
 def screen(picture: Picture, height: int) -> str:
     """The headline and the tree. A tree of more than `height` lines opens only where the round is held up."""
+    if picture.ended:
+        return headline(picture)
     children: dict[str | None, list[str]] = {}
     # A client whose parent has not been heard of yet stands at the top.
     for name in sorted({*picture.members, *picture.parent}, key=lambda name: (len(name), name)):
