@@ -9,12 +9,14 @@ from sdflmq_pso.errors import InputError
 from sdflmq_pso.placement.baselines import Fixed, Random, RoundRobin
 from sdflmq_pso.placement.flag_swap import FlagSwap
 from sdflmq_pso.placement.pso import Pso
+from sdflmq_pso.placement.pso_total import PsoTotal
 from sdflmq_pso.placement.strategy import Strategy
 from sdflmq_pso.placement.tree import Shape
 
 ENTRY_POINTS = "sdflmq_pso.placement"
 _BUILT_IN: dict[str, type[Strategy]] = {
     "pso": Pso,
+    "pso-total": PsoTotal,
     "flag-swap": FlagSwap,
     "random": Random,
     "round-robin": RoundRobin,

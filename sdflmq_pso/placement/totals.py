@@ -1,0 +1,148 @@
+"""What each client costs as an aggregator, inferred from nothing but the delays of whole rounds.
+
+The model is equation 7 with an overhead: log delay = level + log(sum over levels of the largest
+load x exp(slowness) + exp(overhead) x a usual tree's sum). The belief in all its terms is one Gaussian,
+updated by a Kalman filter.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from sdflmq_pso.placement.estimates import Ints
+from sdflmq_pso.placement.packing import coarse, pack, unpack
+from sdflmq_pso.placement.strategy import Outcome
+from sdflmq_pso.swarm.swarm import Floats
+
+_LEVEL, _OVERHEAD, _CLIENTS = 0, 1, 2  # places in the belief
+_JOINT_UP_TO = 120  # clients; beyond it only variances are kept, so that the saved state stays small
+_SAMPLES = 48
+_POWER = 8  # how sharply a level's time is laid on its slowest aggregator
+
+
+class Totals:
+    """The slowness of every client that has been seen, as a logarithm."""
+
+    def __init__(self) -> None:
+        self.index: dict[str, int] = {}
+        self._mean: Floats = np.array([0.0, -1.5])
+        self._covariance: Floats = np.diag([1.0, 0.7])  # or only its diagonal
+        self._noise = 0.08**2
+        self._alarm = 0.0
+        self._workload: list[float] = []
+
+    @property
+    def informed(self) -> bool:
+        return bool(self._workload)
+
+    def admit(self, names: Sequence[str]) -> Ints:
+        """The numbers of `names`, among which newcomers get the prior."""
+        if new := [name for name in names if name not in self.index]:
+            self.index.update({name: len(self._mean) + i for i, name in enumerate(new)})
+            prior = np.full(len(new), (0.6 if len(names) < 30 else 0.35) ** 2)
+            self._mean = np.append(self._mean, 0 * prior)
+            if len(self.index) > _JOINT_UP_TO:
+                self._covariance = coarse(np.append(self._variance(), prior))
+            else:
+                self._covariance = np.pad(self._covariance, (0, len(new)))
+                self._covariance = coarse(
+                    self._covariance + np.diag(np.pad(prior, (len(self._mean) - len(new), 0)))
+                )
+        return np.array([self.index[name] for name in names], np.intp)
+
+    def mean(self, who: Ints) -> Floats:
+        return self._mean[who]
+
+    def deviation(self, who: Ints) -> Floats:
+        return np.sqrt(self._variance()[who])
+
+    def scatter(self, who: Ints, count: int, rng: np.random.Generator) -> Floats:
+        """`count` rows of random departures from the mean, as the belief spreads them."""
+        normal = rng.standard_normal((count, who.size))
+        if self._covariance.ndim == 1:
+            return normal * self.deviation(who)
+        return normal @ np.linalg.cholesky(self._covariance[np.ix_(who, who)] + 1e-5 * np.eye(who.size)).T
+
+    def observe(self, outcome: Outcome) -> None:
+        """Learn from a clean round."""
+        tree = outcome.tree
+        self.admit(tree.order)
+        hosts, starts, level = [], [], [tree.root]
+        while level:
+            starts.append(len(hosts))
+            hosts += level
+            level = [kid for name in level for kid in tree.children[name] if tree.children[kid]]
+        who = np.r_[_LEVEL, _OVERHEAD, self.admit(hosts)]
+        loads = np.array([1.0 + len(tree.children[name]) for name in hosts])
+        departures = self.scatter(who, _SAMPLES // 2, outcome.rng)
+        departures = np.r_[departures, -departures]
+        predicted, sensitivity = _model(self._mean[who] + departures, loads, np.array(starts))
+        residual = math.log(outcome.delay) - float(predicted.mean())
+        if self._workload != [outcome.size, outcome.job]:
+            # Another workload moves the level, and says nothing about any client.
+            self._workload = [outcome.size, outcome.job]
+            self._mean[_LEVEL] += residual
+            self._widen(who[:1], np.array([0.3]))
+            residual = 0.0
+        self._update(who, sensitivity, residual, float(np.var(predicted - departures @ sensitivity)))
+        self._mean, self._covariance = coarse(self._mean), coarse(self._covariance)
+
+    def save(self) -> dict[str, Any]:
+        return {
+            "names": list(self.index),
+            "mean": pack(self._mean),
+            "covariance": pack(self._covariance) if self.index else None,
+            "filter": [self._noise, self._alarm, self._workload],
+        }
+
+    def load(self, saved: dict[str, Any]) -> None:
+        self.index = {name: _CLIENTS + i for i, name in enumerate(saved["names"])}
+        size = _CLIENTS + len(self.index)
+        self._mean = unpack(saved["mean"], size)
+        shape = (size,) if len(self.index) > _JOINT_UP_TO else (size, size)
+        self._covariance = unpack(saved["covariance"], *shape) if self.index else np.diag([1.0, 0.7])
+        self._noise, self._alarm, self._workload = saved["filter"]
+
+    def _update(self, who: Ints, sensitivity: Floats, residual: float, unexplained: float) -> None:
+        if self._covariance.ndim == 2:
+            link = self._covariance[:, who] @ sensitivity
+        else:
+            link = np.zeros(self._mean.size)
+            link[who] = self._covariance[who] * sensitivity
+        variance = float(link[who] @ sensitivity) + self._noise + unexplained
+        score = residual / math.sqrt(variance)
+        self._noise = max(self._noise * (1 + 0.03 * (min(score**2, 4) - 1)), 0.05**2)
+        # Only a slow round can be an outlier: no accident makes one fast.
+        if score > 2.5:
+            variance *= 3 * (score / 2.5) ** 2
+        self._mean += link * residual / variance
+        self._covariance -= (np.outer(link, link) if self._covariance.ndim == 2 else link**2) / variance
+        # Several slow rounds together are no accident: one of these aggregators has changed.
+        self._alarm = max(0.0, self._alarm + min(score, 3) - 0.75)
+        if self._alarm > 4:
+            share = sensitivity[_CLIENTS:]
+            self._widen(who[_CLIENTS:], min(residual**2 + 0.05, 1.0) * share / share.max())
+            self._alarm = 0.0
+
+    def _variance(self) -> Floats:
+        return np.maximum(
+            self._covariance if self._covariance.ndim == 1 else self._covariance.diagonal(), 1e-8
+        )
+
+    def _widen(self, who: Ints, variance: Floats) -> None:
+        self._covariance[(who,) * self._covariance.ndim] += variance
+
+
+def _model(samples: Floats, loads: Floats, starts: Ints) -> tuple[Floats, Floats]:
+    """Each sample's log delay, and its mean sensitivity to each term. `starts` is where each level begins."""
+    sizes = np.diff(starts, append=loads.size)
+    work = loads * np.exp(samples[:, _CLIENTS:])
+    slowest = np.maximum.reduceat(work, starts, axis=1)
+    overhead = np.exp(samples[:, _OVERHEAD]) * (np.add.reduceat(loads, starts) / sizes).sum()
+    total = slowest.sum(axis=1) + overhead
+    weight = (work / slowest.repeat(sizes, axis=1)) ** _POWER
+    blame = slowest / total[:, None] / np.add.reduceat(weight, starts, axis=1)
+    shares = (weight * blame.repeat(sizes, axis=1)).mean(axis=0)
+    return samples[:, _LEVEL] + np.log(total), np.r_[1.0, (overhead / total).mean(), shares]
