@@ -6,14 +6,16 @@ mkfifo /run/federation/coordinator 2>/dev/null || true
 exec 9>/run/federation/coordinator
 
 owner=$(stat -c %u:%g /owner)
-name=${RUN_NAME:-$(date -u +%Y%m%d-%H%M%S)}
-out=/runs/$name
-if [ ! -d "$out" ]; then
-    # The engine creates a missing runs/ for root.
+out=/runs/${RUN_NAME:-$(date -u +%Y%m%d-%H%M%S)}
+
+# runs/ is the host's user's, or root's where the engine had to create it, so it is borrowed for a moment.
+in_runs() {
     hand-over "$(id -u)" /runs
-    mkdir "$out"
+    "$@"
     hand-over "$owner" /runs
-fi
+}
+
+[ -d "$out" ] || in_runs mkdir "$out"
 # The host's user has the folder from the start, and so can delete it even if this container is killed.
 mode=$(stat -c %a "$out")
 hand-over "$(id -u)" "$out"
@@ -30,4 +32,5 @@ while wait $coordinator; status=$?; kill -0 $coordinator 2>/dev/null; do :; done
 hand-over "$(id -u)" "$out"
 chmod "$mode" "$out"
 hand-over -R -h "$owner" "$out"
+if [ -z "$RUN_NAME" ] && [ -z "$(ls -A "$out")" ]; then in_runs rmdir "$out"; fi
 exit $status

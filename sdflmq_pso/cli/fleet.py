@@ -19,8 +19,18 @@ class Action(StrEnum):
     DOWN = "down"
 
 
-# A fleet brings its own broker and clients, and starts a new run.
-_FIXED = ("broker", "federation", "resume", "clients", "engine", "emulate_slow", "min_clients")
+# A fleet starts a new run with its own broker and clients, on a network that reaches nothing else.
+_FIXED = (
+    "broker",
+    "federation",
+    "resume",
+    "clients",
+    "engine",
+    "emulate_slow",
+    "min_clients",
+    "credentials",
+    "track",
+)
 
 
 @with_options({key: option for key, option in (LOCAL | RUN).items() if key not in _FIXED})
@@ -41,7 +51,7 @@ def fleet(
     `check` says what the host lacks for a fleet. `up` starts the fleet, watches it and removes it.
     After `up --detach`, `watch` and `down` do the other two steps.
     """
-    from sdflmq_pso.api.runs import settle
+    from sdflmq_pso.api.settling import settle
     from sdflmq_pso.testbed.fleet import Deployment
     from sdflmq_pso.testbed.fleet_file import find_project, load_fleet
     from sdflmq_pso.testbed.fleet_host import connect, host_swap, lacks, prepare_images

@@ -63,7 +63,7 @@ class Fleet(BaseModel):
 
 
 def find_project() -> Path:
-    """The source tree that images are built from: the one we are in, or the one that we were imported from."""
+    """The source tree to build images from: the current one, or the one that holds this package."""
     for folder in (Path.cwd(), *Path.cwd().parents, Path(__file__).parents[2]):
         if (folder / "compose" / "Dockerfile").is_file() and (folder / "sdflmq_pso").is_dir():
             return folder

@@ -44,7 +44,7 @@ def connect() -> Iterator[docker.DockerClient]:
 
 @dataclass(frozen=True)
 class Lack:
-    """Something a fleet asks for and the host has not. If not `fatal`, the fleet runs but its timings mislead."""
+    """What a fleet needs and the host has not. Unless `fatal`, the fleet runs but its timings mislead."""
 
     what: str
     fatal: bool

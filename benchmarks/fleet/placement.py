@@ -1,0 +1,155 @@
+"""What placement is worth on the default fleet: the experiment of the Flag-Swap paper's section IV-C.
+
+    python benchmarks/fleet/placement.py [--data FASHION_MNIST] [PATTERN ...]
+
+Each run is saved under results/ as it ends and is never repeated, so the script carries on after an
+interruption. Patterns such as 'json-pso-*' choose runs. `--draw` only prints the table and draws the figure.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import tempfile
+import time
+from fnmatch import fnmatch
+from pathlib import Path
+
+import psutil
+from table import draw, print_tables
+
+from sdflmq_pso.testbed.fleet import Deployment
+from sdflmq_pso.testbed.fleet_file import load_fleet
+from sdflmq_pso.testbed.fleet_host import connect, prepare_images
+
+HERE = Path(__file__).parent
+PROJECT = HERE.parents[1]
+SHAPE = {"depth": 2, "width": 2}
+TRAINING = {"steps": 3, "batch_size": 32}
+# At the top of the cgroup tree and with equal, high shares, the fleet goes before the host's other work.
+PRIORITY = {"cgroup_parent": "/", "cpu_shares": 100_000}
+
+
+def best_trees(fleet):
+    """The trees worth trying for one who knows the limits. The fastest of each kind is its ceiling."""
+    large, medium, other, *small = sorted(fleet.clients, key=lambda name: -fleet.clients[name].cpus)
+
+    def under(parent, children):
+        return dict.fromkeys(children, parent)
+
+    def large_root(first, second):
+        helped = under(medium, small[:first]) | under(other, small[first : first + second])
+        return under(large, [medium, other, *small]) | helped
+
+    return {
+        "shaped-large-root": large_root(4, 3),
+        "shaped-medium-root": under(medium, [large, other]) | under(large, small[1:]) | {small[0]: other},
+        "free-star": large_root(0, 0),
+        "free-one-each": large_root(1, 1),
+        "free-two-each": large_root(2, 2),
+    }
+
+
+def plan(fleet):
+    """Every run's settings by name, those that matter most first."""
+    runs = {}
+
+    def add(codec, label, placement, rounds, seed=0, **more):
+        runs[f"{codec}-{label}-{seed}"] = dict(
+            codec=codec, placement=placement, rounds=rounds, seed=seed, **more
+        )
+
+    trees = best_trees(fleet)
+    for label, tree in trees.items():
+        add("json", f"fixed-{label}", "fixed", 5, tree=tree)
+    for placement in ("random", "round-robin", "flag-swap", "pso"):
+        add("json", placement, placement, 50, **SHAPE)
+    add("json", "pso-free", "pso", 50)
+    for placement in ("random", "round-robin", "pso"):
+        add("binary", placement, placement, 20, **SHAPE)
+    for seed in (1, 2):
+        for placement in ("pso", "random"):
+            add("json", placement, placement, 50, seed, **SHAPE)
+    return runs
+
+
+def build(engine, fleet):
+    """Build the images from the last commit, so that a result names the code it measured."""
+    commit = subprocess.check_output(["git", "rev-parse", "--short", "HEAD"], cwd=PROJECT, text=True).strip()
+    with tempfile.TemporaryDirectory() as clean:
+        archive = subprocess.check_output(["git", "archive", commit], cwd=PROJECT)
+        subprocess.run(["tar", "-x", "--no-same-permissions", "-C", clean], input=archive, check=True)
+        # Compose builds with BuildKit, which is several times as fast as the builder that the SDK reaches.
+        subprocess.run(
+            ["docker", "compose", "--project-name", "benchmark", "build", "--quiet"], cwd=clean, check=True
+        )
+    return commit, prepare_images(engine, fleet, PROJECT, None, print, rebuild=False)
+
+
+def measure(deployment, fleet, images, settings, data):
+    settings = {**settings, "task": "mlp", "params": TRAINING, "evaluate_every": settings["rounds"]}
+    started = time.monotonic()
+    psutil.cpu_times_percent()
+    with tempfile.TemporaryDirectory() as out:
+        try:
+            deployment.start(fleet, images, settings, Path(out), data, **PRIORITY)
+            deployment.watch(print)
+        finally:
+            deployment.remove()
+        rounds = [json.loads(line) for line in Path(out, "rounds.jsonl").read_text().splitlines()]
+        summary = json.loads(Path(out, "summary.json").read_text())
+    cpu = psutil.cpu_times_percent()
+    return {
+        "settings": settings,
+        "data": data.name if data else "generated",
+        "host": {"cores": os.cpu_count(), "idle": cpu.idle, "steal": cpu.steal, "load": os.getloadavg()[1]},
+        "seconds": round(time.monotonic() - started),
+        "accuracy": summary["metrics"]["accuracy"],
+        "delays": [round(line["delay"], 3) for line in rounds],
+        "contributors": [len(line["contributors"]) for line in rounds],
+        "attempts": [line["attempts"] for line in rounds],
+        # A round's tree is the number of each client's parent, in the fleet's order; 0 marks the root.
+        "trees": [
+            " ".join(str([None, *fleet.clients].index(line["parent"].get(name))) for name in fleet.clients)
+            for line in rounds
+        ],
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("patterns", nargs="*", default=["*"])
+    parser.add_argument(
+        "--data", type=Path, help="the Fashion-MNIST folder; without it clients generate data"
+    )
+    parser.add_argument("--results", type=Path, default=HERE / "results")
+    parser.add_argument("--figure", type=Path, default=PROJECT / "docs" / "images" / "fleet-placement.png")
+    parser.add_argument("--draw", action="store_true")
+    arguments = parser.parse_args()
+
+    fleet = load_fleet("default", PROJECT)
+    runs = plan(fleet)
+    arguments.results.mkdir(parents=True, exist_ok=True)
+    files = {name: arguments.results / f"{name}.json" for name in runs}
+    chosen = dict.fromkeys(name for pattern in arguments.patterns for name in runs if fnmatch(name, pattern))
+    if not arguments.draw and (missing := [name for name in chosen if not files[name].exists()]):
+        with connect() as engine:
+            deployment = Deployment(engine, "benchmark")
+            deployment.remove()
+            commit, images = build(engine, fleet)
+            for name in missing:
+                print(f"== {name}")
+                result = {"commit": commit, **measure(deployment, fleet, images, runs[name], arguments.data)}
+                lines = ",\n".join(
+                    f" {json.dumps(key)}: {json.dumps(value)}" for key, value in result.items()
+                )
+                files[name].with_suffix(".part").write_text(f"{{\n{lines}\n}}\n")
+                files[name].with_suffix(".part").replace(files[name])
+
+    results = {name: json.loads(file.read_text()) for name, file in files.items() if file.exists()}
+    print_tables(results)
+    draw(results, arguments.figure)
+
+
+if __name__ == "__main__":
+    main()
