@@ -121,7 +121,7 @@ def generate(name: str, params: CsvParams) -> Table:
         + 4 * np.sin((hours - 9) * np.pi / 12)
         + np.convolve(rng.normal(size=len(times)), [0.5] * 48, "same")
     )
-    working = (times.dayofweek < 5) & (hours >= 8) & (hours < 18)
+    working = (times.day_of_week < 5) & (hours >= 8) & (hours < 18)
     load = rng.uniform(45, 55) - 1.5 * outside + 25 * working + rng.normal(0, 2, len(times))
     target = np.where(load > 50, "high", "low") if params.kind == "classify" else load.round(1)
     columns = {"time": times, "outside": outside.round(1), "state": np.where(working, "open", "closed")}

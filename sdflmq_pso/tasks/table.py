@@ -46,7 +46,9 @@ class Csv(Checked[CsvParams]):
         layout = Layout.asked(settings)
         if not settings.client:
             return file_seats(data, clients)
-        return group_seats(data, [group[0].label for group in _groups(data, layout)], clients, "clients")
+        return group_seats(
+            data, [group[0].label for group in cached(_groups, data, layout)], clients, "clients"
+        )
 
     def survey(self, seat: Seat, params: Mapping[str, Any]) -> dict[str, Any]:
         settings = self._settings(params, seat.data is None)
@@ -69,12 +71,16 @@ class Csv(Checked[CsvParams]):
         return columns.settle(surveys, self._settings(params, True))
 
     def learner(self, seat: Seat, params: Mapping[str, Any], seed: int, agreed: Mapping[str, Any]) -> Learner:
-        from sdflmq_pso.tasks.torch_learner import TorchLearner
+        from sdflmq_pso.tasks.torch_learner import TorchLearner, adam, momentum
 
         settings = self._settings(params, seat.data is None)
         data = splits(seat, settings, agreed)
         model = _model(data.train, settings, agreed)
-        return TorchLearner(seat.name, model, data, partial(_scores, agreed=agreed), settings, seed)
+        # Adam's steps do not shrink with the gradient, so clients that lack a class would vote it away.
+        optimiser = momentum if agreed["kind"] == "classify" else adam
+        return TorchLearner(
+            seat.name, model, data, partial(_scores, agreed=agreed), settings, seed, optimiser
+        )
 
     def predict(
         self, path: Path, weights: Mapping[str, Array], params: Mapping[str, Any], agreed: Mapping[str, Any]
@@ -100,7 +106,7 @@ class Csv(Checked[CsvParams]):
         else:
             found = {name: unscaled(raw[:, 0], agreed).round(max(0, 4 - int(np.log10(agreed["std"]))))}
         lines = np.concatenate([part.rows.index for part in parts])[examples.rows]
-        return table.cells.join(pd.DataFrame(found, lines), lsuffix="_given")
+        return pd.concat([table.cells, pd.DataFrame(found, lines).reindex(table.cells.index)], axis=1)
 
     def _settings(self, params: Mapping[str, Any], generated: bool) -> CsvParams:
         settings = self.checked(params)
@@ -113,7 +119,7 @@ def _groups(data: Path, layout: Layout) -> list[list[Part]]:
     """The parts of all files, by the value of their client column."""
     groups: dict[str, list[Part]] = {}
     for file in tables(data):
-        for part in cached(read_parts, file, layout):
+        for part in read_parts(file, layout):
             groups.setdefault(part.label.casefold(), []).append(part)
     return [groups[label] for label in sorted(groups, key=natural)]
 
@@ -125,8 +131,9 @@ def _parts(seat: Seat, layout: Layout, params: CsvParams) -> list[Part]:
             raise InputError(f"{seat.name} has no --data, and generated data has no column {absent[0]!r}")
         return parts_of(table, layout)
     if layout.client:
-        groups = dealt(_groups(seat.data, layout), seat.shard, f"values of {layout.client} in {seat.data}")
-        return [part for group in groups for part in group]
+        groups = cached(_groups, seat.data, layout)
+        own = dealt(groups, seat.shard, f"values of {layout.client} in {seat.data}")
+        return [part for group in own for part in group]
     files, shard = seat_files(seat.data, seat.shard)
     parts = [part for file in files for part in cached(read_parts, file, layout)]
     if shard and (params.time or params.kind == "forecast"):

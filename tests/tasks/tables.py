@@ -1,0 +1,30 @@
+"""Small tables whose answers are known."""
+
+import numpy as np
+import pandas as pd
+
+
+def fruit(count, seed=0):
+    rng = np.random.default_rng(seed)
+    kind = rng.integers(3, size=count)
+    grams = (np.array([50, 400, 1200])[kind] * rng.uniform(0.9, 1.1, count)).round(2)
+    return pd.DataFrame(
+        {
+            "buyer": [f"buyer {number}" for number in range(count)],
+            "grams": grams,
+            "shelf": rng.choice(["top", "low"], count),
+            "tax": 0.1,
+            "price": (1000 + 2 * grams).round(2),
+            "fruit": np.array(["plum", "apple", "melon"])[kind],
+        }
+    )
+
+
+def meter(count, start="2024-01-01"):
+    times = pd.date_range(start, periods=count, freq="h")
+    return pd.DataFrame({"time": times, "load": (500 + 100 * np.sin(times.hour * np.pi / 4)).round(2)})
+
+
+def save(path, rows, **how):
+    rows.to_csv(path, index=False, **how)
+    return path
