@@ -62,7 +62,9 @@ class Pso(Strategy):
         kept = self._still_valid(context)
         delay = builder.costs.delay(_plan(kept, context.names)) if kept else math.inf
         steady = abs(delay - self._kept_delay) < 0.05 * self._kept_delay
-        if kept and steady and context.round > 20 and context.round % 4:
+        # Once the beliefs hold still a search seldom gains, and on a large fleet it is most of the work.
+        pause = max(4, min(context.round // 20, who.size // 40))
+        if kept and steady and context.round > 20 and context.round % pause:
             return kept
         self._genes = self.search(builder, context)
         plan = builder.build(self._genes)

@@ -11,8 +11,6 @@ from sdflmq_pso.placement.tree import Tree
 from sdflmq_pso.swarm.swarm import Floats, Swarm
 
 _PARTICLES, _GENERATIONS = 6, 4
-TAU = 1.6
-CAUTION = 0.5
 
 
 class PsoTotal(Strategy):
@@ -27,14 +25,13 @@ class PsoTotal(Strategy):
             return context.fill(names[i] for i in rng.permutation(len(names)))
         who = self._totals.admit(names)
         # A full draw from the belief explores too much: one bad guess among many slots spoils the round.
-        daring = TAU * who.size**-0.3 * (1.6 - 1.2 * min(context.round / context.rounds, 1))
+        daring = 1.6 * who.size**-0.3 * (1.6 - 1.2 * min(context.round / context.rounds, 1))
         guess = self._totals.mean(who) + daring * self._totals.scatter(who, 1, rng)[0]
         holders = self.search(guess, context)
         tree = context.fill(names[i] for i in holders)
-        if CAUTION is None:
-            return tree
+        # Trainers go by a cautious estimate, not by the guess, so a wrong guess costs little.
         lowest = holders[-context.levels[-1] :]
-        cautious = self._totals.mean(who[lowest]) + CAUTION * self._totals.deviation(who[lowest])
+        cautious = self._totals.mean(who[lowest]) + 0.5 * self._totals.deviation(who[lowest])
         trainers = [name for name in tree.order if not tree.children[name]]
         seats = _seats(np.exp(cautious), len(trainers))
         return Tree(tree.parent | {name: names[lowest[i]] for name, i in zip(trainers, seats, strict=True)})
