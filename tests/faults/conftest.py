@@ -15,7 +15,7 @@ from tests.needs import need
 
 AT_ONCE = 14
 # The longest start first, so that the others fill the time beside them.
-LONGEST = ("test_soak.py", "test_partition.py")
+LONGEST = ("test_soak.py", "test_partition.py", "test_coordinator.py")
 
 
 def _play(item, folder):

@@ -1,5 +1,6 @@
 """The processes that a test can kill: Mosquitto, and Python programs."""
 
+import errno
 import getpass
 import itertools
 import multiprocessing
@@ -121,6 +122,18 @@ def die_at_sync(number):
     """Be killed at the process's `number`th fsync, which is the end of one step of a commit."""
     count, sync = itertools.count(1), os.fsync
     os.fsync = lambda file: os.kill(os.getpid(), signal.SIGKILL) if next(count) == number else sync(file)
+
+
+def fill_disk_at_sync(number):
+    """From the process's `number`th fsync on, each fails as it does on a full disk."""
+    count, sync = itertools.count(1), os.fsync
+
+    def sync_or_fail(file):
+        if next(count) >= number:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        sync(file)
+
+    os.fsync = sync_or_fail
 
 
 class Mosquitto:

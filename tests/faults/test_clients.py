@@ -18,7 +18,8 @@ def test_training_for_three_keepalive_periods_stays_connected(rig):
     rig.finish(["slow", "quick"])
     assert rig.contributors == [["quick", "slow"]]
     assert rig.rounds[0]["attempts"] == 1
-    assert rig.broker.log.count(", k5") == 1
+    assert ", k5" in rig.broker.log, "the short keepalive must be in force"
+    assert "lost" not in rig.clients["slow"].log + rig.coordinator.log
 
 
 @pytest.mark.parametrize("late", PLACES)

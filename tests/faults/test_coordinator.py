@@ -11,7 +11,7 @@ import pytest
 
 from sdflmq_pso.coordinator.optimisers import BETA1
 from sdflmq_pso.store.reading import read_checkpoint
-from tests.faults.processes import command_line, die_at_sync, until
+from tests.faults.processes import command_line, die_at_sync, fill_disk_at_sync, until
 from tests.faults.rig import BRIEF, FIXED, NAMES, without
 
 # With momentum, a model is right only if the optimiser's state survived every restart.
@@ -100,6 +100,25 @@ def test_a_full_disk_fails_clearly_and_loses_no_committed_round(rig, file):
         rig.start_client(name)
     rig.finish()
     assert all(rig.trained_once(NAMES, round) for round in range(1, committed + 1))
+
+
+def test_whichever_write_finds_the_disk_full_the_clients_exit_and_the_run_resumes(rig):
+    names, rig.size = ["left", "right"], 10
+    # The first write comes before the clients have heard of the run.
+    for step in itertools.count(2):
+        rig.out, rig.clients = rig.folder / f"run-{step}", {}
+        rig.start(names, rounds=1, prepare=partial(fill_disk_at_sync, step))
+        if rig.coordinator.wait() == 0:
+            break
+        assert "No space left on device" in rig.coordinator.failure()
+        statuses = {rig.clients[name].wait() for name in names}
+        if rig.summary["status"] != "finished":
+            assert statuses == {1}
+            for name in names:
+                rig.start_client(name)
+        rig.resume()
+        rig.finish(names)
+    assert step > 6
 
 
 def test_a_second_coordinator_is_refused_and_the_first_carries_on(rig):
