@@ -6,12 +6,13 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from http import HTTPStatus
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 import docker
-from docker.errors import NotFound
+from docker.errors import APIError, NotFound
 from docker.models.containers import Container
 from docker.types import Mount
 
@@ -144,15 +145,17 @@ class Deployment:
     def remove(self) -> int:
         """Remove the fleet, after letting its coordinator save the run. Gives the number of containers."""
         containers = self.containers()
-        if COORDINATOR in containers:
+        # An `up` that sees its coordinator end may be removing the same things at the same time.
+        with suppress(KeyError, NotFound):
             containers[COORDINATOR].stop(timeout=20)
-        for container in containers.values():
+        with ThreadPoolExecutor(10) as pool:
+            list(pool.map(_discard, containers.values()))
+        for part in (
+            *self.engine.networks.list(filters=self._mine),
+            *self.engine.volumes.list(filters=self._mine),
+        ):
             with suppress(NotFound):
-                container.remove(force=True, v=True)
-        for network in self.engine.networks.list(filters=self._mine):
-            network.remove()
-        for volume in self.engine.volumes.list(filters=self._mine):
-            volume.remove()
+                part.remove()
         return len(containers)
 
     @property
@@ -175,6 +178,16 @@ def _new_folder(out: Path) -> Path:
     except OSError as error:
         raise InputError(f"cannot create {out}: {error.strerror}") from None
     return out.resolve()
+
+
+def _discard(container: Container) -> None:
+    with suppress(NotFound):
+        try:
+            container.remove(force=True, v=True)
+        except APIError as error:
+            if error.status_code != HTTPStatus.CONFLICT:
+                raise
+            container.wait(condition="removed")
 
 
 def _has_rounds(out: Path) -> bool:
