@@ -75,7 +75,7 @@ class Pso(Strategy):
         return kept
 
     def search(self, builder: Builder, context: Context) -> Floats:
-        """The genes of the best plan that a swarm finds around the last one, for about the same work at any size."""
+        """The genes of the best plan that a swarm finds around the last, with like work at any size."""
         rng, clients = context.rng, len(context.names)
         evaluations = min(max(9000 // clients, 15), 240)
         particles = max(5, round(math.sqrt(1.5 * evaluations)))

@@ -1,0 +1,89 @@
+"""What `pso` is compared with: its own beliefs without a swarm, a genetic algorithm, and TPE."""
+
+import numpy as np
+
+from sdflmq_pso.placement import Strategy
+from sdflmq_pso.placement.layout import plain_genes
+from sdflmq_pso.placement.pso import Pso
+from sdflmq_pso.placement.pso_total import PsoTotal
+
+
+class Sorted(Pso):
+    """`pso` without its swarm: clients in order of cost, greedy trainers, and the best regular shape."""
+
+    def search(self, builder, context):
+        if context.shape:
+            return plain_genes()
+        widths = [w for w in (2, 3, 4, 5, 6, 8, 12, 20) if 2 * w < len(context.names)]
+        shapes = [(d, w) for d in (2, 3, 4, 5) for w in widths if 2 * w ** (d - 1) < len(context.names)]
+        choices = [plain_genes(depth, width) for depth, width in [(1, 1), *shapes]]
+        return min(choices, key=lambda genes: builder.costs.delay(builder.build(genes)))
+
+
+class SortedTotal(PsoTotal):
+    """`pso-total` without its swarm: slots go to the clients in the order of the guess."""
+
+    def search(self, slowness, context):
+        return slowness.argsort()[: sum(context.levels)]
+
+
+class Genetic(Strategy):
+    """PyGAD on random keys, one individual a round: ten of them, five parents, its default operators."""
+
+    def __init__(self):
+        self.population, self.delays = None, []
+
+    def propose(self, context):
+        if self.population is None:
+            self.population = context.rng.random((10, len(context.names)))
+        return context.fill(context.names[i] for i in self.population[len(self.delays)].argsort())
+
+    def learn(self, outcome):
+        import pygad
+
+        self.delays.append(outcome.delay)
+        if len(self.delays) < len(self.population):
+            return
+        # PyGAD has no ask and tell, so it breeds one generation from the delays measured so far.
+        fitness = {
+            keys.tobytes(): 1 / delay for keys, delay in zip(self.population, self.delays, strict=True)
+        }
+        search = pygad.GA(
+            num_generations=1,
+            num_parents_mating=5,
+            fitness_func=lambda _search, keys, _index: fitness.get(np.asarray(keys, float).tobytes(), 0.0),
+            initial_population=self.population,
+            mutation_by_replacement=True,
+            random_mutation_min_val=0.0,
+            random_mutation_max_val=1.0,
+            random_seed=int(outcome.rng.integers(2**31)),
+            suppress_warnings=True,
+        )
+        search.run()
+        self.population, self.delays = np.array(search.population, float), []
+
+
+class Tpe(Strategy):
+    """Optuna's TPE with its defaults: each slot is a choice among the clients, and a clash takes the next."""
+
+    def __init__(self):
+        self.study = None
+
+    def propose(self, context):
+        import optuna
+
+        if self.study is None:
+            optuna.logging.set_verbosity(optuna.logging.ERROR)
+            sampler = optuna.samplers.TPESampler(seed=int(context.rng.integers(2**31)))
+            self.study = optuna.create_study(sampler=sampler)
+        self.trial, holders, count = self.study.ask(), [], len(context.names)
+        for slot in range(sum(context.levels)):
+            wanted = self.trial.suggest_categorical(f"slot {slot}", range(count))
+            holders.append(next(i % count for i in range(wanted, wanted + count) if i % count not in holders))
+        return context.fill(context.names[i] for i in holders)
+
+    def learn(self, outcome):
+        self.study.tell(self.trial, outcome.delay)
+
+
+RIVALS = {"sorted": Sorted, "sorted-total": SortedTotal, "genetic": Genetic, "tpe": Tpe}

@@ -1,0 +1,165 @@
+"""What every strategy must do, a user's own included."""
+
+import json
+import math
+import zlib
+
+import orjson
+import pytest
+
+from examples.own_strategy import QuickTrainers
+from sdflmq_pso.errors import InputError
+from sdflmq_pso.placement import Shape, Strategy, Tree, create_strategy, strategy_names
+from sdflmq_pso.placement.worlds import WORLDS, Machine
+
+each_strategy = pytest.mark.parametrize("kind", [*strategy_names(), QuickTrainers])
+
+
+def make(kind, shape=None, seed=0):
+    options = (
+        {"tree": {"c1": "c0", "c2": "c0", "c3": "c1", "c4": "c2", "absent": "c2"}} if kind == "fixed" else {}
+    )
+    return create_strategy(kind, shape, rounds=20, seed=seed, **options)
+
+
+def clients(count, first=0):
+    return [f"c{i}" for i in range(first, first + count)]
+
+
+def play(strategy, names, world="stream", **more):
+    tree = strategy.ask(names)
+    fleet = {name: Machine(1 + zlib.crc32(name.encode()) % 9) for name in names}
+    strategy.tell(tree, *WORLDS[world].play(tree, fleet, [1.0] * len(names)), **more)
+    return tree
+
+
+@each_strategy
+@pytest.mark.parametrize("shape", [None, Shape(3, 4)])
+def test_trees_hold_every_client_of_a_changing_fleet(kind, shape):
+    strategy = make(kind, shape)
+    for count in (1, 1, 2, 3, 4, 7, 1000, 1000, 36, 37, 2, 1):
+        tree = play(strategy, clients(count))
+        assert sorted(tree.order) == sorted(clients(count))
+        if shape and kind != "fixed" and count > 1:
+            assert len(tree.aggregators) == sum(shape.levels(count))
+
+
+@pytest.mark.parametrize("kind", [name for name in strategy_names() if name != "fixed"])
+def test_a_given_shape_is_kept_exactly(kind):
+    strategy = make(kind, Shape(3, 3))
+    for _ in range(6):
+        tree = play(strategy, clients(40), "edge")
+        level = [tree.root]
+        for _ in range(2):
+            assert {len(tree.children[name]) for name in level} == {3}
+            level = [kid for name in level for kid in tree.children[name]]
+        assert tree.aggregators[-9:] == tuple(level)
+
+
+@each_strategy
+@pytest.mark.parametrize(("world", "count"), [("stream", 30), ("path", 12), ("levels", 12), ("levels", 118)])
+def test_a_seed_gives_the_same_trees_also_across_restores(kind, world, count):
+    steady, restored = make(kind, seed=3), make(kind, seed=3)
+    for number in range(10):
+        saved = orjson.dumps(json.loads(json.dumps(restored.state(), allow_nan=False)))
+        restored = make(kind, seed=99)
+        restored.restore(orjson.loads(saved))
+        names = clients(count + number // 3, first=number // 4)
+        more = {"job": number // 8, "failed": names[:1] if number == 4 else ()}
+        assert play(restored, names[::-1], world, **more) == play(steady, names, world, **more)
+    assert restored.state() == steady.state()
+    assert restored.beliefs() == steady.beliefs()
+
+
+@each_strategy
+@pytest.mark.parametrize("shape", [None, Shape(2, 2)])
+def test_trainers_only_get_no_slot(kind, shape):
+    strategy, names = make(kind, shape), clients(10)
+    for _ in range(3):
+        refusing = play(strategy, names).aggregators
+        assert set(refusing).isdisjoint(strategy.ask(names, refusing).aggregators)
+    assert strategy.ask(names, names[:-1]).aggregators == (names[-1],)
+    assert len(strategy.ask(names, names).order) == 10
+
+
+@each_strategy
+def test_a_client_that_keeps_failing_in_a_slot_gets_no_more(kind):
+    strategy, names, failures = make(kind, Shape(2, 2)), clients(6), 0
+    for _ in range(3):
+        broken = play(strategy, names).root
+    for _ in range(20):
+        tree = strategy.ask(names)
+        if broken in tree.aggregators:
+            failures += 1
+            strategy.tell(tree.without([broken]), 60.0, {}, failed=[broken])
+        else:
+            play(strategy, names)
+    assert failures <= 2
+
+
+@each_strategy
+@pytest.mark.filterwarnings("error")
+def test_odd_readings_leave_it_working(kind):
+    strategy, names = make(kind), clients(9)
+    readings = [(math.inf, {})] * 6 + [
+        (0.0, dict.fromkeys(names, 0.0)),
+        (1.0, dict.fromkeys(names, 0.0)),
+        (1.0, dict.fromkeys(names, 5.0)),
+        (1.0, {"c1": math.nan, "c2": -1, "c3": 0.5, "stranger": 0.1}),
+        (1e-6, dict.fromkeys(names, 1e-7)),
+        (1e6, {name: 1e5 * i for i, name in enumerate(names)}),
+        (1.0, {}),
+    ]
+    for delay, notices in readings:
+        strategy.tell(strategy.ask(names), delay, notices)
+    strategy.tell(Tree.balanced(["x", "y", "c1"], 1), 3.0, {"x": 2.0, "y": 1.0})
+    assert len(play(strategy, names).order) == 9
+    json.dumps([strategy.state(), strategy.beliefs()], allow_nan=False)
+
+
+@each_strategy
+def test_a_state_that_does_not_fit_is_refused(kind):
+    with pytest.raises(InputError, match="saved by Other"):
+        make(kind).restore(make(kind).state() | {"strategy": "Other"})
+    with pytest.raises(InputError, match="'strategy' is missing"):
+        make(kind).restore({})
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "cause"),
+    [
+        ("swarm", {}, "choose from pso, pso-total, flag-swap, random, round-robin, fixed"),
+        ("flag-swap", {"particle": 3}, "its options are: particles, inertia"),
+        ("flag-swap", {"particles": 0}, "particles must be"),
+        ("fixed", {}, "'tree'"),
+        ("fixed", {"tree": {"a": "b", "c": "d"}}, "exactly one root"),
+        ("fixed", {"tree": {"a": ["b"]}}, "each child's name"),
+        ("pso", {"seed": -1}, "seed must be"),
+    ],
+)
+def test_bad_names_and_options_are_explained(name, options, cause):
+    with pytest.raises(InputError, match=cause):
+        create_strategy(name, **options)
+
+
+def test_a_strategy_that_drops_a_client_is_named():
+    class Forgetful(Strategy):
+        def propose(self, context):
+            return Tree.balanced(context.names[1:], 2)
+
+    with pytest.raises(InputError, match=r"Forgetful\.propose"):
+        create_strategy(Forgetful).ask(clients(3))
+
+
+def test_an_entry_point_adds_a_strategy(tmp_path, monkeypatch):
+    package = tmp_path / "mine-1.0.dist-info"
+    package.mkdir()
+    (package / "METADATA").write_text("Name: mine\nVersion: 1.0\n")
+    (package / "entry_points.txt").write_text(
+        "[sdflmq_pso.placement]\nquick = examples.own_strategy:QuickTrainers\nlost = no_such_module:Lost\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    assert "quick" in strategy_names()
+    assert isinstance(create_strategy("quick"), QuickTrainers)
+    with pytest.raises(InputError, match="no_such_module"):
+        create_strategy("lost")

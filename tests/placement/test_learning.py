@@ -1,0 +1,120 @@
+"""What `pso` and `pso-total` find out. benchmarks/placement has the full measurements."""
+
+import numpy as np
+import pytest
+
+from sdflmq_pso.placement import Shape, Tree, create_strategy
+from sdflmq_pso.placement.simulator import Scenario, simulate
+from sdflmq_pso.placement.worlds import WORLDS, Machine, Stream
+
+THREE = Shape(2, 2)
+learners = pytest.mark.parametrize(
+    ("name", "world", "rounds"), [("pso", "stream", 10), ("pso-total", "levels", 50)]
+)
+
+
+class Bench:
+    """The Docker fleet: `h` is fast, `c` and `e` are middling."""
+
+    def __init__(self, name, world, shape=THREE, rounds=50):
+        self.fleet = {client: Machine({"h": 6, "c": 2.5, "e": 2.5}.get(client, 1)) for client in "abcdefghij"}
+        self.strategy = create_strategy(name, shape, rounds)
+        self.world, self.rng, self.delays = WORLDS.get(world, world), np.random.default_rng(0), []
+
+    def run(self, rounds, scale=1.0, **more):
+        for _ in range(rounds):
+            tree = self.strategy.ask(self.fleet)
+            delay, notices = self.world.play(tree, self.fleet, self.rng.lognormal(0, 0.05, len(self.fleet)))
+            self.strategy.tell(tree, delay * scale, {n: t * scale for n, t in notices.items()}, **more)
+            self.delays.append(delay)
+        return set(tree.aggregators)
+
+
+@pytest.mark.parametrize(
+    ("name", "world", "clients", "rounds", "most"),
+    [
+        ("pso", "path", 10, 50, 1.2),
+        ("pso", "path", 81, 200, 1.05),
+        ("pso", "levels", 10, 50, 1.75),
+        ("pso-total", "levels", 10, 50, 1.75),
+        ("pso-total", "levels", 81, 500, 1.33),
+    ],
+)
+def test_regret(name, world, clients, rounds, most):
+    scenario = Scenario(WORLDS[world], clients, rounds)
+    played = list(simulate(create_strategy(name, scenario.yardstick_shape, rounds), scenario))
+    assert sum(one.delay for one in played) / sum(one.yardstick for one in played) < most
+
+
+def test_pso_settles_on_the_fast_clients_and_learns_their_costs():
+    bench = Bench("pso", "stream")
+    assert bench.run(10) == set("hce")
+    beliefs = bench.strategy.beliefs()
+    for name in "hca":
+        speed = bench.fleet[name].speed
+        assert beliefs[name] == pytest.approx(
+            {"train": 15 / speed, "receive": 5 / speed, "send": 4 / speed}, rel=0.35
+        )
+
+
+def test_with_a_free_shape_pso_finds_the_star():
+    bench = Bench("pso", "stream", shape=None)
+    assert "h" in bench.run(10)
+    star = bench.world.play(Tree.balanced("habcdefgij", 9), bench.fleet, [1] * 10)[0]
+    assert np.mean(bench.delays[5:]) < 1.08 * star
+
+
+def test_pso_is_not_misled_when_slow_trainers_aggregate_fast():
+    class MoreDataOnFastMachines(Stream):
+        def play(self, tree, fleet, noise):
+            ends = {}
+            for name, factor in zip(reversed(tree.order), noise, strict=True):
+                end = fleet[name].speed * factor
+                for ready in sorted(ends[kid] for kid in tree.children[name]):
+                    end = max(end, ready) + 10 * factor / fleet[name].speed
+                ends[name] = end
+            return ends[tree.root], ends
+
+    assert Bench("pso", MoreDataOnFastMachines()).run(12) == set("hce")
+
+
+@learners
+def test_an_outlier_changes_nothing(name, world, rounds):
+    bench = Bench(name, world)
+    before = bench.run(rounds)
+    bench.run(1, scale=3)
+    assert bench.run(1) == before
+
+
+@learners
+def test_a_slowed_aggregator_loses_its_slot(name, world, rounds):
+    bench = Bench(name, world)
+    assert "h" in bench.run(rounds)
+    bench.fleet["h"].speed = 0.3
+    bench.run(rounds // 4 + 1)
+    assert all("h" not in bench.run(1) for _ in range(4))
+
+
+@learners
+def test_a_client_that_comes_back_is_remembered(name, world, rounds):
+    bench = Bench(name, world)
+    bench.run(rounds)
+    fast = bench.fleet.pop("h")
+    bench.run(3)
+    bench.fleet["h"] = fast
+    assert "h" in bench.run(1)
+
+
+def test_pso_gives_a_fast_newcomer_a_slot():
+    bench = Bench("pso", "stream")
+    bench.run(10)
+    bench.fleet["new"] = Machine(12)
+    assert "new" in bench.run(3)
+
+
+@learners
+def test_another_workload_is_not_mistaken_for_slower_clients(name, world, rounds):
+    bench = Bench(name, world)
+    before = bench.run(rounds)
+    for job, (size, scale) in enumerate([(20, 20), (20, 60), (0.5, 0.3)], 1):
+        assert [bench.run(1, scale, size=size, job=job) for _ in range(3)] == [before] * 3
