@@ -52,9 +52,7 @@ class Connection:
             credentials=Credentials.load(address),
             keepalive=FAILOVER_SECONDS if several else KEEPALIVE_SECONDS,
             subscriptions=subscriptions,
-            # NATS keeps a QoS 1 subscription on any one node of its cluster, and it falls silent with that
-            # node. Sessions are clean, so QoS 1 would deliver nothing again anyway.
-            subscription_qos=0 if several else 1,
+            clustered=several,
             echoes=echoes,
             will=will,
             on_message=on_message,

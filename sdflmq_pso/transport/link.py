@@ -57,7 +57,7 @@ class Session:
     credentials: Credentials
     keepalive: int
     subscriptions: Sequence[str]
-    subscription_qos: int
+    clustered: bool
     echoes: Sequence[str]
     will: tuple[str, bytes, bool] | None
     on_message: Callable[[str, bytes], None]
@@ -97,6 +97,9 @@ class Link:
         self._accepted = self._open = False
         self._unheard = set(session.echoes)
         self._limit = MAX_PACKET_BYTES
+        # NATS, which speaks 3.1.1, stores QoS 1 on nodes of its own choice, so the loss of one silences or
+        # disconnects the clients of all. Sessions are clean, so QoS 1 would deliver nothing again anyway.
+        self._qos = 0 if session.clustered and version == paho.MQTTv311 else 1
         # Brokers acknowledge in order, and say no more of a refused message than its number.
         self._unacknowledged: deque[tuple[str, int]] = deque()
         self._last: paho.MQTTMessageInfo | None = None
@@ -122,7 +125,7 @@ class Link:
         size = len(payload) + len(topic.encode()) + _PUBLISH_HEADER_BYTES
         if size <= self._limit:
             self._unacknowledged.append((topic, size if qos else 0))
-            self._last = self._client.publish(topic, payload, qos, retain)
+            self._last = self._client.publish(topic, payload, min(qos, self._qos), retain)
         elif qos:  # At QoS 0 the sender expects losses.
             self._refuse(topic, size, f"the limit of {self._limit:,}")
 
@@ -233,7 +236,7 @@ class Link:
             self._limit = min(self._limit, getattr(properties, "MaximumPacketSize", self._limit))
             self._steps.put(None)
             if topics := self._session.subscriptions:
-                client.subscribe([(topic, self._session.subscription_qos) for topic in topics])
+                client.subscribe([(topic, self._qos) for topic in topics])
         elif code in ("Bad user name or password", "Not authorized", "Banned"):
             if self._session.credentials.username:
                 hint = f"the password of {self._who} is wrong, or the user is unknown or revoked"
