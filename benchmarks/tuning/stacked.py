@@ -2,7 +2,7 @@
 
 The data, first weights, batches, Adam and scores are the task's own. Only the LSTM's arithmetic is laid out
 differently, with the batch innermost, because torch's own kernel spends most of its time on overhead at these
-sizes. tests/tuning/test_benchmark.py holds it against a run over MQTT.
+sizes. tests/tuning/test_tasks.py holds it against a run over MQTT.
 """
 
 from dataclasses import replace

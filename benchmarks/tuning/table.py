@@ -82,6 +82,6 @@ def fill(study, root, epochs):
 if __name__ == "__main__":
     root = Path(sys.argv[1])
     # Coarse to fine, so that an interrupted table is still a whole grid.
-    fill(TRAFFIC, root, [1, 2, 4, 7, 10])
-    fill(MAINTENANCE, root, MAINTENANCE.grid["epochs"])
-    fill(TRAFFIC, root, [3, 5, 8, 6, 9])
+    fill(TRAFFIC, root, [1, 2, 4, 7])
+    fill(MAINTENANCE, root, [1, 2, 4, 3])
+    fill(TRAFFIC, root, [10, 3, 5, 8, 6, 9])

@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol.records import Record, Trial
 from sdflmq_pso.store.reading import read_model, read_rounds, read_summary, read_trials
 from sdflmq_pso.tensors.weights import Array
@@ -47,7 +46,4 @@ class Run:
 def load_run(folder: Path | str) -> Run:
     """Read a run folder, also one that is still being written."""
     path = Path(folder).expanduser()
-    summary = read_summary(path)
-    if not {"status", "metrics"} <= summary.keys():
-        raise InputError(f"the summary in {path} is damaged: it lacks status or metrics")
-    return Run(path, summary, read_rounds(path), read_trials(path))
+    return Run(path, read_summary(path), read_rounds(path), read_trials(path))

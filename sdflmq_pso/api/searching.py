@@ -15,7 +15,7 @@ from sdflmq_pso.tuning.space import GRID_POINTS, Choices, parse_space
 
 
 def search_of(settings: TuneSettings) -> Search:
-    options = settings.model_dump(include={"particles", "iterations", "stall", "trials", "seed"})
+    options = settings.model_dump(include={"particles", "iterations", "stall", "velocity", "trials", "seed"})
     return Search(parse_space(settings.space), settings.search, **options)
 
 
@@ -47,7 +47,7 @@ def tuning_of(settings: TuneSettings) -> Tuning:
         return Tuning(aim)
     trials = read_trials(folder)
     best = best_of(trials, objective)
-    tuning = Tuning(aim, trials, best and read_leader(folder, best.trial))
+    tuning = Tuning(aim, trials, read_leader(folder, best.trial) if best else None)
     if tuning.over and len(read_rounds(folder)) > sum(trial.rounds for trial in trials):
         raise InputError(f"trial {len(trials) + 1} is under way in {folder}: allow at least that many")
     return tuning

@@ -105,6 +105,7 @@ class TuneSettings(Settings):
     particles: Annotated[int, Field(ge=1, le=1000)] = 5
     iterations: Annotated[int, Field(ge=1, le=10_000)] = 10
     stall: Annotated[int, Field(ge=0)] = 1
+    velocity: Annotated[float, Field(gt=0, le=1)] = 0.1
     trials: Annotated[int, Field(ge=1, le=100_000)] | None = None
     prune: bool = False
     objective: str | None = None

@@ -14,7 +14,7 @@ from sdflmq_pso.tuning.space import PAPER_SPACE
 DEFAULT_TASK = "mlp"
 # What a checkpoint depends on. Every other setting may change when a run is resumed.
 _KEPT = ("task", "params", "placement", "optimiser", "seed")
-_KEPT_IN_A_SEARCH = (*_KEPT, "search", "space", "particles", "rounds", "objective")
+_KEPT_IN_A_SEARCH = (*_KEPT, "search", "space", "particles", "velocity", "rounds", "objective")
 
 
 def settle(

@@ -35,25 +35,29 @@ def simulate(
     clients: int = 10,
     rounds: int = 50,
     world: str = "path",
-    shape: Shape | None = None,
+    depth: int | None = None,
+    width: int | None = None,
+    free_shape: bool = False,
     seed: int = 0,
     on_round: Callable[[Round], object] | None = None,
     **scenario: Any,
 ) -> Simulation:
     """Try a placement strategy on a simulated fleet, without a broker or a model.
 
-    `shape` is by default the paper's for that many clients. `scenario` takes `speeds`, `noise`, `outliers`,
-    `slowdown`, `churn` and `memory`.
+    The shape is by default the paper's for that many clients, and with `free_shape` the strategy's choice.
+    `scenario` takes `speeds`, `noise`, `outliers`, `slowdown`, `churn` and `memory`.
     """
     if world not in WORLDS:
         raise InputError(f"unknown world {world!r}; choose from {', '.join(WORLDS)}")
-    if unknown := sorted(scenario.keys() - {field.name for field in fields(Scenario)}):
+    if unknown := sorted(scenario.keys() - ({field.name for field in fields(Scenario)} - {"shape"})):
         raise InputError(f"{unknown[0]!r} is not a setting of the simulator")
+    shape = None
+    if depth is not None or width is not None:
+        shape = Shape(2 if depth is None else depth, 2 if width is None else width)
     setting = Scenario(world=WORLDS[world], clients=clients, rounds=rounds, shape=shape, **scenario)
+    strategy = create_strategy(placement, None if free_shape else setting.yardstick_shape, rounds, seed)
     played = []
-    for round in simulator.simulate(
-        create_strategy(placement, setting.yardstick_shape, rounds, seed), setting, seed
-    ):
+    for round in simulator.simulate(strategy, setting, seed):
         played.append(round)
         if on_round:
             on_round(round)

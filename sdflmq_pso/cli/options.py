@@ -58,9 +58,8 @@ def with_options(options: Options) -> Callable[[Callable[..., None]], Callable[.
         parameters = [p for p in inspect.signature(function).parameters.values() if p.kind != p.VAR_KEYWORD]
         for name, (kind, text) in options.items():
             envvar = "SDFLMQ_CONFIG" if name == "config" else None
-            annotation = Annotated[
-                kind | None, Option(f"--{name.replace('_', '-')}", help=text, envvar=envvar)
-            ]  # type: ignore[valid-type]
+            option = Option(f"--{name.replace('_', '-')}", help=text, envvar=envvar)
+            annotation = Annotated[kind | None, option]  # type: ignore[valid-type]
             parameters.append(
                 inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
             )

@@ -15,6 +15,7 @@ SEARCH: Options = {
     "particles": (int, "[default: 5]"),
     "iterations": (int, "Turns of each particle, the first included. [default: 10]"),
     "stall": (int, "Stop the swarm after this many iterations without a better best; 0 never. [default: 1]"),
+    "velocity": (float, "The share of a range that a particle may cross in one move. [default: 0.1]"),
     "trials": (int, "The most trials. [default: particles x iterations, or the whole grid]"),
     "prune": (bool, "End a trial early when it is behind most earlier ones."),
     "objective": (str, "The validation figure to improve, as NAME:min or NAME:max. [default: the task's]"),

@@ -37,6 +37,8 @@ def read_summary(folder: Path) -> dict[str, Any]:
         raise InputError(f"{folder / SUMMARY} is not the summary of a run")
     if summary["format"] > FORMAT:
         raise InputError(f"{folder} has format {summary['format']}: it needs a newer sdflmq-pso")
+    if not (isinstance(summary.get("status"), str) and isinstance(summary.get("metrics"), dict)):
+        raise InputError(f"{folder / SUMMARY} is damaged: it lacks its status or metrics")
     return summary
 
 

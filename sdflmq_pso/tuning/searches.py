@@ -18,8 +18,8 @@ from sdflmq_pso.tuning.space import Space
 
 SearchName = Literal["pso", "grid", "random"]
 
-# Table I gives the limit on velocity and the range of c1 and c2. It leaves out the inertia.
-VELOCITY_SHARE, MAX_ACCELERATION, INERTIA = 0.1, 4.0, 0.7
+# Table I gives the range of c1 and c2. It leaves out the inertia.
+MAX_ACCELERATION, INERTIA = 4.0, 0.7
 MAX_GRID = 100_000
 # Random search takes this many known configs in a row to mean that it has tried them all.
 _MAX_REPEATS = 10_000
@@ -38,13 +38,17 @@ Proposals = Generator[Candidate, float, None]
 
 @dataclass(frozen=True)
 class Search:
-    """`stall` is the iterations without a better best that end a swarm's flight, or 0 for never."""
+    """`stall` is the iterations without a better best that end a swarm's flight, or 0 for never.
+
+    `velocity` is the share of a range that a particle may cross in one move. The defaults are Table I's.
+    """
 
     space: Space
     name: SearchName = "pso"
     particles: int = 5
     iterations: int = 10
     stall: int = 1
+    velocity: float = 0.1
     trials: int | None = None
     seed: int = 0
 
@@ -92,7 +96,7 @@ class Search:
 
     def _fly(self) -> Proposals:
         """Algorithm 1. `Swarm` has equations 1 to 6, with the position where they misprint the velocity."""
-        limits = [d.span * (VELOCITY_SHARE if d.ordered else 1) for d in self.space.values()]
+        limits = [d.span * (self.velocity if d.ordered else 1) for d in self.space.values()]
         low, high = self._bounds()
         swarm = Swarm(
             low, high, self.particles, inertia=INERTIA, max_velocity=limits, moving_start=True, seed=self.seed

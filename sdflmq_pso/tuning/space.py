@@ -1,6 +1,7 @@
 """What a search may try: for each parameter, a range or a list of choices."""
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, Self
@@ -31,7 +32,7 @@ class Range:
     def __post_init__(self) -> None:
         numbers = (self.low, self.high, 1 if self.step is None else self.step)
         if not all(type(number) in (int, float) and abs(number) <= _LARGEST for number in numbers):
-            raise InputError(f"low, high and step must be numbers within ±{_LARGEST:g}")
+            raise InputError(f"low, high and step must be numbers such as 5 or 0.5, of at most {_LARGEST:g}")
         if self.low > self.high:
             raise InputError("low is above high")
         if not isinstance(self.log, bool):
@@ -156,6 +157,8 @@ def _dimension(spec: Any) -> Dimension:
 
 
 def _from_text(text: str) -> Dimension:
+    if re.fullmatch(r"\s*[\d.]+\s*(-|\.\.)\s*[\d.]+\s*", text):
+        raise InputError("write a range as low:high")
     if ":" not in text:
         return Choices.of([_typed(part) for part in text.split(",") if part.strip()])
     parts = [_typed(part) for part in text.lower().split(":")]
