@@ -21,7 +21,7 @@ def measure(placement, seed):
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder) / "run"
         run(
-            "traffic",
+            "mlp",
             clients=10,
             rounds=ROUNDS,
             evaluate_every=ROUNDS,

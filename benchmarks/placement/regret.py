@@ -25,28 +25,33 @@ VARIANTS = {
     "churn": {"churn": 0.1},
 }
 KEY = ("world", "variant", "strategy", "clients", "seed")
-SMALL, LARGE, FEW = {10: 40, 81: 8}, {406: 8, 853: 8}, {406: 2, 853: 2}
+SMALL, LARGE = {10: 40, 81: 8}, {406: 8, 853: 8}
+SOME, FEW = {10: 16, 81: 4}, {406: 2, 853: 2}
 BLIND = ("random", "round-robin", "flag-swap")
 
 # World, variant, strategies, and the number of seeds for each fleet.
 PLAN = [
-    ("path", "", ["pso"], SMALL | LARGE),
-    ("levels", "", ["pso-total"], SMALL | LARGE),
+    ("path", "", ["pso"], SMALL),
+    ("levels", "", ["pso-total"], SMALL),
+    ("path", "", BLIND, SMALL),
+    ("edge", "", ["pso", "sorted"], SOME),
+    ("edge", "free shape", ["pso", "sorted"], SOME),
+    ("path", "", ["pso"], LARGE),
+    ("levels", "", ["pso-total"], LARGE),
     ("path", "lognormal speeds", ["pso"], SMALL),
     ("path", "slowdown", ["pso"], SMALL),
-    ("edge", "", ["pso", "sorted"], SMALL),
-    ("edge", "free shape", ["pso", "sorted"], SMALL),
-    ("path", "", [*BLIND, "sorted", "genetic"], SMALL),
-    ("path", "", ["tpe"], {10: 40, 81: 1}),
+    ("path", "", ["sorted", "genetic"], SMALL),
+    ("path", "", ["tpe"], {10: 40}),
     ("levels", "", ["random", "flag-swap", "sorted-total"], SMALL),
     ("path", "", [*BLIND, "sorted", "genetic"], FEW),
+    ("path", "", ["tpe"], {81: 1}),
     ("levels", "", ["random", "flag-swap", "sorted-total"], FEW),
+    ("levels", "slowdown", ["pso-total", "flag-swap"], SOME),
+    ("edge", "", ["random", "flag-swap"], SOME),
     ("edge", "", ["pso", "sorted"], FEW),
     ("edge", "free shape", ["pso", "sorted"], FEW),
-    ("edge", "", ["random", "flag-swap"], SMALL),
-    ("path", "", ["pso-total"], SMALL),
-    ("levels", "slowdown", ["pso-total", "flag-swap"], SMALL),
-    ("path", "churn", ["pso"], SMALL),
+    ("path", "", ["pso-total"], SOME),
+    ("path", "churn", ["pso"], SOME),
 ]
 
 

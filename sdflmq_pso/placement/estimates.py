@@ -164,7 +164,7 @@ def _as_reading(ceiling: Floats, mean: Floats, variance: Floats) -> tuple[Floats
     """The reading, and its precision, that moves a normal belief as cutting it off at `ceiling` does."""
     deviation = np.sqrt(variance)
     score = np.minimum((ceiling - mean) / deviation, 2.5)
-    # A fit, within 0.06, to how far a cut at `score` lowers a standard normal's mean.
+    # A fit, within 0.1, to how far a cut at `score` lowers a standard normal's mean.
     drop = np.where(
         score < 0, (np.sqrt(score**2 + 2.55) - score) / 2, 0.8 * np.exp(-0.8 * score - 0.22 * score**2)
     )

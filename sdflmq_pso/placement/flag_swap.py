@@ -1,7 +1,6 @@
 """Flag-Swap as published (section III of the paper): one particle a round, judged by that round's delay."""
 
 import math
-from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -37,11 +36,11 @@ class FlagSwap(Strategy):
         social: float = 1.0,
         velocity_factor: float = 0.1,
     ) -> None:
-        if not isinstance(particles, Integral) or not 1 <= particles <= 1000:
+        if not isinstance(particles, int | np.integer) or not 1 <= particles <= 1000:
             raise InputError(f"particles must be a whole number from 1 to 1000, got {particles!r}")
         weights = {"inertia": inertia, "cognitive": cognitive, "social": social}
         for label, value in (*weights.items(), ("velocity_factor", velocity_factor)):
-            if not isinstance(value, Real) or not 0 <= value < math.inf:
+            if not isinstance(value, int | float) or not 0 <= value < math.inf:
                 raise InputError(f"{label} must be a number of at least 0, got {value!r}")
         self._particles, self._weights, self._velocity_factor = particles, weights, velocity_factor
         self._ids: list[str] = []

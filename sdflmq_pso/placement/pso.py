@@ -61,9 +61,9 @@ class Pso(Strategy):
         builder = Builder(self._beliefs.costs(who, _OPTIMISM), eligible.tolist(), levels)
         kept = self._still_valid(context)
         delay = builder.costs.delay(_plan(kept, context.names)) if kept else math.inf
-        steady = abs(delay - self._kept_delay) < 0.05 * self._kept_delay
-        # Once the beliefs hold still a search seldom gains, and on a large fleet it is most of the work.
-        pause = max(4, min(context.round // 20, who.size // 40))
+        # Once the beliefs hold still a search seldom gains, and it is most of the work.
+        steady = abs(delay - self._kept_delay) < (0.05 if context.round < 100 else 0.12) * self._kept_delay
+        pause = min(max(context.round // 10, 4), _RETRY_EVERY)
         if kept and steady and context.round > 20 and context.round % pause:
             return kept
         self._genes = self.search(builder, context)

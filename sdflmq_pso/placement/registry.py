@@ -2,8 +2,9 @@
 
 import inspect
 from importlib.metadata import entry_points
-from numbers import Integral
 from typing import Any
+
+import numpy as np
 
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.placement.baselines import Fixed, Random, RoundRobin
@@ -38,9 +39,9 @@ def create_strategy(
         raise InputError(f"placement {name!r} is not a subclass of Strategy with a propose method")
     if not isinstance(shape, Shape | None):
         raise InputError(f"shape must be a Shape or None, got {shape!r}")
-    if not isinstance(rounds, Integral) or rounds < 1:
+    if not isinstance(rounds, int | np.integer) or rounds < 1:
         raise InputError(f"rounds must be a whole number of at least 1, got {rounds!r}")
-    if not isinstance(seed, Integral) or not 0 <= seed < 2**63:
+    if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**63:
         raise InputError(f"seed must be a whole number from 0 to 2**63 - 1, got {seed!r}")
     signature = inspect.signature(kind)
     try:

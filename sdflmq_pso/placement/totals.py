@@ -69,7 +69,8 @@ class Totals:
         """Learn from a clean round."""
         tree = outcome.tree
         self.admit(tree.order)
-        hosts, starts, level = [], [], [tree.root]
+        hosts: list[str] = []
+        starts, level = [], [tree.root]
         while level:
             starts.append(len(hosts))
             hosts += level

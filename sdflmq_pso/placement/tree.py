@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Integral
+
+import numpy as np
 
 from sdflmq_pso.errors import InputError
 
@@ -17,7 +18,7 @@ class Shape:
 
     def __post_init__(self) -> None:
         for label, value in (("depth", self.depth), ("width", self.width)):
-            if not isinstance(value, Integral) or value < 1:
+            if not isinstance(value, int | np.integer) or value < 1:
                 raise InputError(f"{label} must be a whole number of at least 1, got {value!r}")
 
     @classmethod
