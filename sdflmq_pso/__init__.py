@@ -6,20 +6,48 @@ from typing import TYPE_CHECKING, Any
 from sdflmq_pso.errors import Error, InputError, RunError
 
 if TYPE_CHECKING:
+    from sdflmq_pso.api.functions import coordinate, run, start_coordinator, tune
+    from sdflmq_pso.api.results import Run, load_run
+    from sdflmq_pso.api.simulation import simulate
     from sdflmq_pso.metrics import Confusion, Mean, RootMean
+    from sdflmq_pso.protocol.records import Record, Trial
     from sdflmq_pso.runtime.member import Member, Step
     from sdflmq_pso.runtime.own_model import join
 
-__all__ = ["Confusion", "Error", "InputError", "Mean", "Member", "RootMean", "RunError", "Step", "join"]
+__all__ = [
+    "Confusion",
+    "Error",
+    "InputError",
+    "Mean",
+    "Member",
+    "Record",
+    "RootMean",
+    "Run",
+    "RunError",
+    "Step",
+    "Trial",
+    "coordinate",
+    "join",
+    "load_run",
+    "run",
+    "simulate",
+    "start_coordinator",
+    "tune",
+]
 
 # Each name is imported on first use, so that a small client and `--help` load only what they need.
 _HOMES = {
-    "Confusion": "metrics",
-    "Mean": "metrics",
-    "RootMean": "metrics",
-    "Member": "runtime.member",
-    "Step": "runtime.member",
-    "join": "runtime.own_model",
+    name: home
+    for home, names in {
+        "api.functions": ("coordinate", "run", "start_coordinator", "tune"),
+        "api.results": ("Run", "load_run"),
+        "api.simulation": ("simulate",),
+        "metrics": ("Confusion", "Mean", "RootMean"),
+        "protocol.records": ("Record", "Trial"),
+        "runtime.member": ("Member", "Step"),
+        "runtime.own_model": ("join",),
+    }.items()
+    for name in names
 }
 
 

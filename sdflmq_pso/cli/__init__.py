@@ -4,8 +4,15 @@ import typer
 
 from sdflmq_pso.cli.broker import broker
 from sdflmq_pso.cli.client import client
+from sdflmq_pso.cli.data import data
 from sdflmq_pso.cli.fleet import fleet
+from sdflmq_pso.cli.predict import predict
+from sdflmq_pso.cli.provision import provision
+from sdflmq_pso.cli.report import report
 from sdflmq_pso.cli.runs import coordinator, run
+from sdflmq_pso.cli.simulate import simulate
+from sdflmq_pso.cli.status import status
+from sdflmq_pso.cli.tune import tune
 from sdflmq_pso.console import command
 
 app = typer.Typer(
@@ -15,7 +22,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for function in (run, coordinator, client, broker, fleet):
+_FEDERATING = (run, coordinator, client, tune, broker, fleet, provision)
+for function in (*_FEDERATING, status, report, predict, data, simulate):
     app.command()(function)
 
 

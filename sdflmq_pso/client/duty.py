@@ -39,6 +39,8 @@ class Duty:
         return self._name in self._gather.waiting and not (self._outflow or self._complaint)
 
     def contribute(self, part: Part, now: float) -> list[Publish]:
+        if part.failure:
+            return self._complain(self._name, part.failure, fatal=True)
         try:
             if part.weights and self._screen:
                 self._screen.check_all(part.weights)
@@ -46,7 +48,7 @@ class Duty:
                 return self._send(part, now)
             self._gather.add_own(self._name, part)
         except InputError as error:
-            return self._complain(self._name, error)
+            return self._complain(self._name, str(error))
         return self._send_if_whole(now)
 
     def receive(self, sender: str, message: Offer | Chunk, now: float) -> list[Publish]:
@@ -58,7 +60,7 @@ class Duty:
             else:
                 credits = self._gather.chunk(sender, message)
         except InputError as error:
-            return self._complain(sender, error)
+            return self._complain(sender, str(error))
         return credits + self._send_if_whole(now)
 
     def credit(self, sender: str, credit: Credit, now: float) -> list[Publish]:
@@ -92,9 +94,9 @@ class Duty:
         notice = Publish(self._topics.timing(self._name), Notice(incarnation=role.to, stamp=role.stamp))
         return [notice, *self._outflow.start([role.parent or COORDINATOR], now)]
 
-    def _complain(self, about: str, error: InputError) -> list[Publish]:
+    def _complain(self, about: str, reason: str, fatal: bool = False) -> list[Publish]:
         stamp = self.role.stamp
-        log.warning("%s: refused the part of %s in round %d: %s", self._name, about, stamp.round, error)
-        complaint = Complaint(incarnation=self.role.to, stamp=stamp, about=about, reason=str(error))
+        log.warning("%s: refused the part of %s in round %d: %s", self._name, about, stamp.round, reason)
+        complaint = Complaint(incarnation=self.role.to, stamp=stamp, about=about, reason=reason, fatal=fatal)
         self._complaint = Publish(self._topics.inbox(COORDINATOR, self._name), complaint)
         return [self._complaint]

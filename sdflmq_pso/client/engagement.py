@@ -58,7 +58,12 @@ class Engagement:
             self._schema, job = result.schema, self.job
             tensors = result.schema.specs if result.schema else None
             self.readiness = Readiness(
-                run=job.run, epoch=job.epoch, job=job.number, survey=result.survey, tensors=tensors
+                run=job.run,
+                epoch=job.epoch,
+                job=job.number,
+                survey=result.survey,
+                tensors=tensors,
+                failure=result.failure,
             )
         elif isinstance(result, Worked) and self._ordered and self._ordered[0] == self._model:
             self._kept[self._ordered] = replace(result.part, contributors=(self._name,))

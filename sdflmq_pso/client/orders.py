@@ -32,6 +32,7 @@ Order = Prepare | Load | Work
 class Prepared:
     schema: Schema | None = None
     survey: dict[str, Any] | None = None
+    failure: str = ""
 
 
 @dataclass(frozen=True)

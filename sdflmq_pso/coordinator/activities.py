@@ -12,6 +12,10 @@ from sdflmq_pso.tensors.schema import Schema
 log = logging.getLogger(__name__)
 
 
+class RoundError(RunError):
+    """The members are there, but their work failed, or too many of their parts were refused or late."""
+
+
 class Activity:
     """A `RunError` from any of its methods is raised inside the plan, at the `yield`."""
 
@@ -61,6 +65,8 @@ class Muster(Activity):
 
     def review(self) -> None:
         roster, now = self._floor.roster, self._floor.now
+        if roster.trial_failure:
+            raise RoundError(roster.trial_failure)
         if len(roster.ready) < self._minimum:
             self._enough_since = None
             self._wait_for_more()

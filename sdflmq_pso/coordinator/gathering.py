@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Collection
 
-from sdflmq_pso.coordinator.activities import Activity
+from sdflmq_pso.coordinator.activities import Activity, RoundError
 from sdflmq_pso.coordinator.floor import Floor
 from sdflmq_pso.errors import InputError, RunError
 from sdflmq_pso.placement import Tree
@@ -20,10 +20,6 @@ Place = Callable[[list[str], list[str]], Tree]
 
 # A retry after a deadline gets a deadline of its own, but not without end.
 MAX_DEADLINES = 3
-
-
-class RoundError(RunError):
-    """The members are there, but too many of their parts were refused or late."""
 
 
 class Gathering(Activity):
@@ -78,6 +74,8 @@ class Gathering(Activity):
         match message:
             case Notice() if message.stamp == stamp:
                 self.notices.setdefault(sender, self._floor.now - self._began)
+            case Complaint(fatal=True) if message.stamp == stamp and self._floor.roster.in_trial:
+                raise RoundError(f"{sender}: {message.reason}")
             case Complaint() if message.stamp == stamp:
                 if message.about == sender or message.about in self.tree.children[sender]:
                     self._bar(message.about, message.reason)

@@ -25,13 +25,13 @@ from sdflmq_pso.protocol.messages import (
     Status,
     Stop,
 )
-from sdflmq_pso.protocol.records import Checkpoint, Record, Summary
+from sdflmq_pso.protocol.records import Entry
 from sdflmq_pso.protocol.topics import COORDINATOR
 
 log = logging.getLogger(__name__)
 
 Event = Connected | Disconnected | Tick | Received | Quit
-Effect = Publish | Checkpoint | Record | Summary | End
+Effect = Publish | Entry | End
 
 FAREWELL_SECONDS = 5.0
 
@@ -131,7 +131,7 @@ class Coordinator:
         if self._leave_at is not None and presence.state == "here":
             return
         self._floor.outbox += roster.see(name, presence, self._floor.now)
-        if was_ready != (name in roster.ready) or roster.lost:
+        if was_ready != (name in roster.ready) or roster.lost or roster.trial_failure:
             self._review()
         elif isinstance(self._activity, Gathering) and roster.knows(name, presence.incarnation):
             self._activity.remind(name)

@@ -32,9 +32,15 @@ class Roster:
         # Those who have gone since this list was last emptied, and why.
         self.lost: list[tuple[str, str]] = []
         self.last_trouble = ""
+        # Why a member could not prepare the trial under way.
+        self.trial_failure = ""
         self.heartbeat = heartbeat
         self._topics = topics
         self._schemas: dict[Schema, Schema] = {}
+
+    @property
+    def in_trial(self) -> bool:
+        return bool(self.job and self.job.trial)
 
     def knows(self, name: str, incarnation: str) -> bool:
         return name in self.members and self.members[name].presence.incarnation == incarnation
@@ -44,7 +50,7 @@ class Roster:
         return sorted(name for name in self.ready if not self.members[name].lagging)
 
     def announce(self, job: Job, schema: Schema | None) -> list[Publish]:
-        self.job, self.schema = job, schema
+        self.job, self.schema, self.trial_failure = job, schema, ""
         self.ready.clear()
         self._schemas.clear()
         return [self._brief(name) for name in self.members]
@@ -82,12 +88,12 @@ class Roster:
         job, readiness = self.job, presence.readiness
         if not job:
             return []
-        if not readiness or (readiness.run, readiness.epoch, readiness.job) != (
-            job.run,
-            job.epoch,
-            job.number,
-        ):
+        answered = readiness and (readiness.run, readiness.epoch, readiness.job)
+        if not readiness or answered != (job.run, job.epoch, job.number):
             return [self._brief(name)]
+        if readiness.failure and job.trial:
+            self.trial_failure = f"{name}: {readiness.failure}"
+            return []
         if job.agreed is None:
             self.ready[name] = readiness.survey
             return []

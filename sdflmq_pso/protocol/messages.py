@@ -49,7 +49,10 @@ class Stamp(Wire):
 
 
 class Job(Wire):
-    """What a client has to prepare. Until `agreed` is known, that is only a survey of its data."""
+    """What a client has to prepare. Until `agreed` is known, that is only a survey of its data.
+
+    In a search, `trial` counts from 1, and earlier trials have taken `rounds_before` rounds.
+    """
 
     run: Token
     epoch: Count
@@ -58,6 +61,8 @@ class Job(Wire):
     params: dict[str, Any]
     seed: Count
     agreed: dict[str, Any] | None
+    trial: Count = 0
+    rounds_before: Count = 0
 
     def covers(self, stamp: Stamp) -> bool:
         return (self.run, self.epoch, self.number) == (stamp.run, stamp.epoch, stamp.job)
@@ -79,13 +84,14 @@ class Status(Wire):
 
 
 class Readiness(Wire):
-    """A client's answer to a job: the survey of its data, or the schema of its model."""
+    """A client's answer to a job: the survey of its data, the schema of its model, or why a trial fails."""
 
     run: Token
     epoch: Count
     job: Count
     survey: dict[str, Any] | None = None
     tensors: Tensors | None = None
+    failure: Reason = ""
 
 
 class Presence(Wire):
@@ -221,13 +227,14 @@ class Notice(Wire):
 
 
 class Complaint(Wire):
-    """The part of `about`, a child or the sender itself, cannot be used."""
+    """The part of `about`, a child or the sender itself, cannot be used. `fatal` fails the trial."""
 
     kind: Literal["complaint"] = "complaint"
     incarnation: Token
     stamp: Stamp
     about: Name
     reason: Reason
+    fatal: bool = False
 
 
 class Probe(Wire):

@@ -28,6 +28,8 @@ class Part:
     examples: int = 0
     metrics: dict[str, Metric] = field(default_factory=dict)
     contributors: tuple[str, ...] = ()
+    # Why this client could not do its work in a trial.
+    failure: str = ""
 
 
 def chunk_spans(schema: Schema, codec: codecs.Codec, chunk_bytes: int) -> list[Span]:

@@ -10,7 +10,7 @@ from sdflmq_pso.coordinator.floor import Floor, Terms
 from sdflmq_pso.coordinator.machine import Coordinator
 from sdflmq_pso.errors import Error, RunError
 from sdflmq_pso.protocol.events import End, Quit
-from sdflmq_pso.protocol.records import Checkpoint, Record, Summary
+from sdflmq_pso.protocol.records import Entry, Record, Trial, Verdict
 from sdflmq_pso.runtime.driver import Driver
 from sdflmq_pso.runtime.probe import largest_chunk
 from sdflmq_pso.store.folder import RunFolder
@@ -22,14 +22,14 @@ class Coordination:
 
     def __init__(self, terms: Terms, folder: RunFolder, plan: Callable[[Floor], Steps[None]]) -> None:
         self._terms, self.folder, self._plan = terms, folder, plan
-        self._news: queue.SimpleQueue[Record | Quit | End] = queue.SimpleQueue()
+        self._news: queue.SimpleQueue[Record | Trial | Quit | End] = queue.SimpleQueue()
 
     def stop(self, error: Error | None = None) -> None:
         """End the run as stopped, or as failed with `error`. Any thread may call this."""
         self._news.put(Quit(error))
 
-    def run(self, address: Address, on_round: Callable[[Record], None]) -> None:
-        """Return when the run has finished or was stopped. `on_round` is called on this thread."""
+    def run(self, address: Address, on_news: Callable[[Record | Trial], None]) -> None:
+        """Return when the run has finished or was stopped. `on_news` is called on this thread."""
         end = End("stopped")
         try:
             chunk_bytes = largest_chunk(address, self._terms.topics, secrets.token_hex(8))
@@ -37,7 +37,7 @@ class Coordination:
             driver = Driver(Coordinator(floor, self._plan(floor)), address, self._perform)
             driver.start()
             try:
-                end = self._follow(driver, on_round)
+                end = self._follow(driver, on_news)
             except BaseException as caught:
                 error = (
                     RunError(f"{type(caught).__name__}: {caught}") if isinstance(caught, Exception) else None
@@ -52,16 +52,18 @@ class Coordination:
         if end.error:
             raise end.error
 
-    def _follow(self, driver: Driver, on_round: Callable[[Record], None]) -> End:
+    def _follow(self, driver: Driver, on_news: Callable[[Record | Trial], None]) -> End:
         while not isinstance(news := self._news.get(), End):
-            if isinstance(news, Record):
-                on_round(news)
+            if isinstance(news, Record | Trial):
+                on_news(news)
             else:
                 driver.dispatch(news)
         return news
 
-    def _perform(self, effect: Checkpoint | Record | Summary | End) -> None:
+    def _perform(self, effect: Entry | End) -> None:
         if not isinstance(effect, End):
             self.folder.write(effect)
         if isinstance(effect, Record | End):
             self._news.put(effect)
+        elif isinstance(effect, Verdict):
+            self._news.put(effect.trial)

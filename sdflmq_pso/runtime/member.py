@@ -1,5 +1,6 @@
 """A client as its user sees it: a loop of steps, on the thread that owns the model."""
 
+import logging
 import operator
 import queue
 import secrets
@@ -21,6 +22,8 @@ from sdflmq_pso.tensors import models
 from sdflmq_pso.tensors.schema import Schema
 from sdflmq_pso.transport.address import Address
 
+log = logging.getLogger(__name__)
+
 MAX_OWN_EXAMPLES = 10**12
 
 
@@ -35,7 +38,10 @@ class Host(Protocol):
 
 
 class Step:
-    """One round of training. `model` holds the global weights, and `config` the run's hyperparameters."""
+    """One round of training. `model` holds the global weights, and `config` the run's hyperparameters.
+
+    In a search, `round` counts from 1 in each trial, and an exception inside `with step:` fails only the trial.
+    """
 
     def __init__(
         self,
@@ -43,9 +49,22 @@ class Step:
         model: Any,
         config: dict[str, Any],
         hand_in: Callable[[int, dict[str, Metric]], None],
+        give_up: Callable[[Exception], bool],
     ) -> None:
         self.round, self.model, self.config = round, model, config
         self._hand_in: Callable[[int, dict[str, Metric]], None] | None = hand_in
+        self._give_up = give_up
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> bool:
+        if not (self._hand_in and isinstance(error, Exception) and self._give_up(error)):
+            return False
+        self._hand_in = None
+        return True
 
     def submit(
         self, examples: SupportsIndex, metrics: Mapping[str, SupportsFloat | Metric] | None = None
@@ -82,6 +101,11 @@ def _as_metrics(given: object, examples: int | None) -> dict[str, Metric]:
     return metrics
 
 
+def _fit_to_tell(error: BaseException) -> Error:
+    """The text of a user's own exception may hold their data, so only its kind is told."""
+    return error if isinstance(error, Error) else RunError(f"it raised {type(error).__name__}")
+
+
 class Member:
     """A connected client. It aggregates behind the loop, and errors from there surface at the next call."""
 
@@ -98,8 +122,9 @@ class Member:
     ) -> None:
         self.name = name
         self.model: Any = None
+        self.config: dict[str, Any] = {}
         self._host = host
-        self._config: dict[str, Any] = {}
+        self._trial = self._rounds_before = 0
         self._schema: Schema | None = None
         self._orders: queue.SimpleQueue[Order | End] = queue.SimpleQueue()
         self._end: End | None = None
@@ -115,9 +140,7 @@ class Member:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
-        # The text of a user's own exception may hold their data, so only its kind is told.
-        told = error if isinstance(error, Error) else RunError(f"it raised {kind.__name__}") if kind else None
-        self._driver.close(told)
+        self._driver.close(_fit_to_tell(error) if error else None)
 
     def close(self) -> None:
         """Leave the federation."""
@@ -143,22 +166,52 @@ class Member:
                 self._driver.dispatch(Loaded())
             case _ if self._end:
                 pass
-            case Prepare(job) if job.agreed is None:
-                self._driver.dispatch(Prepared(survey=self._host.survey(job)))
             case Prepare(job):
-                self.model = None  # Two models at once may not fit a small device.
-                self.model, self._config = self._host.build(job), job.params
-                self._schema = models.schema_of(self.model)
-                self._driver.dispatch(Prepared(schema=self._schema))
+                self._driver.dispatch(self._prepare(job))
             case Work("train", round):
-                return Step(round, self.model, dict(self._config), self._hand_in)
+                own = round - self._rounds_before
+                return Step(own, self.model, dict(self.config), self._hand_in, self._give_up)
             case Work("seed"):
                 self._hand_in(1, {})
             case Work("sync"):
                 self._hand_in(0, {})
             case Work("validation" | "test" as split):
-                self._hand_in(0, _as_metrics(self._host.evaluate(split), None))
+                self._evaluate(split)
         return None
+
+    def _prepare(self, job: Job) -> Prepared:
+        self._trial, self._rounds_before = job.trial, job.rounds_before
+        try:
+            if job.agreed is None:
+                return Prepared(survey=self._host.survey(job))
+            self.model = None  # Two models at once may not fit a small device.
+            self.model, self.config = self._host.build(job), job.params
+            self._schema = models.schema_of(self.model)
+            return Prepared(schema=self._schema)
+        except Exception as error:
+            if not self._trial:
+                raise
+            return Prepared(failure=self._trial_failure(error))
+
+    def _evaluate(self, split: Split) -> None:
+        try:
+            scores = self._host.evaluate(split)
+        except Exception as error:
+            if not self._give_up(error):
+                raise
+        else:
+            self._hand_in(0, _as_metrics(scores, None))
+
+    def _give_up(self, error: Exception) -> bool:
+        """Fail the trial, if there is one."""
+        if not self._trial or self._end:
+            return False
+        self._driver.dispatch(Worked(Part(failure=self._trial_failure(error))))
+        return True
+
+    def _trial_failure(self, error: Exception) -> str:
+        log.warning("%s: trial %d failed: %r", self.name, self._trial, error)
+        return str(_fit_to_tell(error))
 
     def _hand_in(self, examples: int, metrics: dict[str, Metric]) -> None:
         self._raise_if_failed()

@@ -11,6 +11,7 @@ from sdflmq_pso.protocol.topics import DEFAULT_FEDERATION
 from sdflmq_pso.runtime.member import Member
 from sdflmq_pso.tasks.base import Split
 from sdflmq_pso.tensors import models
+from sdflmq_pso.tensors.weights import Weights
 from sdflmq_pso.transport.address import Address
 
 Evaluate = Callable[[Any], Mapping[str, Metric]]
@@ -20,6 +21,7 @@ class OwnModel:
     def __init__(self, model: Any, evaluate: Evaluate | None, validate: Evaluate | None) -> None:
         self._factory = model if callable(model) and not models.is_module(model) else None
         self._model = model
+        self._first_weights: Weights | None = None
         self._scorers = {"test": evaluate, "validation": validate or evaluate}
         if not self._factory:
             models.schema_of(model)  # A model that cannot travel is refused before any connection is made.
@@ -30,6 +32,11 @@ class OwnModel:
     def build(self, job: Job) -> Any:
         if self._factory:
             self._model = self._factory(dict(job.params))
+        elif self._first_weights:
+            models.load(self._model, self._first_weights)
+        elif job.trial:
+            # Every trial of one and the same model has to start where the first did.
+            self._first_weights = models.snapshot(self._model, models.schema_of(self._model))
         return self._model
 
     def evaluate(self, split: Split) -> Mapping[str, Metric]:

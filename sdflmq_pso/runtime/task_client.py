@@ -78,10 +78,11 @@ def serve(
         )
         try:
             for step in member.rounds():
-                with paced(slowdown):
-                    examples, metrics = host.train(step.round)
-                step.submit(examples, metrics)
-                log.info("round %d: trained on %d examples", step.round, examples)
+                with step:
+                    with paced(slowdown):
+                        examples, metrics = host.train(step.round)
+                    step.submit(examples, metrics)
+                    log.info("round %d: trained on %d examples", step.round, examples)
         except Error:
             raise
         except Exception as error:

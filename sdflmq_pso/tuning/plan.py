@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from sdflmq_pso.coordinator.activities import RoundError
 from sdflmq_pso.coordinator.course import Course, Steps
-from sdflmq_pso.coordinator.gathering import RoundError
 from sdflmq_pso.errors import InputError, RunError
 from sdflmq_pso.protocol.records import Leader, Summary, Trial, Verdict
 from sdflmq_pso.tuning.scoring import Objective

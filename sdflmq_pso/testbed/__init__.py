@@ -1,0 +1,1 @@
+"""Places to run a federation: local brokers, local processes and Docker fleets."""

@@ -1,0 +1,113 @@
+"""What an onlooker makes of the messages, and how it is put on a terminal."""
+
+from sdflmq_pso.placement import Tree
+from sdflmq_pso.protocol import wire
+from sdflmq_pso.protocol.events import Received
+from sdflmq_pso.protocol.messages import Notice, Presence, Role, Stamp, Status
+from sdflmq_pso.protocol.topics import Topics
+from sdflmq_pso.report import terminal
+from sdflmq_pso.runtime.watch_view import View
+
+TOPICS = Topics("plant")
+PARENT = {"top": None, "mid": "top", "a": "mid", "b": "mid"}
+
+
+def stamp(turn, run="run"):
+    return Stamp(run=run, epoch=1, job=1, round=3, attempt=1, turn=turn)
+
+
+class Onlooker(View):
+    def __init__(self, parent=None):
+        super().__init__(TOPICS)
+        self.hear(TOPICS.coordinator, Status(state="running", incarnation="c", run="run", epoch=1))
+        if parent:
+            self.roles(parent, 1)
+
+    def hear(self, topic, message, now=0):
+        self.receive(Received(topic, wire.dump(message)), now)
+
+    def roles(self, parent, turn, phase="train", run="run"):
+        fixed = {"to": "i", "model": 0, "slot": 0, "codec": "json", "chunk_bytes": 1000, "phase": phase}
+        for name, children in Tree(parent).children.items():
+            role = Role(stamp=stamp(turn, run), parent=parent[name], children=children, **fixed)
+            self.hear(TOPICS.role(name), role)
+
+    def notices(self, *names, turn=1):
+        for name in names:
+            self.hear(TOPICS.timing(name), Notice(incarnation="i", stamp=stamp(turn)))
+
+    def beat(self, name, now=0, **fields):
+        self.hear(TOPICS.member(name), Presence(**{"incarnation": "i"} | fields), now)
+
+
+def test_the_wait_moves_up_the_tree_with_the_notices():
+    view = Onlooker(PARENT)
+    assert view.picture(0).waiting_for == ["a", "b"]
+    view.notices("a")
+    assert view.picture(0).members == {"a": "sent", "b": "working", "mid": "waiting", "top": "waiting"}
+    view.notices("b")
+    assert view.picture(0).waiting_for == ["mid"]
+
+
+def test_heartbeats_show_an_aggregator_that_trains_and_a_part_that_is_stuck():
+    view = Onlooker(PARENT)
+    view.notices("a", "b")
+    view.beat("top", role=stamp(1), waiting=("mid", "top"))
+    view.beat("mid", role=stamp(1), waiting=("b",))
+    assert view.picture(0).members == {"a": "sent", "b": "sending", "mid": "waiting", "top": "working"}
+    view.notices("mid")
+    assert view.picture(0).waiting_for == ["top"]
+
+
+def test_late_messages_and_other_runs_change_nothing():
+    view = Onlooker()
+    view.roles(PARENT, 2)
+    before = view.picture(0)
+    view.roles({"a": None, "b": "a"}, 1)
+    view.roles({"a": None, "b": "a"}, 9, run="other")
+    view.notices("a", turn=1)
+    view.beat("a", incarnation="namesake", state="left")
+    view.receive(Received(TOPICS.coordinator, b"{not json"), 0)
+    assert view.picture(0) == before
+
+
+def test_the_training_tree_stays_during_the_evaluation():
+    view = Onlooker(PARENT)
+    view.roles({"a": None, "b": "a"}, 2, "test")
+    picture = view.picture(0)
+    assert (picture.parent, picture.phase, picture.waiting_for) == (PARENT, "test", ["b"])
+
+
+def test_those_who_leave_or_fall_silent_are_no_members():
+    view = Onlooker(PARENT)
+    view.beat("a", state="gone")
+    assert list(view.picture(0).members) == ["b", "mid", "top"]
+    view.beat("b", now=15)
+    picture = view.picture(21)
+    assert (picture.state, picture.members) == ("silent", {"b": "idle"})
+
+
+def test_a_small_tree_is_shown_whole():
+    view = Onlooker(PARENT)
+    view.notices("a")
+    view.beat("new\x1b[2J")
+    assert terminal.screen(view.picture(0), 24).splitlines() == [
+        "plant: running, round 3, training, clients: 5, waiting for b",
+        "top           root        waiting",
+        "└─ mid        aggregator  waiting",
+        "   ├─ a       trainer     sent",
+        "   └─ b       trainer     working  <- waited for",
+        r"'new\x1b[2J'              idle",
+    ]
+
+
+def test_853_clients_fit_a_screen_that_leads_to_the_straggler():
+    tree = Tree.balanced([f"client-{i}" for i in range(853)], 4)
+    view, path = Onlooker(tree.parent), ["client-600"]
+    while tree.parent[path[-1]]:
+        path.append(tree.parent[path[-1]])
+    view.notices(*tree.parent.keys() - path)
+    text = terminal.screen(view.picture(0), 24)
+    assert len(text.splitlines()) <= 24
+    assert all(f"{name} " in text for name in path)
+    assert text.count("<- waited for") == 1
