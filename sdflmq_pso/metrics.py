@@ -49,7 +49,10 @@ class Confusion:
     matrix: list[list[int]]
 
     def __init__(self, matrix: Any) -> None:
-        counts = np.asarray(matrix.tolist() if hasattr(matrix, "tolist") else matrix)
+        try:
+            counts = np.asarray(matrix.tolist() if hasattr(matrix, "tolist") else matrix)
+        except ValueError:
+            raise InputError("a confusion matrix must have rows of one length") from None
         if counts.ndim != 2 or counts.shape[0] != counts.shape[1] or counts.dtype.kind not in "iuf":
             raise InputError(f"a confusion matrix must be a square of numbers, got shape {counts.shape}")
         if not (np.isfinite(counts) & (counts >= 0) & (counts == counts.round())).all():

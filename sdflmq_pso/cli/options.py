@@ -25,7 +25,7 @@ RUN: Options = {
     "placement": (str, "pso, pso-total, flag-swap, random, round-robin or fixed. [default: pso]"),
     "depth": (int, "Levels of aggregators. Without --depth and --width, pso chooses the shape."),
     "width": (int, "Child aggregators of each aggregator."),
-    "codec": (str, "json or binary. [default: json]"),
+    "codec": (str, "json, binary, or for thin links fp16 or int8. [default: json]"),
     "round_timeout": (float, "Seconds after which stragglers are left out. [default: 600]"),
     "start_timeout": (float, "Seconds to wait for the first clients. [default: no limit]"),
     "quorum": (int, "Contributors that a round needs. [default: a majority]"),

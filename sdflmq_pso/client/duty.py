@@ -2,26 +2,39 @@
 
 import logging
 
+from sdflmq_pso.client.feedback import Feedback
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol.events import Publish
 from sdflmq_pso.protocol.gather import Gather
-from sdflmq_pso.protocol.messages import Chunk, Complaint, Credit, Notice, Offer, Role
+from sdflmq_pso.protocol.messages import Chunk, Complaint, Credit, Notice, Offer, Role, roll
 from sdflmq_pso.protocol.topics import COORDINATOR, Topics
 from sdflmq_pso.protocol.transfer import Outflow, Part
+from sdflmq_pso.tensors.codecs import exact
 from sdflmq_pso.tensors.schema import Schema
-from sdflmq_pso.tensors.weights import Screen
+from sdflmq_pso.tensors.weights import Screen, Weights
 
 log = logging.getLogger(__name__)
 
 
 class Duty:
-    def __init__(self, name: str, topics: Topics, role: Role, schema: Schema, screen: Screen | None) -> None:
+    def __init__(
+        self,
+        name: str,
+        topics: Topics,
+        role: Role,
+        schema: Schema,
+        screen: Screen | None,
+        base: Weights | None,
+        feedback: Feedback,
+    ) -> None:
         self.role = role
         self._name, self._topics, self._screen = name, topics, screen
+        self._base, self._feedback = base, feedback
         self._gather = Gather(
-            (name, *role.children),
+            role.children | {name: roll([name])},
             schema=schema,
             screen=screen,
+            base=base,
             codec=role.codec,
             chunk_bytes=role.chunk_bytes,
             incarnation=role.to,
@@ -82,6 +95,11 @@ class Duty:
             topic = self._topics.inbox(COORDINATOR, self._name)
         else:
             topic = self._topics.aggregator(role.slot or 0, role.parent, self._name)
+        base = role.model if role.codec != exact(role.codec) else None
+        if part.weights and base is not None:
+            if not self._base:
+                return self._complain(self._name, "it has not kept the model to send differences from")
+            part = self._feedback.pack(part, self._base, role)
         self._outflow = Outflow(
             part,
             stamp=role.stamp,
@@ -90,6 +108,7 @@ class Duty:
             chunk_bytes=role.chunk_bytes,
             topic=topic,
             topic_of=lambda _: topic,
+            base=base,
         )
         notice = Publish(self._topics.timing(self._name), Notice(incarnation=role.to, stamp=role.stamp))
         return [notice, *self._outflow.start([role.parent or COORDINATOR], now)]

@@ -3,15 +3,18 @@
 import logging
 from dataclasses import replace
 
+from sdflmq_pso.client.download import Download
 from sdflmq_pso.client.duty import Duty
+from sdflmq_pso.client.feedback import Feedback
 from sdflmq_pso.client.orders import Done, Load, Order, Prepare, Prepared, Work, Worked
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol.events import Publish
 from sdflmq_pso.protocol.messages import MAX_MEMBERS, Chunk, Credit, Job, Offer, Phase, Readiness, Role
 from sdflmq_pso.protocol.topics import COORDINATOR, Topics
-from sdflmq_pso.protocol.transfer import Intake, Part
-from sdflmq_pso.tensors.schema import Schema, Span
-from sdflmq_pso.tensors.weights import Array, Screen, Weights
+from sdflmq_pso.protocol.transfer import Part
+from sdflmq_pso.tensors.codecs import exact
+from sdflmq_pso.tensors.schema import Schema
+from sdflmq_pso.tensors.weights import Screen, Weights
 
 log = logging.getLogger(__name__)
 
@@ -26,11 +29,14 @@ class Engagement:
         self.model_round: int | None = None
         self._name, self._incarnation, self._topics = name, incarnation, topics
         self._schema: Schema | None = None
-        self._download: Intake | None = None
+        self._download: Download | None = None
         self._model: int | None = None
         self._screen: Screen | None = None
         # The global model stays only until it is loaded, so a small device holds one copy less.
         self._unloaded: Weights | None = None
+        # Only a lossy codec needs it longer: here it is with its turn.
+        self._base: tuple[int, Weights] | None = None
+        self._feedback = Feedback()
         # Parts are kept until the next global model, so that a retry needs no new training.
         self._kept: dict[tuple[int | None, Phase], Part] = {}
         self._ordered: tuple[int | None, Phase] | None = None
@@ -48,7 +54,7 @@ class Engagement:
         return None
 
     def pending_load(self) -> Load | None:
-        if self._model is None or not self._unloaded:
+        if not self._unloaded:
             return None
         weights, self._unloaded = self._unloaded, None
         return Load(weights)
@@ -96,34 +102,35 @@ class Engagement:
         return []
 
     def _receive_model(self, message: Offer | Chunk, schema: Schema) -> list[Publish]:
-        if isinstance(message, Chunk):
-            credits = self._download.take(message) if self._download else []
-        elif self._download and message.stamp.turn <= self._download.offer.stamp.turn:
-            credits = self._download.answer(message) if message.stamp == self._download.offer.stamp else []
-        elif message.manifest:
-            reply = self._topics.inbox(COORDINATOR, self._name)
-            self._download = Intake(message, schema, self._store, incarnation=self._incarnation, reply=reply)
-            self._model = self.model_round = self.duty = self._screen = None
-            self._kept.clear()
-            self._unloaded = Weights.zeros(schema)
-            credits = self._download.answer(message)
-        else:
+        if isinstance(message, Offer) and (not self._download or self._download.yields_to(message)):
+            self._begin_download(message, schema)
+        if not (download := self._download):
             return []
-        if self._model is None and self._download and self._download.done and self._unloaded:
-            self._model, self.model_round = self._download.offer.stamp.turn, self._download.offer.stamp.round
-            self._screen = Screen(self._unloaded)
+        credits = download.receive(message)
+        if weights := download.collect():
+            self._model, self.model_round = download.stamp.turn, download.stamp.round
+            self._unloaded, self._screen = weights, Screen(weights)
+            if self.job.codec != exact(self.job.codec):
+                self._base = (self._model, weights)
         return credits
 
-    def _store(self, span: Span, values: Array) -> None:
-        assert self._unloaded
-        self._unloaded[span][:] = values
+    def _begin_download(self, offer: Offer, schema: Schema) -> None:
+        turn, base = self._base or (None, None)
+        if not offer.manifest or offer.manifest.base not in (None, turn):
+            return
+        self._model = self.model_round = self.duty = self._screen = self._unloaded = None
+        self._kept.clear()
+        self._feedback.settle(offer)
+        reply = self._topics.inbox(COORDINATOR, self._name)
+        self._download = Download(offer, schema, base, incarnation=self._incarnation, reply=reply)
 
     def _advance(self, now: float) -> list[Publish]:
         role, effects = self.role, []
         if not (role and self._schema and role.model == self._model):
             return []
         if not self.duty:
-            self.duty = Duty(self._name, self._topics, role, self._schema, self._screen)
+            base = self._base[1] if self._base else None
+            self.duty = Duty(self._name, self._topics, role, self._schema, self._screen, base, self._feedback)
             early, self._early = self._early, {}
             for sender, offer in early.items():
                 if offer.stamp == role.stamp:

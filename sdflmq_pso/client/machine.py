@@ -46,6 +46,7 @@ class Client:
             raise InputError(f"patience must be a positive number of seconds, got {patience!r}")
         self.name = check_name(name)
         self.subscriptions = topics.of_client(name)
+        self.echo = topics.inbox(name, name)
         self.will = Publish(topics.member(name), Presence(state="gone", incarnation=incarnation))
         self._topics, self._incarnation = topics, incarnation
         self._aggregates, self._patience = aggregates, patience
@@ -56,7 +57,7 @@ class Client:
         self._following: tuple[str, int] | None = None
         self._heard: float | None = None
         self._heartbeat, self._next_beat = 1.0, 0.0
-        self._ended = False
+        self._online = self._ended = False
 
     def handle(self, event: Event, now: float) -> list[Effect]:
         if self._ended:
@@ -75,8 +76,10 @@ class Client:
                 message = self._reader.read(event)
                 return self._receive(self._topics.origin(event.topic)[1], message, now) if message else []
             case Connected():
+                self._online = True
                 return self._beat(now)
             case Disconnected():
+                self._online = False
                 return []
             case Tick():
                 return self._tick(now)
@@ -150,8 +153,8 @@ class Client:
 
     def _tick(self, now: float) -> list[Effect]:
         if self._heard is not None and now - self._heard > self._patience:
-            federation = self._topics.federation
-            return self._end("failed", RunError(f"no coordinator of {federation!r} for {self._patience:g} s"))
+            missed = f"coordinator of {self._topics.federation!r}" if self._online else "broker"
+            return self._end("failed", RunError(f"no {missed} for {self._patience:g} s"))
         duty = self._engagement.duty if self._engagement else None
         effects: list[Effect] = [*duty.tick(now)] if duty else []
         if now >= self._next_beat:
@@ -165,6 +168,8 @@ class Client:
             incarnation=self._incarnation,
             aggregates=self._aggregates,
             role=duty.role.stamp if duty else None,
+            phase=duty.role.phase if duty else None,
+            parent=duty.role.parent if duty else None,
             working=self._busy is not None,
             waiting=duty.waiting if duty else (),
             **extras,

@@ -53,10 +53,10 @@ class Muster(Activity):
     ) -> None:
         self._floor, self._job, self._minimum, self._timeout = floor, job, minimum, timeout
         self._expected = set(expected)
-        self._began = self._reminded = floor.now
+        self._began = self._reminded = floor.listened
         self._enough_since: float | None = None
         self._done = False
-        floor.shipment = floor.screen = None
+        floor.shipment = floor.model = floor.screen = None
         floor.outbox += floor.roster.announce(job, schema)
 
     @property
@@ -64,7 +64,7 @@ class Muster(Activity):
         return self._done
 
     def review(self) -> None:
-        roster, now = self._floor.roster, self._floor.now
+        roster, now = self._floor.roster, self._floor.listened
         if roster.trial_failure:
             raise RoundError(roster.trial_failure)
         if len(roster.ready) < self._minimum:
@@ -87,7 +87,7 @@ class Muster(Activity):
         self._done = len(roster.ready) >= self._minimum
 
     def _wait_for_more(self) -> None:
-        roster, now = self._floor.roster, self._floor.now
+        roster, now = self._floor.roster, self._floor.listened
         count = f"{len(roster.ready)} of {self._minimum} clients are ready"
         if self._timeout is not None and now - self._began > self._timeout:
             trouble = f" ({roster.last_trouble})" if roster.last_trouble else ""
@@ -102,9 +102,9 @@ class Delivery(Activity):
 
     def __init__(self, floor: Floor) -> None:
         self._floor = floor
-        self._deadline = floor.now + floor.terms.round_timeout
+        self._deadline = floor.listened + floor.terms.round_timeout
         floor.catch_up(floor.roster.ready)
 
     @property
     def done(self) -> bool:
-        return not self._floor.shipment or self._floor.shipment.done or self._floor.now > self._deadline
+        return not self._floor.shipment or self._floor.shipment.done or self._floor.listened > self._deadline

@@ -14,6 +14,7 @@ from sdflmq_pso.metrics import figures
 from sdflmq_pso.placement import Strategy, Tree
 from sdflmq_pso.protocol.messages import Job, Phase
 from sdflmq_pso.protocol.records import Checkpoint, Entry, Record, Summary
+from sdflmq_pso.protocol.transfer import Part
 from sdflmq_pso.tensors.schema import Schema
 from sdflmq_pso.tensors.weights import Weights
 
@@ -120,7 +121,7 @@ class Course:
         self.model = Weights(next(iter(floor.roster.ready.values()), weights.schema), weights.pools)
         self._optimiser.moments = {}
         self._first_round = self.round + 1
-        floor.ship(self.model, self.round)
+        floor.ship(Part(self.model), self.round)
         yield from self.evaluate("sync")
 
     def resume(self, params: dict[str, Any]) -> Steps[None]:
@@ -154,10 +155,11 @@ class Course:
             size=self.model.schema.size,
             job=self.trial,
         )
+        outgoing = Part(self.model)
         if part.weights:
             mean = Weights(self.model.schema, part.weights.pools)
-            self.model = self._optimiser.step(self.model, mean)
-            self.model.narrow()
+            outgoing = floor.prepare(self._optimiser.step(self.model, mean))
+            self.model = outgoing.weights or self.model
         self.round = number
         record = self._latest = Record(
             round=number,
@@ -173,7 +175,7 @@ class Course:
             trial=self.trial or None,
         )
         yield self.checkpoint()
-        floor.ship(self.model, number)
+        floor.ship(outgoing, number, gathering.turn)
         scores = yield from self.evaluate(then)
         scores |= {f"train_{k}" if k in scores else k: value for k, value in record.metrics.items()}
         yield record.model_copy(update={"metrics": scores, "elapsed": floor.now - began})
@@ -192,7 +194,10 @@ class Course:
     def evaluate(self, phase: Phase) -> Steps[dict[str, Any]]:
         """This also keeps the download of a model out of the next round's delay."""
         names = self._floor.roster.available()
-        gathering = yield from self._gather(phase, names, 1, _metrics_tree)
+        # Otherwise the first client back from an outage would have the next round to itself.
+        last = self.round - self.rounds_before >= self.rules.rounds and not self.trial
+        quorum = 1 if last else self._quorum(len(self._synced or names))
+        gathering = yield from self._gather(phase, names, quorum, _metrics_tree)
         self._synced = list(gathering.part.contributors)
         self.scores = figures(gathering.part.metrics)
         return dict(self.scores)
@@ -215,6 +220,7 @@ class Course:
             params=params,
             seed=rules.seed,
             agreed=agreed,
+            codec=terms.codec,
             trial=self.trial,
             rounds_before=self.rounds_before,
         )

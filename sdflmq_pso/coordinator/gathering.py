@@ -9,9 +9,10 @@ from sdflmq_pso.errors import InputError, RunError
 from sdflmq_pso.placement import Tree
 from sdflmq_pso.protocol.events import Publish
 from sdflmq_pso.protocol.gather import Gather
-from sdflmq_pso.protocol.messages import Chunk, Complaint, Message, Notice, Offer, Phase, Role, Stamp
+from sdflmq_pso.protocol.messages import Chunk, Complaint, Message, Notice, Offer, Phase, Role, Stamp, roll
 from sdflmq_pso.protocol.topics import COORDINATOR
 from sdflmq_pso.protocol.transfer import Part
+from sdflmq_pso.tensors.codecs import exact
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +29,7 @@ class Gathering(Activity):
     tree: Tree
     part: Part
     delay: float
+    turn: int
 
     def __init__(
         self, floor: Floor, phase: Phase, round: int, names: Collection[str], *, quorum: int, place: Place
@@ -40,7 +42,7 @@ class Gathering(Activity):
         self._names, self._quorum, self._place = set(names), quorum, place
         # Those whose part was refused or late. Unlike the lost, they cannot come back into this phase.
         self._barred: set[str] = set()
-        self._began, self._deadline = floor.now, floor.now + floor.terms.round_timeout
+        self._began, self._deadline = floor.now, floor.listened + floor.terms.round_timeout
         self._deadlines = 0
         # The attempt under way. There is none while the quorum is lacking.
         self._attempt: tuple[Stamp, Gather] | None = None
@@ -57,7 +59,7 @@ class Gathering(Activity):
         return self._attempt is not None
 
     def review(self) -> None:
-        if self._floor.now > self._deadline:
+        if self._floor.listened > self._deadline:
             self._expire()
         if not self._attempt:
             self._begin_attempt()
@@ -98,8 +100,6 @@ class Gathering(Activity):
             if gather.waiting:
                 return
             part = gather.result()
-            if set(part.contributors) != self.tree.parent.keys():
-                raise InputError("its sum does not list the clients of the tree")
             if (part.weights is not None) != (self._phase == "seed") and self._phase != "train":
                 raise InputError(f"its sum does not fit the phase {self._phase!r}")
         except InputError as error:
@@ -131,7 +131,7 @@ class Gathering(Activity):
             )
         if len(candidates := self._candidates()) < self._quorum:
             raise RoundError(self._shortfall(len(candidates)))
-        self._deadline = floor.now + floor.terms.round_timeout
+        self._deadline = floor.listened + floor.terms.round_timeout
 
     def _stragglers(self) -> list[str]:
         """Follow the heartbeats down from the root to those who are waited for and wait for nobody."""
@@ -184,11 +184,15 @@ class Gathering(Activity):
     def _assign(self, stamp: Stamp) -> None:
         floor, terms, tree = self._floor, self._floor.terms, self.tree
         assert floor.roster.schema
+        self.turn = stamp.turn
+        codec = terms.codec if self._phase == "train" else exact(terms.codec)
+        rolls = _rolls(tree)
         gather = Gather(
-            [tree.root],
+            {tree.root: rolls[tree.root]},
             schema=floor.roster.schema,
             screen=floor.screen,
-            codec=terms.codec,
+            base=floor.model,
+            codec=codec,
             chunk_bytes=terms.chunk_bytes,
             incarnation=terms.incarnation,
             reply_to=lambda name: terms.topics.inbox(name, COORDINATOR),
@@ -204,8 +208,8 @@ class Gathering(Activity):
                 model=floor.shipment.stamp.turn if floor.shipment else None,
                 parent=tree.parent[name],
                 slot=slots.get(tree.parent[name]),
-                children=tree.children[name],
-                codec=terms.codec,
+                children={child: rolls[child] for child in tree.children[name]},
+                codec=codec,
                 chunk_bytes=terms.chunk_bytes,
             )
             self._send(name)
@@ -213,3 +217,12 @@ class Gathering(Activity):
     def _send(self, name: str) -> None:
         self._reminded[name] = self._floor.now
         self._floor.outbox.append(Publish(self._floor.terms.topics.role(name), self._roles[name]))
+
+
+def _rolls(tree: Tree) -> dict[str, str]:
+    below: dict[str, list[str]] = {}
+    rolls = {}
+    for name in reversed(tree.order):
+        below[name] = [name, *(client for child in tree.children[name] for client in below.pop(child))]
+        rolls[name] = roll(below[name])
+    return rolls

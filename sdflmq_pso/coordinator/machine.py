@@ -60,6 +60,7 @@ class Coordinator:
         floor = self._floor
         if now - floor.now > 2 * self._terms.heartbeat or self._offline_since is not None:
             floor.roster.excuse(now)
+            floor.deaf += now - floor.now
         floor.now = now
         try:
             self._react(event)

@@ -1,56 +1,61 @@
 """The sum of one attempt at one node of the tree. The coordinator is the node above the root."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
 
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.metrics import Metric, pool
 from sdflmq_pso.protocol.events import Publish
-from sdflmq_pso.protocol.messages import MAX_EXAMPLES, Chunk, Offer, from_tallies
+from sdflmq_pso.protocol.messages import MAX_EXAMPLES, Chunk, Offer, from_tallies, roll
 from sdflmq_pso.protocol.transfer import Intake, Part, chunk_spans
 from sdflmq_pso.tensors.codecs import Codec
 from sdflmq_pso.tensors.mean import RunningMean
 from sdflmq_pso.tensors.schema import Schema, Span
-from sdflmq_pso.tensors.weights import Array, Screen
+from sdflmq_pso.tensors.weights import Array, Screen, Weights
 
 # With a window each, this many senders stay far below the 1,000 messages that Mosquitto queues.
 MAX_OPEN_TRANSFERS = 16
 
 
 class Gather:
-    """Folds the parts of `senders` as they come. After an `InputError` it is spoilt for good."""
+    """Folds the parts of `senders` as they come. After an `InputError` it is spoilt for good.
+
+    Each sender comes with the `roll` of whom its part must list, so nobody counts twice or goes missing.
+    """
 
     def __init__(
         self,
-        senders: Iterable[str],
+        senders: Mapping[str, str],
         *,
         schema: Schema,
         screen: Screen | None,
+        base: Weights | None,
         codec: Codec,
         chunk_bytes: int,
         incarnation: str,
         reply_to: Callable[[str], str],
     ) -> None:
         self.waiting = set(senders)
+        self._rolls, self._base = senders, base
         self._schema, self._screen, self._cut = schema, screen, (codec, chunk_bytes)
         self._incarnation, self._reply_to = incarnation, reply_to
         self._intakes: dict[str, Intake] = {}
         self._queued: dict[str, Offer] = {}
         self._open = 0
-        self._mean: RunningMean | None = None
+        self._mean = RunningMean(schema)
         self._examples = 0
         self._metrics: dict[str, Metric] = {}
         self._contributors: set[str] = set()
 
     def result(self) -> Part:
         assert not self.waiting, "half a sum must never leave"
-        weights = self._mean.weights if self._mean else None
+        weights = self._mean.weights if self._examples else None
         return Part(weights, self._examples, self._metrics, tuple(sorted(self._contributors)))
 
     def add_own(self, name: str, part: Part) -> None:
         self._count(part)
         if part.weights:
             for span in chunk_spans(self._schema, *self._cut):
-                self._fold(span, part.weights[span], part.examples)
+                self._mean.fold(span, part.weights[span], part.examples)
         self.waiting.remove(name)
 
     def offer(self, sender: str, offer: Offer) -> list[Publish]:
@@ -58,18 +63,26 @@ class Gather:
             return [] if sender in self._queued else self._intakes[sender].answer(offer)
         if sender not in self.waiting:
             return []
+        if roll(offer.contributors) != self._rolls[sender]:
+            raise InputError("its sum does not list the clients below it")
+        if offer.examples > MAX_EXAMPLES * len(offer.contributors):
+            raise InputError(f"it claims more than {MAX_EXAMPLES:,} examples a client")
         if (offer.examples > 0) != (offer.manifest is not None):
             raise InputError("an update must have both examples and weights, or neither")
         if offer.manifest and (offer.manifest.codec, offer.manifest.chunk_bytes) != self._cut:
             raise InputError("the update is not cut into chunks as its role says")
 
-        def sink(span: Span, values: Array) -> None:
-            if self._screen:
-                self._screen.check(span, values)
-            self._fold(span, values, offer.examples)
+        screen, mean = self._screen, self._mean
 
+        # It does not hold this object, so that an abandoned sum is freed without the garbage collector.
+        def sink(span: Span, values: Array) -> None:
+            if screen:
+                screen.check(span, values)
+            mean.fold(span, values, offer.examples)
+
+        reply = self._reply_to(sender)
         intake = Intake(
-            offer, self._schema, sink, incarnation=self._incarnation, reply=self._reply_to(sender)
+            offer, self._schema, sink, base=self._base, incarnation=self._incarnation, reply=reply
         )
         self._count(Part(None, offer.examples, from_tallies(offer.metrics), offer.contributors))
         self._intakes[sender] = intake
@@ -96,14 +109,6 @@ class Gather:
         return self._intakes[sender].answer(self._queued.pop(sender))
 
     def _count(self, part: Part) -> None:
-        if twice := self._contributors.intersection(part.contributors):
-            raise InputError(f"{min(twice)!r} would count twice")
-        if self._examples + part.examples > MAX_EXAMPLES:
-            raise InputError(f"the examples add up to more than {MAX_EXAMPLES:,}")
         self._metrics = pool([self._metrics, part.metrics])
         self._examples += part.examples
         self._contributors.update(part.contributors)
-
-    def _fold(self, span: Span, values: Array, examples: int) -> None:
-        self._mean = self._mean or RunningMean(self._schema)
-        self._mean.fold(span, values, examples)

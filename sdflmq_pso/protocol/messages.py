@@ -1,9 +1,10 @@
 """Every message. docs/protocol.md tells how they follow each other."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Annotated, Any, Literal
 
+import xxhash
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from sdflmq_pso.metrics import Confusion, Mean, Metric, RootMean
@@ -13,8 +14,9 @@ from sdflmq_pso.tensors.schema import MAX_TENSORS, Spec
 
 MAX_CHUNK_BYTES = 120_000
 MIN_CHUNK_BYTES = 1_000
-MAX_EXAMPLES = 10**15
 MAX_MEMBERS = 20_000
+# Of one client in one round. The sum over all members is still exact as a JSON number.
+MAX_EXAMPLES = 10**11
 
 Name = Annotated[str, AfterValidator(check_name)]
 Names = Annotated[tuple[Name, ...], Field(max_length=MAX_MEMBERS)]
@@ -61,6 +63,7 @@ class Job(Wire):
     params: dict[str, Any]
     seed: Count
     agreed: dict[str, Any] | None
+    codec: Codec = "json"
     trial: Count = 0
     rounds_before: Count = 0
 
@@ -102,6 +105,8 @@ class Presence(Wire):
     incarnation: Token
     aggregates: bool = True
     role: Stamp | None = None
+    phase: Phase | None = None
+    parent: Name | None = None
     working: bool = False
     waiting: Names = ()
     readiness: Readiness | None = None
@@ -133,7 +138,10 @@ class Refusal(Wire):
 
 
 class Role(Wire):
-    """`model` is the turn of the global model to work on. `slot` is the parent's; the root has neither."""
+    """`model` is the turn of the global model to work on. `slot` is the parent's; the root has neither.
+
+    `children` gives for each child the `roll` of the contributors that its part has to list.
+    """
 
     kind: Literal["role"] = "role"
     to: Token
@@ -142,16 +150,23 @@ class Role(Wire):
     model: Count | None
     parent: Name | None
     slot: Count | None
-    children: Names
+    children: Annotated[dict[Name, Token], Field(max_length=MAX_MEMBERS)]
     codec: Codec
     chunk_bytes: ChunkBytes
 
 
+def roll(contributors: Iterable[str]) -> str:
+    return xxhash.xxh3_64_hexdigest("\n".join(sorted(contributors)).encode())
+
+
 class Manifest(Wire):
+    """With a lossy codec, `base` is the turn of the global model that the differences are from."""
+
     tensors: Tensors
     codec: Codec
     chunk_bytes: ChunkBytes
     digest: Token
+    base: Count | None = None
 
 
 class Tally(Wire):
@@ -180,16 +195,20 @@ def from_tallies(tallies: Mapping[str, Tally]) -> dict[str, Metric]:
 
 
 class Offer(Wire):
-    """Opens a transfer, and is repeated until it is done. `sent` chunks have gone out before it."""
+    """Opens a transfer, and is repeated until it is done. `sent` chunks have gone out before it.
+
+    A global model's `made_from` is the turn of the attempt that was committed.
+    """
 
     kind: Literal["offer"] = "offer"
     incarnation: Token
     stamp: Stamp
     manifest: Manifest | None
-    examples: Annotated[int, Field(ge=0, le=MAX_EXAMPLES)] = 0
+    examples: Count = 0
     contributors: Names = ()
     metrics: dict[str, Tally] = {}
     sent: Count = 0
+    made_from: Count | None = None
 
 
 class Credit(Wire):

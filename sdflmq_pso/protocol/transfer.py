@@ -12,7 +12,7 @@ from sdflmq_pso.metrics import Metric
 from sdflmq_pso.protocol.events import Publish
 from sdflmq_pso.protocol.messages import Chunk, ChunkHeader, Credit, Manifest, Offer, Stamp, to_tallies
 from sdflmq_pso.protocol.wire import HEADER_BYTES
-from sdflmq_pso.tensors import codecs
+from sdflmq_pso.tensors import codecs, lossy
 from sdflmq_pso.tensors.schema import Schema, Span
 from sdflmq_pso.tensors.weights import Array, Weights
 
@@ -30,6 +30,8 @@ class Part:
     contributors: tuple[str, ...] = ()
     # Why this client could not do its work in a trial.
     failure: str = ""
+    # With a lossy codec, the chunks that give exactly `weights`.
+    bodies: dict[Span, bytes] = field(default_factory=dict)
 
 
 def chunk_spans(schema: Schema, codec: codecs.Codec, chunk_bytes: int) -> list[Span]:
@@ -58,9 +60,11 @@ class Outflow:
         chunk_bytes: int,
         topic: str,
         topic_of: Callable[[str], str],
+        base: int | None = None,
+        made_from: int | None = None,
     ) -> None:
         self.stamp = stamp
-        self._weights, self._codec = part.weights, codec
+        self._weights, self._bodies, self._codec = part.weights, part.bodies, codec
         self._topic, self._topic_of = topic, topic_of
         self._spans: list[Span] = []
         manifest = None
@@ -68,7 +72,7 @@ class Outflow:
             self._spans = chunk_spans(part.weights.schema, codec, chunk_bytes)
             digest = codecs.digest_of(part.weights, self._spans)
             specs = part.weights.schema.specs
-            manifest = Manifest(tensors=specs, codec=codec, chunk_bytes=chunk_bytes, digest=digest)
+            manifest = Manifest(tensors=specs, codec=codec, chunk_bytes=chunk_bytes, digest=digest, base=base)
         self._offer = Offer(
             incarnation=incarnation,
             stamp=stamp,
@@ -76,27 +80,31 @@ class Outflow:
             examples=part.examples,
             contributors=part.contributors,
             metrics=to_tallies(part.metrics),
+            made_from=made_from,
         )
         self._cursor = 0
         self._open: dict[str, _Receiver] = {}
-        self._served: set[str] = set()
+        self.served: set[str] = set()
 
     @property
     def done(self) -> bool:
         return not self._open
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._open or name in self.served
 
     def start(self, receivers: Iterable[str], now: float) -> list[Publish]:
         self._open = {name: _Receiver(now + FIRST_PAUSE) for name in receivers}
         return [Publish(self._topic, self._offer)]
 
     def add(self, name: str, now: float) -> list[Publish]:
-        if name in self._open or name in self._served:
+        if name in self:
             return []
         self._open[name] = _Receiver(now + FIRST_PAUSE, own_cursor=0)
         return [Publish(self._topic_of(name), self._offer)]
 
     def drop(self, name: str) -> list[Publish]:
-        self._served.discard(name)
+        self.served.discard(name)
         return self._advance() if self._open.pop(name, None) else []
 
     def credit(self, name: str, credit: Credit, now: float) -> list[Publish]:
@@ -105,7 +113,7 @@ class Outflow:
             return []
         if credit.done:
             del self._open[name]
-            self._served.add(name)
+            self.served.add(name)
             return self._advance()
         if credit.upto > receiver.upto or credit.missing:
             receiver.pause, receiver.due = FIRST_PAUSE, now + FIRST_PAUSE
@@ -140,7 +148,8 @@ class Outflow:
 
     def _chunk(self, index: int) -> Chunk:
         assert self._weights
-        body = codecs.encode(self._weights[self._spans[index]], self._codec)
+        span = self._spans[index]
+        body = self._bodies[span] if span.lossy else codecs.encode(self._weights[span], self._codec)
         return Chunk(ChunkHeader(stamp=self.stamp, index=index), self._codec, body)
 
 
@@ -156,11 +165,15 @@ class Intake:
         schema: Schema,
         sink: Callable[[Span, Array], None],
         *,
+        base: Weights | None,
         incarnation: str,
         reply: str,
     ) -> None:
         self.offer = offer
-        self._sink, self._incarnation, self._reply = sink, incarnation, reply
+        self._incarnation, self._reply = incarnation, reply
+        # Let go of at the end, with the models that they hold.
+        self._sink: Callable[[Span, Array], None] | None = sink
+        self._base = base
         self._spans: list[Span] = []
         if manifest := offer.manifest:
             if manifest.tensors != schema.specs and (change := Schema(manifest.tensors).difference(schema)):
@@ -175,26 +188,34 @@ class Intake:
 
     def answer(self, offer: Offer) -> list[Publish]:
         missing = [index for index in range(min(offer.sent, len(self._spans))) if index not in self._seen]
-        return self._credit(missing[:WINDOW])
+        return self._credit(offer.stamp, missing[:WINDOW])
 
     def take(self, chunk: Chunk) -> list[Publish]:
         index, manifest = chunk.header.index, self.offer.manifest
         if chunk.header.stamp != self.offer.stamp or index in self._seen:
             return []
-        if manifest is None or index >= len(self._spans):
+        if not (manifest and self._sink) or index >= len(self._spans):
             raise InputError(f"chunk {index} is not in the manifest")
-        values = codecs.decode(chunk.body, self._spans[index])
+        span = self._spans[index]
+        if not span.lossy:
+            values = codecs.decode(chunk.body, span)
+        elif self._base:
+            values = lossy.decode(chunk.body, span, self._base[span], manifest.codec)
+        else:
+            raise InputError("it sends differences from a model that is not here")
         self._checksum += codecs.checksum(index, values)
         if len(self._seen) + 1 == len(self._spans) and codecs.digest(self._checksum) != manifest.digest:
             raise InputError("the chunks do not match the manifest's digest")
-        self._sink(self._spans[index], values)
+        self._sink(span, values)
         self._seen.add(index)
-        return self._credit([]) if self.done or len(self._seen) % (WINDOW // 2) == 0 else []
+        if self.done:
+            self._sink = self._base = None
+        return self._credit(self.offer.stamp, []) if self.done or len(self._seen) % (WINDOW // 2) == 0 else []
 
-    def _credit(self, missing: list[int]) -> list[Publish]:
+    def _credit(self, stamp: Stamp, missing: list[int]) -> list[Publish]:
         credit = Credit(
             incarnation=self._incarnation,
-            stamp=self.offer.stamp,
+            stamp=stamp,
             upto=len(self._seen) + WINDOW,
             missing=tuple(missing),
             done=self.done,

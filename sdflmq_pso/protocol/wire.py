@@ -19,7 +19,7 @@ def dump(message: Message) -> bytes:
     if not isinstance(message, Chunk):
         return message.model_dump_json().encode()
     header = message.header.model_dump_json().encode()
-    if message.codec == "binary":
+    if message.codec != "json":
         return b"".join((header, b"\0", message.body))
     return b"".join((header[:-1], b',"values":', message.body, b"}"))
 

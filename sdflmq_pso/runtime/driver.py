@@ -45,7 +45,12 @@ class Driver:
     """
 
     def __init__(
-        self, machine: Machine, address: Address, perform: Callable[[Any], None], slowdown: float = 1.0
+        self,
+        machine: Machine,
+        address: Address,
+        perform: Callable[[Any], None],
+        slowdown: float = 1.0,
+        echoes: Sequence[str] = (),
     ) -> None:
         self._machine, self._address, self._perform, self._slowdown = machine, address, perform, slowdown
         self._lock = threading.RLock()
@@ -59,6 +64,7 @@ class Driver:
             on_state=self._set_online,
             on_error=self._note_error,
             will=(machine.will.topic, wire.dump(machine.will.message), machine.will.retain),
+            echoes=echoes,
         )
 
     def start(self) -> None:

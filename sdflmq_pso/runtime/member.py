@@ -13,7 +13,7 @@ from sdflmq_pso.client.orders import Load, Loaded, Order, Prepare, Prepared, Wor
 from sdflmq_pso.errors import Error, InputError, RunError
 from sdflmq_pso.metrics import Mean, Metric
 from sdflmq_pso.protocol.events import End
-from sdflmq_pso.protocol.messages import Job
+from sdflmq_pso.protocol.messages import MAX_EXAMPLES, Job
 from sdflmq_pso.protocol.topics import Topics
 from sdflmq_pso.protocol.transfer import Part
 from sdflmq_pso.runtime.driver import Driver
@@ -23,8 +23,6 @@ from sdflmq_pso.tensors.schema import Schema
 from sdflmq_pso.transport.address import Address
 
 log = logging.getLogger(__name__)
-
-MAX_OWN_EXAMPLES = 10**12
 
 
 class Host(Protocol):
@@ -40,7 +38,7 @@ class Host(Protocol):
 class Step:
     """One round of training. `model` holds the global weights, and `config` the run's hyperparameters.
 
-    In a search, `round` counts from 1 in each trial, and an exception inside `with step:` fails only the trial.
+    In a search, `round` counts from 1 in each trial, and an exception in `with step:` fails only the trial.
     """
 
     def __init__(
@@ -72,10 +70,8 @@ class Step:
         """Send the model as it is now, weighted by `examples`. Plain numbers are averaged likewise."""
         if not self._hand_in:
             raise InputError(f"round {self.round} was already submitted")
-        if not (isinstance(examples, SupportsIndex) and 0 <= operator.index(examples) <= MAX_OWN_EXAMPLES):
-            raise InputError(
-                f"examples must be a whole number from 0 to {MAX_OWN_EXAMPLES:,}, got {examples!r}"
-            )
+        if not (isinstance(examples, SupportsIndex) and 0 <= operator.index(examples) <= MAX_EXAMPLES):
+            raise InputError(f"examples must be a whole number from 0 to {MAX_EXAMPLES:,}, got {examples!r}")
         count = operator.index(examples)
         self._hand_in(count, _as_metrics(metrics or {}, count))
         self._hand_in = None
@@ -131,7 +127,7 @@ class Member:
         machine = Client(
             name, Topics(federation), secrets.token_hex(8), aggregates=aggregates, patience=patience
         )
-        self._driver = Driver(machine, address, self._take, slowdown)
+        self._driver = Driver(machine, address, self._take, slowdown, echoes=[machine.echo])
         self._driver.start()
 
     def __enter__(self) -> Self:

@@ -119,6 +119,8 @@ class View:
         if len(self._heard) < MAX_MEMBERS or (name, presence.incarnation) in self._heard:
             self._heard[name, presence.incarnation] = now
         if presence.role and (attempt := self._current(presence.role)):
+            if presence.phase:
+                self._place(attempt, name, presence.phase, presence.parent)
             attempt.lacks[name] = set(presence.waiting)
             attempt.under_way[name] = attempt.sent & attempt.lacks[name]
             if not presence.waiting:

@@ -1,4 +1,4 @@
-"""How a model is cut into chunks, and how a chunk's values are written. Both codecs are lossless."""
+"""How a model is cut into chunks, and how a chunk's values are written. `json` and `binary` are exact."""
 
 import math
 from typing import Any, Literal
@@ -8,10 +8,11 @@ import orjson
 import xxhash
 
 from sdflmq_pso.errors import InputError
+from sdflmq_pso.tensors import lossy
 from sdflmq_pso.tensors.schema import Schema, Span
 from sdflmq_pso.tensors.weights import Array, Weights
 
-Codec = Literal["json", "binary"]
+Codec = Literal["json", "binary", "fp16", "int8"]
 
 # The longest that a number and its comma can be in JSON.
 _JSON_WIDTH = {"float32": 18, "float64": 26}
@@ -20,21 +21,28 @@ _MISREAD = np.uint32(0x15AE43FD).view(np.float32)
 _WORDS = {"nan": b'"NaN"', "inf": b'"Infinity"', "-inf": b'"-Infinity"'}
 
 
+def exact(codec: Codec) -> Codec:
+    """What stands in for a lossy codec wherever values have to arrive as they are."""
+    return "binary" if codec in lossy.FORMS else codec
+
+
 def cut(schema: Schema, codec: Codec, room: int) -> list[Span]:
     """The chunks of a model, such that each one's values take at most `room` bytes."""
+    whole = [Span(pool, 0, size) for pool, size in sorted(schema.pools.items())]
     spans = []
-    for pool, size in sorted(schema.pools.items()):
-        if codec == "binary":
-            width = np.dtype(pool).itemsize
+    for pool, first, end, dtype in lossy.stretches(schema) if codec in lossy.FORMS else whole:
+        if dtype:
+            step = lossy.capacity(codec, room)
+        elif codec == "json":
+            step = room // (_JSON_WIDTH.get(pool) or len(str(np.iinfo(pool).max)) + 2)
         else:
-            width = _JSON_WIDTH.get(pool) or len(str(np.iinfo(pool).max)) + 2
-        step = room // width
-        spans += [Span(pool, start, min(start + step, size)) for start in range(0, size, step)]
+            step = room // np.dtype(pool).itemsize
+        spans += [Span(pool, start, min(start + step, end), dtype) for start in range(first, end, step)]
     return spans
 
 
 def encode(values: Array, codec: Codec) -> bytes:
-    if codec == "binary":
+    if codec != "json":
         return _little_endian(values).tobytes()
     if values.dtype.kind == "f" and not (np.isfinite(values).all() and (np.abs(values) != _MISREAD).all()):
         # orjson would write null for what is not finite. Nine digits pin down any float32, and 17 a float64.

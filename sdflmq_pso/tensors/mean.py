@@ -1,5 +1,7 @@
 """FedAvg, one chunk at a time."""
 
+from functools import cached_property
+
 import numpy as np
 
 from sdflmq_pso.tensors.schema import Schema, Span
@@ -13,8 +15,12 @@ class RunningMean:
     """
 
     def __init__(self, schema: Schema) -> None:
-        self.weights = Weights.zeros(schema)
+        self._schema = schema
         self._examples: dict[Span, int] = {}
+
+    @cached_property
+    def weights(self) -> Weights:
+        return Weights.zeros(self._schema)
 
     def fold(self, span: Span, values: Array, examples: int) -> None:
         mean = self.weights[span]
@@ -25,9 +31,22 @@ class RunningMean:
         elif mean.dtype.kind != "f":
             np.maximum(mean, values, out=mean)
         else:
-            # A convex sum cannot overflow, and keeps -inf as it is. Rounding a float64 sum to float32
-            # restores any constant, but a float64 constant has to be left alone.
-            with np.errstate(invalid="ignore", over="ignore"):
-                mixed = np.multiply(mean, before / total, dtype=np.float64)
-                mixed += np.multiply(values, examples / total, dtype=np.float64)
-            np.copyto(mean, mixed, where=mean != values if mean.itemsize == 8 else True)
+            mean[:] = (
+                _mix(mean, values, examples / total)
+                if before >= examples
+                else _mix(values, mean, before / total)
+            )
+
+
+def _mix(heavy: Array, light: Array, share: float) -> Array:
+    """A step from the heavier towards the lighter, which leaves a constant exactly as it is."""
+    try:
+        with np.errstate(invalid="raise", over="raise"):
+            mixed: Array = light - heavy
+            mixed *= share
+            mixed += heavy
+    except FloatingPointError:
+        # A convex sum is slower, but cannot overflow, and keeps -inf.
+        with np.errstate(invalid="ignore", over="ignore"):
+            mixed = np.where(heavy == light, heavy, heavy * (1 - share) + light * share)
+    return mixed

@@ -39,11 +39,15 @@ class Spec:
 
 
 class Span(NamedTuple):
-    """A stretch of one pool. A pool is the flat array of all tensors that travel as one dtype."""
+    """A stretch of one pool. A pool is the flat array of all tensors that travel as one dtype.
+
+    `lossy` is the tensors' own dtype if the stretch travels as rounded differences.
+    """
 
     pool: str
     start: int
     stop: int
+    lossy: str = ""
 
 
 class Schema:

@@ -1,5 +1,6 @@
 """The values of a model."""
 
+import mmap
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self, cast
@@ -21,6 +22,14 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
     return np.dtype(name)
 
 
+def _zeros(size: int, pool: str) -> Array:
+    """A large array gets pages of its own, since malloc would keep a freed model for each thread."""
+    nbytes = size * np.dtype(pool).itemsize
+    if nbytes < 2**18:
+        return np.zeros(size, pool)
+    return np.frombuffer(mmap.mmap(-1, nbytes, access=mmap.ACCESS_COPY), pool)
+
+
 @dataclass(frozen=True, eq=False)
 class Weights:
     """One flat array for each wire dtype. Tensors and chunks are both views of those."""
@@ -30,7 +39,7 @@ class Weights:
 
     @classmethod
     def zeros(cls, schema: Schema) -> Self:
-        return cls(schema, {pool: np.zeros(size, pool) for pool, size in schema.pools.items()})
+        return cls(schema, {pool: _zeros(size, pool) for pool, size in schema.pools.items()})
 
     @classmethod
     def of(cls, arrays: Mapping[str, Array], schema: Schema | None = None) -> Self:
@@ -63,11 +72,7 @@ class Screen:
 
     def __init__(self, model: Weights) -> None:
         self._schema = model.schema
-        self._excused = {
-            pool: ~np.isfinite(values)
-            for pool, values in model.pools.items()
-            if not np.isfinite(values).all()
-        }
+        self._excused = {pool: ~np.isfinite(values) for pool, values in model.pools.items() if _odd(values)}
 
     def check(self, span: Span, values: Array) -> None:
         fine = np.isfinite(values)
@@ -80,4 +85,10 @@ class Screen:
 
     def check_all(self, update: Weights) -> None:
         for pool, values in update.pools.items():
-            self.check(Span(pool, 0, len(values)), values)
+            if _odd(values):
+                self.check(Span(pool, 0, len(values)), values)
+
+
+def _odd(values: Array) -> bool:
+    """Whether any is NaN or infinite, found without an array of the same length."""
+    return not (np.isfinite(values.min(initial=0)) and np.isfinite(values.max(initial=0)))

@@ -1,0 +1,48 @@
+"""One client of the round benchmark. It only adds a constant, so that the result can be checked."""
+
+import sys
+
+import numpy as np
+
+TENSORS = 6
+
+
+def first_model(parameters):
+    values = np.random.default_rng(0).standard_normal(parameters, dtype=np.float32)
+    values *= 0.05
+    return {f"w{i}": part for i, part in enumerate(np.array_split(values, TENSORS))}
+
+
+def step_size(index):
+    return np.float32(1e-3 * (index + 1))
+
+
+def ours(address, index, parameters):
+    import sdflmq_pso as fl
+
+    model = first_model(parameters)
+    with fl.join(address, name=f"c{index}", model=model) as member:
+        for step in member.rounds():
+            for values in model.values():
+                values += step_size(index)
+            step.submit(examples=1)
+
+
+def flower(address, index, parameters):
+    import flwr
+
+    class Client(flwr.client.NumPyClient):
+        def get_parameters(self, config):
+            return list(first_model(parameters).values())
+
+        def fit(self, arrays, config):
+            for values in arrays:
+                values += step_size(index)
+            return arrays, 1, {}
+
+    flwr.client.start_client(server_address=address, client=Client().to_client(), insecure=True)
+
+
+if __name__ == "__main__":
+    system, address, index, parameters = sys.argv[1:]
+    {"ours": ours, "flower": flower}[system](address, int(index), int(parameters))

@@ -1,0 +1,77 @@
+"""The `fp16` and `int8` codecs: differences from the global model, with a scale for each block of them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sdflmq_pso.errors import InputError
+from sdflmq_pso.tensors.schema import Schema, Span, Spec
+from sdflmq_pso.tensors.weights import Array, Weights, numpy_dtype
+
+BLOCK = 256
+# By codec: the type of a difference, and what the largest of a block is scaled to.
+FORMS = {"fp16": (np.dtype("<f2"), 16384), "int8": (np.dtype("i1"), 127)}
+_SCALE = np.dtype("<f4")
+# Biases and the statistics of normalisation cost few bytes, and a variance must not be rounded below zero.
+_EXACT_VECTOR = 4096
+
+
+@dataclass(frozen=True)
+class Packed:
+    """The bodies of a model's lossy chunks, and the model that a receiver makes of them."""
+
+    weights: Weights
+    bodies: dict[Span, bytes]
+
+
+def stretches(schema: Schema) -> list[Span]:
+    """The longest runs of tensors that travel alike."""
+    runs: list[Span] = []
+    for spec in sorted(schema.specs, key=lambda spec: schema.spans[spec.name]):
+        span = schema.spans[spec.name]._replace(lossy=spec.dtype if _is_lossy(spec) else "")
+        if runs and (runs[-1].pool, runs[-1].lossy) == (span.pool, span.lossy):
+            span = span._replace(start=runs.pop().start)
+        runs.append(span)
+    return runs
+
+
+def _is_lossy(spec: Spec) -> bool:
+    return "float" in spec.dtype and (len(spec.shape) > 1 or spec.size > _EXACT_VECTOR)
+
+
+def capacity(codec: str, room: int) -> int:
+    return room // (BLOCK * FORMS[codec][0].itemsize + _SCALE.itemsize) * BLOCK
+
+
+def pack(weights: Weights, base: Weights, spans: list[Span], codec: str) -> Packed:
+    """A place where `base` is not finite keeps its value, since it has no difference."""
+    packed = Packed(Weights.zeros(weights.schema), {})
+    for span in spans:
+        values = weights[span]
+        if span.lossy:
+            body = packed.bodies[span] = _encode(values, base[span], codec)
+            values = decode(body, span, base[span], codec)
+        packed.weights[span][:] = values
+    return packed
+
+
+def _encode(values: Array, base: Array, codec: str) -> bytes:
+    dtype, top = FORMS[codec]
+    blocks = np.zeros((-(-len(values) // BLOCK), BLOCK), np.float32)
+    with np.errstate(all="ignore"):
+        np.subtract(values, base, out=blocks.reshape(-1)[: len(values)], where=np.isfinite(base))
+        scales = (np.abs(blocks).max(axis=1, keepdims=True) / top).astype(_SCALE)
+        np.divide(blocks, scales, out=blocks, where=scales > 0)
+        # A scale near the smallest float32 is coarse, and may leave the largest above the top.
+        np.clip(np.rint(blocks) if dtype.kind == "i" else blocks, -top, top, out=blocks)
+        return scales.tobytes() + blocks.reshape(-1)[: len(values)].astype(dtype).tobytes()
+
+
+def decode(body: object, span: Span, base: Array, codec: str) -> Array:
+    dtype, count = FORMS[codec][0], -(-len(base) // BLOCK)
+    if not isinstance(body, bytes | memoryview) or len(body) != 4 * count + len(base) * dtype.itemsize:
+        raise InputError(f"a chunk does not hold {len(base)} {codec} differences")
+    scales = np.repeat(np.frombuffer(body, _SCALE, count), BLOCK)[: len(base)]
+    with np.errstate(all="ignore"):
+        values = base + scales * np.frombuffer(body, dtype, offset=4 * count).astype(np.float32)
+        return np.asarray(values.astype(numpy_dtype(span.lossy), copy=False), span.pool)
