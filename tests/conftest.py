@@ -9,6 +9,9 @@ from tests.needs import need
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 
+# The URL of a broker of your own, to run the end-to-end tests against it too.
+OWN_BROKER = os.environ.get("SDFLMQ_TEST_BROKER")
+
 for name in [name for name in os.environ if name.startswith("SDFLMQ_") and name != "SDFLMQ_BASE"]:
     del os.environ[name]
 
@@ -27,9 +30,9 @@ def amqtt():
         yield broker.url
 
 
-@pytest.fixture(params=["mosquitto", "amqtt"])
+@pytest.fixture(params=["mosquitto", "amqtt", *(["own"] if OWN_BROKER else [])])
 def each_broker(request):
-    return request.getfixturevalue(request.param)
+    return OWN_BROKER if request.param == "own" else request.getfixturevalue(request.param)
 
 
 @pytest.fixture(scope="session")

@@ -182,13 +182,14 @@ class Coordinator:
 
     def _close(self, status: Ending, error: Error | None) -> None:
         """Publish the end, and stay a moment, so that a broker that ends with us has passed it on."""
-        if self._leave_at is not None:
+        if self._leave_at is None:
+            self._state, self._error, self._activity = status, error, None
+            self._leave_at = self._floor.now + FAREWELL_SECONDS
+            if error:
+                self._floor.shipment = None  # Its model may be one that could not be stored.
+        else:
+            # The end is said again, since a write that failed has cut off the effects behind it.
             self._leave_at = self._floor.now
-            return
-        self._state, self._error, self._activity = status, error, None
-        self._leave_at = self._floor.now + FAREWELL_SECONDS
-        if error:
-            self._floor.shipment = None  # Its model may be one that could not be stored.
         if self._lease.held:
             self._beat()
 

@@ -1,6 +1,7 @@
 """The `fp16` and `int8` codecs: differences from the global model, with a scale for each block of them."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,10 @@ from sdflmq_pso.tensors.weights import Array, Weights, numpy_dtype
 
 BLOCK = 256
 # By codec: the type of a difference, and what the largest of a block is scaled to.
-FORMS = {"fp16": (np.dtype("<f2"), 16384), "int8": (np.dtype("i1"), 127)}
+FORMS: dict[str, tuple[np.dtype[Any], int]] = {
+    "fp16": (np.dtype("<f2"), 16384),
+    "int8": (np.dtype("i1"), 127),
+}
 _SCALE = np.dtype("<f4")
 # Biases and the statistics of normalisation cost few bytes, and a variance must not be rounded below zero.
 _EXACT_VECTOR = 4096
@@ -64,7 +68,7 @@ def _encode(values: Array, base: Array, codec: str) -> bytes:
         np.divide(blocks, scales, out=blocks, where=scales > 0)
         # A scale near the smallest float32 is coarse, and may leave the largest above the top.
         np.clip(np.rint(blocks) if dtype.kind == "i" else blocks, -top, top, out=blocks)
-        return scales.tobytes() + blocks.reshape(-1)[: len(values)].astype(dtype).tobytes()
+        return b"".join((scales.data, blocks.reshape(-1)[: len(values)].astype(dtype).data))
 
 
 def decode(body: object, span: Span, base: Array, codec: str) -> Array:

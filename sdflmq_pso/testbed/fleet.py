@@ -150,10 +150,8 @@ class Deployment:
             containers[COORDINATOR].stop(timeout=20)
         with ThreadPoolExecutor(10) as pool:
             list(pool.map(_discard, containers.values()))
-        for part in (
-            *self.engine.networks.list(filters=self._mine),
-            *self.engine.volumes.list(filters=self._mine),
-        ):
+        parts: list[Any] = self.engine.networks.list(filters=self._mine)
+        for part in parts + self.engine.volumes.list(filters=self._mine):
             with suppress(NotFound):
                 part.remove()
         return len(containers)

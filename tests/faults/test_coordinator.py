@@ -113,7 +113,8 @@ def test_whichever_write_finds_the_disk_full_the_clients_exit_and_the_run_resume
         assert "No space left on device" in rig.coordinator.failure()
         statuses = {rig.clients[name].wait() for name in names}
         if rig.summary["status"] != "finished":
-            assert statuses == {1}
+            # Once the last round is committed, the clients may have their final model already.
+            assert statuses == {1} or (statuses == {0} and read_checkpoint(rig.out).record.round == 1)
             for name in names:
                 rig.start_client(name)
         rig.resume()

@@ -29,7 +29,9 @@ class Onlooker(View):
     def roles(self, parent, turn, phase="train", run="run"):
         fixed = {"to": "i", "model": 0, "slot": 0, "codec": "json", "chunk_bytes": 1000, "phase": phase}
         for name, children in Tree(parent).children.items():
-            role = Role(stamp=stamp(turn, run), parent=parent[name], children=children, **fixed)
+            role = Role(
+                stamp=stamp(turn, run), parent=parent[name], children=dict.fromkeys(children, "roll"), **fixed
+            )
             self.hear(TOPICS.role(name), role)
 
     def notices(self, *names, turn=1):

@@ -1,0 +1,119 @@
+"""What a round costs without training, in turns with Flower.
+
+python -m benchmarks.rounds --flower PYTHON_WITH_FLWR [CASE ...]
+"""
+
+import argparse
+import json
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+
+from benchmarks.rounds.client import first_model, step_size
+from benchmarks.rounds.processes import PIPE, Processes
+from sdflmq_pso.testbed.brokers import free_port
+
+HERE = Path(__file__).parent
+WARM, PARAMETERS = 2, 1_800_000
+# The trees are fixed only so that each process keeps one role, whose memory can be told.
+TREE = {"c1": "c0", "c2": "c0"} | {f"c{index}": f"c{1 + index % 2}" for index in range(3, 10)}
+SHAPE = {"depth": 2, "width": 2}
+
+
+def star(children):
+    tree = {f"c{index + 1}": "c0" for index in range(children)}
+    return {"clients": children + 1, "codec": "binary", "placement": "fixed", "tree": tree, "rounds": 4}
+
+
+CASES = {
+    "flower": {"system": "flower"},
+    "binary": {"codec": "binary", **SHAPE},
+    "json": {"codec": "json", "rounds": 5, **SHAPE},
+    "fp16": {"codec": "fp16", **SHAPE},
+    "int8": {"codec": "int8", **SHAPE},
+    "tiny": {"codec": "json", "parameters": 600, "rounds": 100, **SHAPE},
+    "roles": {"codec": "binary", "placement": "fixed", "tree": TREE},
+    "tenfold": {"codec": "binary", "placement": "fixed", "tree": TREE, "parameters": 18_000_000, "rounds": 4},
+    "3-children": star(3),
+    "30-children": star(30),
+}
+
+
+def measure(flower, system="ours", clients=10, parameters=PARAMETERS, rounds=12, **settings):
+    # One round more than is timed, so that all still live when they are read.
+    total = WARM + rounds + 2
+    with tempfile.TemporaryDirectory(dir=HERE) as out, Processes() as processes:
+        if system == "ours":
+            python, address, options = sys.executable, processes.broker(), {}
+            settings["out"] = out
+        else:
+            python, address, options = flower, f"127.0.0.1:{free_port()}", {"stderr": subprocess.DEVNULL}
+        given = json.dumps({"address": address, "clients": clients, "rounds": total, **settings})
+        server = processes.start("coordinator", python, HERE / "server.py", system, given, **PIPE, **options)
+        while not listens(address):
+            assert server.poll() is None, "the server did not start"
+            time.sleep(0.1)
+        for index in range(clients):
+            processes.start(
+                f"c{index}", python, HERE / "client.py", system, address, index, parameters, **options
+            )
+        cost = processes.follow(server, WARM, rounds)
+        found = float(server.stdout.read())
+    start = np.concatenate(list(first_model(parameters).values())).mean(dtype=float)
+    expected = start + total * np.mean([step_size(index) for index in range(clients)])
+    assert abs(found - expected) < 1e-4, f"the model's mean is {found}, not {expected}"
+    return cost
+
+
+def listens(address):
+    with suppress(OSError), socket.create_connection(("127.0.0.1", int(address.rpartition(":")[2]))):
+        return True
+    return False
+
+
+def time_help():
+    began = time.monotonic()
+    subprocess.run([Path(sys.executable).with_name("sdflmq-pso"), "--help"], check=True, capture_output=True)
+    return time.monotonic() - began
+
+
+def show(results):
+    print(
+        "| case | wall, s | range | CPU, s | MB | coordinator, MB | c0, MB | largest client, MB | last, MB |"
+    )
+    print("|---" * 9 + "|")
+    for case, turns in results.items():
+        walls = [turn["wall"] for turn in turns]
+        peaks = {name: max(turn["peak"][name] for turn in turns) for name in turns[0]["peak"]}
+        clients = [size for name, size in peaks.items() if name[1:].isdigit()]
+        cells = [case, f"{median(walls):.3f}", f"{min(walls):.3f} to {max(walls):.3f}"]
+        cells += [f"{median(turn[key] for turn in turns):.2f}" for key in ("cpu", "mb")]
+        cells += [f"{size:.0f}" for size in (peaks["coordinator"], clients[0], max(clients), clients[-1])]
+        print(f"| {' | '.join(cells)} |")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES))
+    parser.add_argument("--flower", default=sys.executable, help="a Python that has flwr")
+    parser.add_argument("--turns", type=int, default=3)
+    parser.add_argument("--out", type=Path, default=HERE / "results.json")
+    given = parser.parse_args()
+    results = {case: [] for case in given.cases}
+    for _ in range(given.turns):
+        for case, turns in results.items():
+            turns.append(measure(given.flower, **CASES[case]))
+            given.out.write_text(json.dumps(results) + "\n")
+    show(results)
+    print(f"\n--help takes {median(time_help() for _ in range(9)):.2f} s")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,64 @@
+"""A broker and other processes of a benchmark, and what they have used."""
+
+import os
+import subprocess
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import psutil
+
+from sdflmq_pso.testbed.brokers import local_broker
+
+QUIET = {
+    "FLWR_TELEMETRY_ENABLED": "0",
+    "FLWR_DISABLE_UPDATE_CHECK": "1",
+    "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
+    "OMP_NUM_THREADS": "1",
+}
+
+
+class Processes(ExitStack):
+    """Leaving it ends them. They need Linux's /proc."""
+
+    def __init__(self):
+        super().__init__()
+        self.named = {}
+
+    def broker(self):
+        broker = self.enter_context(local_broker("mosquitto"))
+        (self.named["broker"],) = psutil.Process(broker.process.pid).children()
+        return broker.url
+
+    def start(self, name, *words, **options):
+        process = psutil.Popen(list(map(str, words)), env=os.environ | QUIET, text=True, **options)
+        self.named[name] = self.enter_context(process)
+        self.callback(lambda: process.poll() is None and process.kill())
+        return process
+
+    def reading(self):
+        """The clock, the CPU seconds of all, and the bytes that have crossed loopback."""
+        return {
+            "wall": time.monotonic(),
+            "cpu": sum(sum(process.cpu_times()[:2]) for process in self.named.values()),
+            "mb": psutil.net_io_counters(pernic=True)["lo"].bytes_sent / 1e6,
+        }
+
+    def peaks(self):
+        """The highest resident memory of each, in MB."""
+        return {name: _peak(process.pid) for name, process in self.named.items()}
+
+    def follow(self, coordinator, warm, rounds):
+        """What one round costs, after `warm` others. The coordinator prints a line at each commit."""
+        readings = [self.reading() for _ in zip(range(warm + rounds), coordinator.stdout, strict=False)]
+        assert len(readings) == warm + rounds, "the coordinator ended early"
+        first, last = readings[warm - 1], readings[-1]
+        return {key: round((last[key] - first[key]) / rounds, 4) for key in first} | {"peak": self.peaks()}
+
+
+def _peak(pid):
+    line = next(line for line in Path(f"/proc/{pid}/status").read_text().splitlines() if "VmHWM" in line)
+    return round(int(line.split()[1]) * 1024 / 1e6, 1)
+
+
+PIPE = {"stdout": subprocess.PIPE}

@@ -1,0 +1,82 @@
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+
+from sdflmq_pso.client.engagement import Engagement
+from sdflmq_pso.client.orders import Worked
+from sdflmq_pso.protocol.transfer import Intake
+from tests.simulation.ledger import BrokenPromise
+from tests.simulation.world import ROUNDS, World, play
+
+SEEDS = 300
+
+
+def test_the_promise_holds_under_random_faults():
+    worlds = [play(seed) for seed in range(SEEDS)]
+    faults = Counter(fault for world in worlds for fault in world.struck)
+    assert len(faults) == 10
+    assert min(faults.values()) > 30
+    assert sum(world.finished for world in worlds) > 0.9 * SEEDS
+    assert sum(record.attempts > 1 for world in worlds for record in world.ledger.records) > 30
+
+
+def test_without_faults_every_round_takes_one_attempt():
+    for seed in range(20):
+        assert [record.attempts for record in World(seed, faults=False).run().ledger.records] == [1] * ROUNDS
+
+
+def test_a_seed_replays_exactly():
+    assert play(7).ledger.records == play(7).ledger.records
+
+
+def double_count(patch):
+    """A repeated chunk is folded in again."""
+    take = Intake.take
+
+    def planted(self, chunk):
+        if self._sink and chunk.header.index in self._seen and chunk.header.stamp == self.offer.stamp:
+            digest = self._checksum
+            self._seen.remove(chunk.header.index)
+            effects = take(self, chunk)
+            self._checksum = digest
+            return effects
+        return take(self, chunk)
+
+    patch.setattr(Intake, "take", planted)
+
+
+def stale_update(patch):
+    """A straggler keeps its late update, and sends it in its next round."""
+    done, take_role, late = Engagement.done, Engagement.take_role, {}
+
+    def keep(self, result, now):
+        if isinstance(result, Worked) and self._ordered[1] == "train" and self._ordered[0] != self._model:
+            late[self] = replace(result.part, contributors=(self._name,))
+        return done(self, result, now)
+
+    def reuse(self, role, now):
+        if role.phase == "train" and self in late:
+            self._kept[role.model, "train"] = late.pop(self)
+        return take_role(self, role, now)
+
+    patch.setattr(Engagement, "done", keep)
+    patch.setattr(Engagement, "take_role", reuse)
+
+
+def half_an_update(patch):
+    """An update counts as whole once its last chunk is in."""
+    whole = Intake.done.fget
+
+    def planted(self):
+        return whole(self) or (self.offer.examples > 0 and len(self._spans) - 1 in self._seen)
+
+    patch.setattr(Intake, "done", property(planted))
+
+
+@pytest.mark.parametrize("plant", [double_count, stale_update, half_an_update])
+def test_a_planted_bug_is_caught_and_its_seed_is_named(plant, monkeypatch):
+    plant(monkeypatch)
+    with pytest.raises(BrokenPromise, match=r"off its contributors|idle client|miscounts") as caught:
+        any(not play(seed) for seed in range(SEEDS))
+    assert "--first" in caught.value.__notes__[0]

@@ -1,0 +1,87 @@
+import json
+
+import numpy as np
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes, arrays
+
+from sdflmq_pso.client.feedback import Feedback
+from sdflmq_pso.protocol import wire
+from sdflmq_pso.protocol.messages import Chunk, ChunkHeader, Offer, Role, Stamp
+from sdflmq_pso.protocol.transfer import Part, chunk_spans
+from sdflmq_pso.tensors import codecs, lossy
+from sdflmq_pso.tensors.weights import Weights
+
+CHUNK_BYTES = 1000
+DTYPES = ["float16", "float32", "float64", "bool", "int8", "int32", "int64", "uint8", "uint64"]
+models = st.dictionaries(
+    st.text(min_size=1, max_size=5),
+    arrays(st.sampled_from(DTYPES), array_shapes(min_dims=0, max_dims=2, min_side=0, max_side=20)),
+    min_size=1,
+    max_size=4,
+)
+
+
+def stamp(round=1, turn=1):
+    return Stamp(run="r", epoch=1, job=1, round=round, attempt=1, turn=turn)
+
+
+def refuse(word):
+    raise AssertionError(f"{word} is not JSON")
+
+
+@pytest.mark.parametrize("codec", ["json", "binary"])
+@given(model=models)
+@example(model={"w": np.array([7.038531e-26, -0.0, np.inf, -np.inf, 1e-45, -3.4028235e38], np.float32)})
+@example(model={"n": np.array([2**63 - 1, -(2**63)]), "u": np.array([2**64 - 1], np.uint64)})
+def test_an_exact_codec_returns_what_it_was_given(codec, model):
+    sent = Weights.of(model)
+    got = Weights.zeros(sent.schema)
+    for index, span in enumerate(chunk_spans(sent.schema, codec, CHUNK_BYTES)):
+        body = codecs.encode(sent[span], codec)
+        payload = wire.dump(Chunk(ChunkHeader(stamp=stamp(), index=index), codec, body))
+        assert len(payload) <= CHUNK_BYTES
+        if codec == "json":
+            assert len(json.loads(payload, parse_constant=refuse)["values"]) == span.stop - span.start
+        got[span][:] = codecs.decode(wire.parse(payload).body, span)
+    for name, values in got.arrays().items():
+        np.testing.assert_array_equal(values, model[name], strict=True)
+        if values.dtype.kind == "f":
+            known = ~np.isnan(values)
+            assert (np.signbit(values) == np.signbit(model[name]))[known].all()
+
+
+@pytest.mark.parametrize(("codec", "share", "precision"), [("int8", 0.26, 1 / 254), ("fp16", 0.51, 2**-11)])
+@given(seed=st.integers(0, 999), scale=st.sampled_from([1e-20, 1e-3, 1, 1e6, 1e30]))
+def test_a_lossy_codec_is_small_and_close_at_any_scale(codec, share, precision, seed, scale):
+    random = np.random.default_rng(seed)
+    base, change = (scale * random.standard_normal((2, 50, 200))).astype(np.float32)
+    base[0, 0] = -np.inf
+    exact = {"bias": change[1], "count": np.array(seed)}
+    old, new = Weights.of({"w": base} | exact), Weights.of({"w": base + change} | exact)
+    packed = lossy.pack(new, old, chunk_spans(new.schema, codec, 20_000), codec)
+    got = packed.weights.arrays()
+    assert sum(map(len, packed.bodies.values())) <= share * base.nbytes
+    np.testing.assert_allclose(got["w"], base + change, rtol=1e-6, atol=1.01 * precision * abs(change).max())
+    for name, values in exact.items():
+        np.testing.assert_array_equal(got[name], values)
+
+
+@pytest.mark.parametrize("retried", [False, True])
+def test_feedback_delivers_what_rounding_hides_under_changing_roles(retried):
+    """Beside one large difference, int8 rounds the small ones to nothing in any single round."""
+    change = np.full((2, 128), 1e-3, np.float32)
+    change[0, 0] = 1
+    base, feedback = Weights.of({"w": np.zeros_like(change)}), Feedback()
+    fixed = {"to": "i", "phase": "train", "model": 0, "parent": None, "slot": None, "children": {}}
+    delivered = owed = 0
+    for round in range(1, 201):
+        examples = 1 + round % 3
+        for turn in [3 * round - 1, 3 * round][not retried :]:
+            role = Role(stamp=stamp(round, turn), codec="int8", chunk_bytes=CHUNK_BYTES, **fixed)
+            sent = feedback.pack(Part(Weights.of({"w": change}), examples), base, role)
+        feedback.settle(Offer(incarnation="c", stamp=stamp(round, turn + 1), manifest=None, made_from=turn))
+        delivered += examples * sent.weights.arrays()["w"]
+        owed += examples * change
+    np.testing.assert_allclose(delivered, owed, atol=3 / 254 + 1e-3)
