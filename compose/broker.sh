@@ -3,7 +3,8 @@
 pipe=/run/federation/coordinator
 mkfifo $pipe 2>/dev/null
 
-mosquitto -c /mosquitto.conf &
+# broker/mosquitto.conf gives the reason for the variable.
+MALLOC_TRIM_THRESHOLD_=67108864 mosquitto -c /mosquitto.conf &
 broker=$!
 trap 'kill $broker; exit' INT TERM
 { cat $pipe; kill $broker; } &

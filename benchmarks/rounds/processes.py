@@ -45,7 +45,7 @@ class Processes(ExitStack):
         }
 
     def peaks(self):
-        """The highest resident memory of each, in MB."""
+        """The highest resident memory of each in MB, less the program files that a kernel can drop."""
         return {name: _peak(process.pid) for name, process in self.named.items()}
 
     def follow(self, coordinator, warm, rounds):
@@ -57,8 +57,10 @@ class Processes(ExitStack):
 
 
 def _peak(pid):
-    line = next(line for line in Path(f"/proc/{pid}/status").read_text().splitlines() if "VmHWM" in line)
-    return round(int(line.split()[1]) * 1024 / 1e6, 1)
+    status = dict(
+        line.split()[:2] for line in Path(f"/proc/{pid}/status").read_text().splitlines() if "kB" in line
+    )
+    return round((int(status["VmHWM:"]) - int(status["RssFile:"])) * 1024 / 1e6, 1)
 
 
 PIPE = {"stdout": subprocess.PIPE}

@@ -70,5 +70,5 @@ class Topics:
 
     def origin(self, topic: str) -> tuple[str, str]:
         """A topic's kind, such as `inbox`, and the one party that an ACL lets publish on it."""
-        kind, *levels = topic.removeprefix(self._topic("")).split("/")
+        kind, *levels = topic.removeprefix(f"{PREFIX}/{self.federation}/").split("/")
         return kind, COORDINATOR if kind in (COORDINATOR, "role", "trainer") or not levels else levels[-1]

@@ -21,6 +21,7 @@ from sdflmq_pso.protocol.events import (
     Received,
     Tick,
 )
+from sdflmq_pso.protocol.messages import Chunk, Credit
 from sdflmq_pso.runtime.pace import paced
 from sdflmq_pso.transport.address import Address
 from sdflmq_pso.transport.connection import Connection
@@ -68,6 +69,8 @@ class Driver:
         )
 
     def start(self) -> None:
+        # Once glibc has freed a block this large, it stops returning each chunk's pages to the kernel.
+        bytes(2**21)
         self._connection.open()
         threading.Thread(target=self._keep_time, name="sdflmq-clock", daemon=True).start()
 
@@ -97,7 +100,11 @@ class Driver:
             effects = self._machine.handle(event, time.monotonic())
         for effect in effects:
             if isinstance(effect, Publish):
-                self._connection.publish(effect.topic, wire.dump(effect.message), retain=effect.retain)
+                # A transfer is acknowledged from end to end, so the broker's word would only cost time.
+                qos = 0 if isinstance(effect.message, Chunk | Credit) else 1
+                self._connection.publish(
+                    effect.topic, wire.dump(effect.message), retain=effect.retain, qos=qos
+                )
             elif publish_only:
                 continue
             elif isinstance(effect, End):

@@ -77,7 +77,7 @@ def _numbers(array: Any, kind: str) -> Array:
 
 
 def checksum(index: int, values: Array) -> int:
-    if values.dtype.kind == "f" and np.isnan(values).any():
+    if values.dtype.kind == "f" and math.isnan(values.max()):
         values = np.where(np.isnan(values), values.dtype.type("nan"), values)  # JSON has one NaN only.
     return xxhash.xxh3_64_intdigest(_little_endian(values).data, seed=index)
 

@@ -2,6 +2,7 @@
 
 import mmap
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self, cast
 
@@ -12,6 +13,8 @@ from sdflmq_pso.errors import InputError
 from sdflmq_pso.tensors.schema import Schema, Span, Spec
 
 Array = NDArray[Any]
+
+_HUGE_PAGE = 2**21
 
 
 def numpy_dtype(name: str) -> np.dtype[Any]:
@@ -27,7 +30,11 @@ def _zeros(size: int, pool: str) -> Array:
     nbytes = size * np.dtype(pool).itemsize
     if nbytes < 2**18:
         return np.zeros(size, pool)
-    return np.frombuffer(mmap.mmap(-1, nbytes, access=mmap.ACCESS_COPY), pool)
+    pages = mmap.mmap(-1, -(-nbytes // _HUGE_PAGE) * _HUGE_PAGE, access=mmap.ACCESS_COPY)
+    # Linux fills huge pages several times as fast. The tail keeps small ones, so no memory is wasted.
+    with suppress(AttributeError, OSError):
+        pages.madvise(mmap.MADV_HUGEPAGE, 0, nbytes // _HUGE_PAGE * _HUGE_PAGE)
+    return np.frombuffer(pages, pool, size)
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,13 +12,15 @@ from sdflmq_pso.testbed.children import read_orders, wait_for_dismissal
 
 # broker/mosquitto.conf gives the reasons.
 MOSQUITTO_SETTINGS = "allow_anonymous true\nset_tcp_nodelay true\nmax_queued_messages 10000\nlog_type error\n"
+MOSQUITTO_ENVIRONMENT = {"MALLOC_TRIM_THRESHOLD_": "67108864"}
 
 
 def _run_mosquitto(program: str, host: str, port: int) -> None:
     with tempfile.TemporaryDirectory() as folder:
         config = Path(folder, "mosquitto.conf")
         config.write_text(f"listener {port} {host}\n{MOSQUITTO_SETTINGS}")
-        mosquitto = subprocess.Popen([program, "-c", config], stdin=subprocess.DEVNULL)
+        env = MOSQUITTO_ENVIRONMENT | dict(os.environ)
+        mosquitto = subprocess.Popen([program, "-c", config], stdin=subprocess.DEVNULL, env=env)
 
         def watch() -> None:
             wait_for_dismissal()

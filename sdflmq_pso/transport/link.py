@@ -7,7 +7,6 @@ import socket
 import ssl
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -68,6 +67,11 @@ class Session:
 class _Client(paho.Client):
     on_end: Callable[[bool], None] | None = None
 
+    def unacknowledged(self, number: int | None = None) -> paho.MQTTMessage | None:
+        """The message with this number, or else the oldest. A broker says no more of one that it refuses."""
+        with self._out_message_mutex:
+            return self._out_messages.get(number or next(iter(self._out_messages), 0))
+
     def loop_forever(self, timeout: float = 1.0, retry_first_connection: bool = False) -> MQTTErrorCode:
         # A packet that paho cannot read would end its thread in silence, with is_connected() still true.
         try:
@@ -100,8 +104,6 @@ class Link:
         # NATS, which speaks 3.1.1, stores QoS 1 on nodes of its own choice, so the loss of one silences or
         # disconnects the clients of all. Sessions are clean, so QoS 1 would deliver nothing again anyway.
         self._qos = 0 if session.clustered and version == paho.MQTTv311 else 1
-        # Brokers acknowledge in order, and say no more of a refused message than its number.
-        self._unacknowledged: deque[tuple[str, int]] = deque()
         self._last: paho.MQTTMessageInfo | None = None
         self._client = _Client(
             CallbackAPIVersion.VERSION2, session.client_id, protocol=version, reconnect_on_failure=False
@@ -124,7 +126,6 @@ class Link:
     def publish(self, topic: str, payload: bytes, *, retain: bool = False, qos: int = 1) -> None:
         size = len(payload) + len(topic.encode()) + _PUBLISH_HEADER_BYTES
         if size <= self._limit:
-            self._unacknowledged.append((topic, size if qos else 0))
             self._last = self._client.publish(topic, payload, min(qos, self._qos), retain)
         elif qos:  # At QoS 0 the sender expects losses.
             self._refuse(topic, size, f"the limit of {self._limit:,}")
@@ -263,30 +264,26 @@ class Link:
             if not self._unheard:
                 self._steps.put(None)
 
-    def _published(self, _: Any, __: Any, ___: int, code: ReasonCode, ____: Any) -> None:
-        topic = self._unacknowledged.popleft()[0]
-        if code.is_failure and code == "Not authorized":
-            self._fail(self._denied(topic))
+    def _published(self, _: Any, __: Any, number: int, code: ReasonCode, ___: Any) -> None:
+        if code.is_failure:
+            self._check_denial(code, number)
 
-    def _denied(self, topic: str) -> InputError:
-        return InputError(
-            f"the broker at {self.node} does not let {self._who} publish on {topic}: "
-            "check the name and the federation against its ACL"
-        )
+    def _check_denial(self, code: ReasonCode, number: int | None = None) -> None:
+        if code == "Not authorized" and (message := self._client.unacknowledged(number)):
+            denial = f"the broker at {self.node} does not let {self._who} publish on {message.topic}"
+            self._fail(InputError(f"{denial}: check the name and the federation against its ACL"))
 
     def _disconnected(self, _: Any, __: Any, flags: paho.DisconnectFlags, code: ReasonCode, ___: Any) -> None:
         if flags.is_disconnect_packet_from_server and code.is_failure:
             self.cause = str(code)
-            if code == "Not authorized" and self._unacknowledged:
-                self._fail(self._denied(self._unacknowledged[0][0]))
+            self._check_denial(code)
 
     def _finished(self, unreadable: bool) -> None:
         if unreadable:
             self.cause = "its answer is not MQTT"
             # Past its message_size_limit, Mosquitto acknowledges with a code that MQTT does not allow there.
-            topic, size = self._unacknowledged[0] if self._unacknowledged else ("", 0)
-            if size > MIN_CHUNK_BYTES:
-                self._refuse(topic, size, "the message size limit")
+            if (message := self._client.unacknowledged()) and len(message.payload) > MIN_CHUNK_BYTES:
+                self._refuse(message.topic, len(message.payload), "the message size limit")
         if self._accepted:
             why = self.cause or f"its ACL may not let {self._who} use these topics"
             self._steps.put(UnreachableError(f"it accepts the connection and then ends it; {why}"))
