@@ -126,7 +126,8 @@ class Engagement:
 
     def _advance(self, now: float) -> list[Publish]:
         role, effects = self.role, []
-        if not (role and self._schema and role.model == self._model):
+        # While a download lasts there is no model, which must not bring the role in `seed` back to life.
+        if not (role and self._schema and role.model == self._model) or (self._download and not role.model):
             return []
         if not self.duty:
             base = self._base[1] if self._base else None

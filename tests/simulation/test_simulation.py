@@ -21,9 +21,12 @@ def test_the_promise_holds_under_random_faults():
     assert sum(record.attempts > 1 for world in worlds for record in world.ledger.records) > 30
 
 
-def test_without_faults_every_round_takes_one_attempt():
+def test_without_faults_nothing_is_done_twice():
     for seed in range(20):
-        assert [record.attempts for record in World(seed, faults=False).run().ledger.records] == [1] * ROUNDS
+        world = World(seed, faults=False).run()
+        assert [record.attempts for record in world.ledger.records] == [1] * ROUNDS
+        assert world.work["seed"] == 1
+        assert world.work["train"] == sum(len(record.contributors) for record in world.ledger.records)
 
 
 def test_a_seed_replays_exactly():

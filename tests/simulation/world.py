@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections import Counter
 from dataclasses import replace
 from itertools import count
 from random import Random
@@ -83,6 +84,7 @@ class Party:
                 world.ended(self)
 
     def _work(self, phase, round):
+        self.world.work[phase] += 1
         if phase != "train":
             return Part(Weights.of(FIRST), 1) if phase == "seed" else Part()
         self.world.ledger.trained.add((self.name, round))
@@ -99,7 +101,7 @@ class World:
         self.broker = Broker(self.clock, random)
         self.codec = random.choice(["json", "json", "binary", "fp16", "int8"])
         self.ledger = Ledger(self.codec)
-        self.parties, self.struck = [], []
+        self.parties, self.struck, self.work = [], [], Counter()
         self.finished, self.failure = False, None
         self._seed, self._faults = seed, faults
         self._placement = random.choice(["random"] * 8 + ["round-robin", "flag-swap"])
