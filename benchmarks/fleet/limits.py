@@ -56,7 +56,7 @@ def peak_memory(engine, fleet, images, codec, data):
     """The small clients' peak anonymous memory, sampled every second, with one as the root of a star."""
     small = [name for name, limits in fleet.clients.items() if limits.image == EDGE_IMAGE]
     star = dict.fromkeys(fleet.clients.keys() - {small[0]}, small[0])
-    settings = {"task": "mlp", "params": {"steps": 3}, "rounds": 3, "codec": codec}
+    settings = {"task": "mlp", "params": {"steps": 3}, "rounds": 2, "codec": codec, "round_timeout": 120}
     settings |= {"placement": "fixed", "tree": star}
     peaks = dict.fromkeys(small, 0)
 
@@ -68,6 +68,7 @@ def peak_memory(engine, fleet, images, codec, data):
                 peaks[name] = max(peaks[name], memory.get("rss", memory.get("anon", 0)))
 
     deployment = Deployment(engine, "limits")
+    deployment.remove()
     with tempfile.TemporaryDirectory() as out:
         deployment.start(fleet, images, settings, Path(out), data, **PRIORITY)
         try:

@@ -7,6 +7,7 @@ from sdflmq_pso.tasks.base import Split
 from sdflmq_pso.tasks.examples import Array, Splits, batches, confusion, generator
 from sdflmq_pso.tasks.params import Params
 from sdflmq_pso.tasks.weights import draw, perceptron_shapes
+from sdflmq_pso.tensors.models import InPlace
 
 _BLOCK = 64  # rows of a gradient, or of a test batch, that exist at one time
 
@@ -16,8 +17,7 @@ class NumpyLearner:
 
     def __init__(self, name: str, data: Splits, classes: int, params: Params, seed: int) -> None:
         self._name, self._data, self._params, self._seed = name, data, params, seed
-        shapes = perceptron_shapes(data.train.inputs.shape[1], classes, params)
-        self.model = {key: np.empty(shape, np.float32) for key, shape in shapes.items()}
+        self.model = InPlace(perceptron_shapes(data.train.inputs.shape[1], classes, params))
         draw(self.model, seed)
         if len(data.train):
             self._step(*data.train.batch(slice(params.batch_size)), lr=0, anchor={})

@@ -8,7 +8,16 @@ import numpy as np
 
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.tensors.schema import Schema, Spec
-from sdflmq_pso.tensors.weights import Weights, numpy_dtype
+from sdflmq_pso.tensors.weights import Array, Weights, numpy_dtype
+
+
+class InPlace(dict[str, Array]):
+    """A float32 model that is sent from its own memory. After training, only `load` may change it."""
+
+    def __init__(self, shapes: Mapping[str, tuple[int, ...]]) -> None:
+        self.weights = Weights.zeros(Schema(Spec(name, shape, "float32") for name, shape in shapes.items()))
+        arrays = self.weights.arrays()
+        super().__init__({name: arrays[name] for name in shapes})
 
 
 def is_module(model: object) -> bool:
@@ -46,6 +55,8 @@ def _module_specs(module: Any) -> list[Spec]:
 def snapshot(model: Any, schema: Schema) -> Weights:
     if change := schema_of(model).difference(schema):
         raise InputError(f"the model has changed since it joined: {change}")
+    if isinstance(model, InPlace):
+        return model.weights
     if not is_module(model):
         return Weights.of(model, schema)
     import torch
