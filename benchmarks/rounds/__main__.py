@@ -47,7 +47,7 @@ CASES = {
 
 
 def measure(flower, system="ours", clients=10, parameters=PARAMETERS, rounds=12, **settings):
-    # One round more than is timed, so that all still live when they are read.
+    # Two rounds more than are timed, so that all still live when they are read.
     total = WARM + rounds + 2
     with tempfile.TemporaryDirectory(dir=HERE) as out, Processes() as processes:
         if system == "ours":
@@ -62,7 +62,7 @@ def measure(flower, system="ours", clients=10, parameters=PARAMETERS, rounds=12,
             time.sleep(0.1)
         for index in range(clients):
             processes.start(
-                f"c{index}", python, HERE / "client.py", system, address, index, parameters, **options
+                f"c{index}", python, HERE / "client.py", system, address, parameters, index, **options
             )
         cost = processes.follow(server, WARM, rounds)
         found = float(server.stdout.read())

@@ -1,6 +1,7 @@
-"""One client of the round benchmark. It only adds a constant, so that the result can be checked."""
+"""Clients of the round benchmarks. Each only adds a constant, so that the result can be checked."""
 
 import sys
+import threading
 
 import numpy as np
 
@@ -44,5 +45,8 @@ def flower(address, index, parameters):
 
 
 if __name__ == "__main__":
-    system, address, index, parameters = sys.argv[1:]
-    {"ours": ours, "flower": flower}[system](address, int(index), int(parameters))
+    system, address, parameters, *indices = sys.argv[1:]
+    client = {"ours": ours, "flower": flower}[system]
+    for index in indices[1:]:
+        threading.Thread(target=client, args=(address, int(index), int(parameters))).start()
+    client(address, int(indices[0]), int(parameters))

@@ -10,6 +10,7 @@ import psutil
 
 from sdflmq_pso.testbed.brokers import local_broker
 
+PIPE = {"stdout": subprocess.PIPE}
 QUIET = {
     "FLWR_TELEMETRY_ENABLED": "0",
     "FLWR_DISABLE_UPDATE_CHECK": "1",
@@ -37,10 +38,11 @@ class Processes(ExitStack):
         return process
 
     def reading(self):
-        """The clock, the CPU seconds of all, and the bytes that have crossed loopback."""
-        return {
+        """The clock, the CPU seconds of each and of all, and the bytes that have crossed loopback."""
+        each = {name: sum(process.cpu_times()[:2]) for name, process in self.named.items()}
+        return each | {
             "wall": time.monotonic(),
-            "cpu": sum(sum(process.cpu_times()[:2]) for process in self.named.values()),
+            "cpu": sum(each.values()),
             "mb": psutil.net_io_counters(pernic=True)["lo"].bytes_sent / 1e6,
         }
 
@@ -53,7 +55,8 @@ class Processes(ExitStack):
         readings = [self.reading() for _ in zip(range(warm + rounds), coordinator.stdout, strict=False)]
         assert len(readings) == warm + rounds, "the coordinator ended early"
         first, last = readings[warm - 1], readings[-1]
-        return {key: round((last[key] - first[key]) / rounds, 4) for key in first} | {"peak": self.peaks()}
+        cost = {key: round((last[key] - first[key]) / rounds, 4) for key in first}
+        return {"each": {name: cost.pop(name) for name in self.named}, **cost, "peak": self.peaks()}
 
 
 def _peak(pid):
@@ -62,5 +65,3 @@ def _peak(pid):
     )
     return round((int(status["VmHWM:"]) - int(status["RssFile:"])) * 1024 / 1e6, 1)
 
-
-PIPE = {"stdout": subprocess.PIPE}

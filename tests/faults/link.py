@@ -2,13 +2,15 @@
 
 import socket
 import threading
+import time
 from contextlib import suppress
 
 
 class Link:
     """A TCP relay on loopback. Stalled, it is a partition: nothing passes, and neither end is told."""
 
-    def __init__(self, broker_port):
+    def __init__(self, broker_port, bytes_a_second=None):
+        self._rate = bytes_a_second
         self._broker = ("127.0.0.1", broker_port)
         self._server = socket.create_server(("127.0.0.1", 0))
         self.url = f"mqtt://127.0.0.1:{self._server.getsockname()[1]}"
@@ -72,6 +74,8 @@ class Link:
                     if left < len(data):
                         self._allowance.clear()
                         self.stall()
+                if self._rate:
+                    time.sleep(len(data) / self._rate)
                 self._flowing.wait()
                 sink.sendall(data * (self.copies(data) if direction == "down" else 1))
         self._flowing.wait()

@@ -1,0 +1,55 @@
+"""The manual against the product."""
+
+import re
+import shlex
+
+import pytest
+
+from sdflmq_pso.api.settings import Settings
+from sdflmq_pso.protocol.messages import ChunkHeader, Document
+from tests.needs import ROOT
+from tests.release.surface import flags
+from tests.runs.commands import sdflmq
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SHOWN = [
+    shlex.split(line, comments=True)
+    for page in PAGES
+    for line in re.findall(r"^(?:\.venv/bin/)?sdflmq-pso (.*)", page.read_text().replace("\\\n", ""), re.M)
+]
+# These need nothing but this machine.
+WHOLE = [
+    words
+    for words in SHOWN
+    if words[0] in ("run", "tune", "simulate") and not {"--data", "--broker", "--config"} & set(words)
+]
+
+
+def test_every_command_shown_has_its_flags():
+    known = flags()
+    assert len(SHOWN) > 20
+    for command, *words in SHOWN:
+        assert {word for word in words if word.startswith("--")} <= known[command] | {"--help"}, command
+
+
+@pytest.mark.parametrize("words", WHOLE, ids=" ".join)
+def test_a_command_shown_works(words, tmp_path):
+    done = sdflmq(*words, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+
+
+def test_every_setting_and_every_field_of_a_message_is_described():
+    commands, protocol = ((ROOT / "docs" / name).read_text() for name in ("commands.md", "protocol.md"))
+    assert [name for name in Settings.model_fields if f"`{name}`" not in commands] == []
+    fields = {key for message in (*Document.__args__, ChunkHeader) for key in message.model_fields}
+    assert [key for key in fields if f"`{key}`" not in protocol] == []
