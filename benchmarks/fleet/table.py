@@ -39,11 +39,15 @@ def by_label(results, codec):
     return groups
 
 
+def usual(runs):
+    return median(delay for run in runs for delay in run["delays"])
+
+
 def ceiling(groups, kind):
     """The median round of the fastest fixed tree. A tree of the given shape also counts as a free one."""
     prefix = "fixed-shaped" if kind == "shaped" else "fixed"
     return min(
-        (median(runs[0]["delays"]) for label, runs in groups.items() if label.startswith(prefix)),
+        (usual(runs) for label, runs in groups.items() if label.startswith(prefix)),
         default=None,
     )
 
@@ -87,10 +91,8 @@ def print_tables(results):
             "pso saves",
         ]
         print_table(header, [row(label) for label in COLOURS if label in groups])
-    fixed = {label: runs[0] for label, runs in by_label(results, "json").items() if label.startswith("fixed")}
-    print_table(
-        ["tree", "median delay, s"], [[label, f"{median(run['delays']):.2f}"] for label, run in fixed.items()]
-    )
+    fixed = {label: runs for label, runs in by_label(results, "json").items() if label.startswith("fixed")}
+    print_table(["tree", "median delay, s"], [[label, f"{usual(runs):.2f}"] for label, runs in fixed.items()])
 
 
 def draw(results, path):

@@ -64,4 +64,3 @@ def _peak(pid):
         line.split()[:2] for line in Path(f"/proc/{pid}/status").read_text().splitlines() if "kB" in line
     )
     return round((int(status["VmHWM:"]) - int(status["RssFile:"])) * 1024 / 1e6, 1)
-

@@ -25,7 +25,9 @@ def measure(clients):
         began, hosts = time.monotonic(), max(2, -(-clients // A_PROCESS))
         for host in range(hosts):
             indices = range(host, clients, hosts)
-            processes.start(f"host{host}", sys.executable, HERE / "client.py", "ours", url, PARAMETERS, *indices)
+            processes.start(
+                f"host{host}", sys.executable, HERE / "client.py", "ours", url, PARAMETERS, *indices
+            )
         server.stdout.readline()
         first, joining = time.monotonic() - began, sum("/member/" in topic for topic, _ in heard)
         cost = processes.follow(server, WARM - 1, ROUNDS)
@@ -34,11 +36,17 @@ def measure(clients):
         assert server.wait() == 0
         rounds = load_run(out).rounds
     assert [(len(record.contributors), record.attempts) for record in rounds] == [(clients, 1)] * total
-    chunks = [message for _, payload in heard if payload and (message := json.loads(payload))["kind"] == "chunk"]
+    chunks = [
+        message for _, payload in heard if payload and (message := json.loads(payload))["kind"] == "chunk"
+    ]
     models = max(Counter(chunk["stamp"]["round"] for chunk in chunks).values())
-    figures = f"{first:.1f} | {cost['wall']:.2f} | {cost['each']['coordinator']:.3f} | {cost['each']['broker']:.3f}"
+    figures = (
+        f"{first:.1f} | {cost['wall']:.2f} | {cost['each']['coordinator']:.3f} | {cost['each']['broker']:.3f}"
+    )
     memory = f"{cost['peak']['coordinator']:.0f} | {cost['peak']['broker']:.0f}"
-    print(f"| {clients} | {figures} | {memory} | {joining / clients:.1f} | {beats / seconds:.0f} | {models} |")
+    print(
+        f"| {clients} | {figures} | {memory} | {joining / clients:.1f} | {beats / seconds:.0f} | {models} |"
+    )
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import numpy as np
 
 from sdflmq_pso.placement.beliefs import Beliefs
 from sdflmq_pso.placement.estimates import Ints
-from sdflmq_pso.placement.layout import HIGH, LOW, Builder, Plan, plain_genes
+from sdflmq_pso.placement.layout import HIGH, LOW, Builder, Costs, Plan, plain_genes
 from sdflmq_pso.placement.pso_total import PsoTotal
 from sdflmq_pso.placement.strategy import Context, Outcome, Strategy
 from sdflmq_pso.placement.tree import Tree
@@ -17,6 +17,7 @@ _NEWCOMER_OPTIMISM = 1.5  # standard deviations
 _OPTIMISM = 0.5
 _RETRY_EVERY = 24  # rounds between second chances for clients that have long been without a slot
 _WORTH_A_CHANGE = 0.01  # the predicted gain below which the tree stays as it is
+_UNTRIED_ROOTS, _UNTRIED_SEND = 2, 0.3
 _NO_SLOT = (0, 0)
 _REMEMBERED = 2000  # absent clients
 
@@ -31,6 +32,7 @@ class Pso(Strategy):
         self._kept: Tree | None = None
         self._kept_delay = 0.0
         self._slots: dict[str, tuple[int, int]] = {}  # how many rounds each client held one, and the last
+        self._roots: set[str] = set()
         self._told = 0
         self._trials = 0
         self._on_trial = False
@@ -58,7 +60,7 @@ class Pso(Strategy):
             return _tree(builder.build(self.search(builder, context)), context.names)
 
         levels = context.levels if context.shape else None
-        builder = Builder(self._beliefs.costs(who, _OPTIMISM), eligible.tolist(), levels)
+        builder = Builder(self._hopeful_costs(context, who, eligible), eligible.tolist(), levels)
         kept = self._still_valid(context)
         delay = builder.costs.delay(_plan(kept, context.names)) if kept else math.inf
         # Once the beliefs hold still a search seldom gains, and it is most of the work.
@@ -98,6 +100,7 @@ class Pso(Strategy):
         elif outcome.clean and outcome.notices:
             self._fallback = PsoTotal()
             if self._beliefs.observe(outcome):
+                self._roots.add(outcome.tree.root)
                 for name in outcome.tree.aggregators:
                     self._slots[name] = (self._slots.get(name, _NO_SLOT)[0] + 1, self._told)
         self._trials += self._on_trial
@@ -122,6 +125,7 @@ class Pso(Strategy):
             "kept": [[index[name], -1 if above is None else index[above]] for name, above in kept],
             "kept_delay": self._kept_delay,
             "slots": [list(self._slots.get(name, _NO_SLOT)) for name in index],
+            "roots": sorted(self._roots),
             "counts": [self._told, self._trials, self._on_trial],
         }
 
@@ -133,6 +137,7 @@ class Pso(Strategy):
         parent = {names[i]: None if above < 0 else names[above] for i, above in saved["kept"]}
         self._kept, self._kept_delay = Tree(parent) if parent else None, saved["kept_delay"]
         self._slots = dict(zip(names, map(tuple, saved["slots"]), strict=True))
+        self._roots = set(saved["roots"])
         self._told, self._trials, self._on_trial = saved["counts"]
 
     def _candidates(self, context: Context, who: Ints, eligible: Ints) -> Ints | None:
@@ -157,6 +162,18 @@ class Pso(Strategy):
         needed = best.size if context.shape else len(self._kept.aggregators) if self._kept else 1
         return eligible[best] if hope[best[:needed]].any() else None
 
+    def _hopeful_costs(self, context: Context, who: Ints, eligible: Ints) -> Costs:
+        """Where parts stream, a child is easily blamed for its parent's queue: only a root's send is plain.
+
+        So the best receivers are credited with a quick send until they have been the root.
+        """
+        costs = self._beliefs.costs(who, _OPTIMISM)
+        if costs.streams and self._beliefs.trains:
+            for i in sorted(eligible.tolist(), key=costs.receive.__getitem__)[:_UNTRIED_ROOTS]:
+                if context.names[i] not in self._roots:
+                    costs.send[i] *= _UNTRIED_SEND
+        return costs
+
     def _still_valid(self, context: Context) -> Tree | None:
         kept = self._kept
         if kept is None or kept.parent.keys() != set(context.names):
@@ -171,6 +188,7 @@ class Pso(Strategy):
         gone = set(absent[: -_REMEMBERED // 2])
         self._beliefs.forget(gone)
         self._slots = {name: record for name, record in self._slots.items() if name not in gone}
+        self._roots -= gone
         self._kept = None
 
 

@@ -72,13 +72,17 @@ def count_up(broker, federation, out, by, names="abc", shapes=None, before=None,
         return {"model": {"w": np.zeros((shapes or {}).get(name, (40, 40)), np.float32)}}
 
     with joined(broker, federation, names, train, options) as clients:
-        run = fl.coordinate(broker, federation=federation, out=out, **{"min_clients": 3, "rounds": 3} | settings)
+        run = fl.coordinate(
+            broker, federation=federation, out=out, **{"min_clients": 3, "rounds": 3} | settings
+        )
     return run, clients
 
 
 def test_two_federations_on_one_broker_leave_each_other_alone(each_broker, federation, tmp_path):
     with ThreadPoolExecutor() as pool:
-        runs = pool.map(lambda by: count_up(each_broker, f"{federation}{by}", tmp_path / str(by), by), [1, 10])
+        runs = pool.map(
+            lambda by: count_up(each_broker, f"{federation}{by}", tmp_path / str(by), by), [1, 10]
+        )
         finals = [{client.result().model["w"].mean() for client in clients.values()} for _, clients in runs]
     assert finals == [{3}, {30}]
 
