@@ -1,4 +1,4 @@
-"""Hundreds of real MQTT clients with a small model, through Mosquitto: `python -m benchmarks.rounds.scale`."""
+"""Hundreds of real clients with a small model, through Mosquitto: `python -m benchmarks.rounds.scale`."""
 
 import json
 import sys
