@@ -9,6 +9,7 @@ from sdflmq_pso.tuning.searches import Search, advance
 from sdflmq_pso.tuning.space import parse_space
 
 SEEDS = range(20)
+BOLD = "PSO, --stall 0 --velocity 0.5 --prune"
 
 
 class Table:
@@ -82,7 +83,7 @@ class Table:
             "PSO": lambda seed: self.search("pso", seed),
             "PSO, --stall 0": lambda seed: self.search("pso", seed, stall=0),
             "PSO, --stall 0 --velocity 0.5": lambda seed: self.search("pso", seed, stall=0, velocity=0.5),
-            "PSO, --stall 0 --velocity 1": lambda seed: self.search("pso", seed, stall=0, velocity=1),
+            BOLD: lambda seed: self.search("pso", seed, prune=True, stall=0, velocity=0.5),
             "random": lambda seed: self.search("random", seed, trials=most),
             "random, --prune": lambda seed: self.search("random", seed, prune=True, trials=most),
             "TPE": lambda seed: self.tpe(seed, most),

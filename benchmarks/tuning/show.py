@@ -11,11 +11,11 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from benchmarks.tuning.checks import SEEDS
-from benchmarks.tuning.replay import Table, best_within
+from benchmarks.tuning.replay import BOLD, Table, best_within
 from benchmarks.tuning.table import MAINTENANCE, TRAFFIC
 
 IMAGES = Path(__file__).parents[2] / "docs" / "images"
-COLOURS = {"PSO": "#0072b2", "PSO, --stall 0 --velocity 1": "#cc79a7", "random": "#e69f00", "TPE": "#009e73"}
+COLOURS = {"PSO": "#0072b2", BOLD: "#cc79a7", "random": "#e69f00", "TPE": "#009e73"}
 # Student's t at 97.5%, by the number of samples.
 T = {3: 4.303, 5: 2.776}
 
