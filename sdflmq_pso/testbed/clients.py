@@ -1,7 +1,6 @@
 """A federation's clients on this machine: a few processes, each with many clients and their connections."""
 
 import math
-import os
 import subprocess
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,6 +12,7 @@ import orjson
 from sdflmq_pso.errors import Error, InputError, RunError
 from sdflmq_pso.tasks import Seat
 from sdflmq_pso.testbed.children import dismiss, spawn
+from sdflmq_pso.testbed.crowding import usable_cores
 
 # Each process pays about 300 MB for torch.
 MAX_PROCESSES = 4
@@ -30,12 +30,13 @@ def local_clients(
     on_end: Callable[[str, Error | None], None],
 ) -> Iterator[None]:
     """`on_end` is called, on some other thread, for each client that ends."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = len(usable_cores())
     count = max(min(cores, MAX_PROCESSES, len(seats)), math.ceil(len(seats) / MAX_CLIENTS_A_PROCESS))
     # With an arena for each thread, glibc would hold on to much of what the clients free.
     env = {"OMP_NUM_THREADS": str(max(1, cores // count)), "MALLOC_ARENA_MAX": "2"}
     with ExitStack() as stack:
-        for group in (seats[index::count] for index in range(count)):
+        for index in range(count):
+            group = seats[index::count]
             clients = [
                 {
                     "name": seat.name,
@@ -45,7 +46,7 @@ def local_clients(
                 }
                 for seat in group
             ]
-            orders = {"broker": broker, "federation": federation, "clients": clients}
+            orders = {"broker": broker, "federation": federation, "clients": clients, "place": (index, count)}
             process = spawn("sdflmq_pso.testbed.clients_process", orders, env)
             stack.callback(dismiss, process)
             names = {seat.name for seat in group}

@@ -12,6 +12,7 @@ from sdflmq_pso.errors import Error, InputError
 from sdflmq_pso.runtime.task_client import serve
 from sdflmq_pso.tasks import Seat, Shard
 from sdflmq_pso.testbed.children import read_orders, wait_for_dismissal
+from sdflmq_pso.testbed.crowding import make_room
 from sdflmq_pso.transport.address import Address
 
 
@@ -33,6 +34,7 @@ if __name__ == "__main__":
     reports = os.dup(1)
     os.dup2(2, 1)
     orders = read_orders()
+    make_room(len(orders["clients"]), *orders["place"])
     for client in orders["clients"]:
         arguments = (orders["broker"], orders["federation"], client, reports)
         threading.Thread(target=_host, args=arguments, daemon=True).start()
