@@ -12,7 +12,7 @@ from sdflmq_pso import load_run
 from tests.runs.commands import listening
 
 HERE = Path(__file__).parent
-PARAMETERS, WARM, ROUNDS, A_PROCESS = 1000, 2, 8, 41
+PARAMETERS, WARM, ROUNDS, A_PROCESS = 1000, 2, 8, 220
 
 
 def measure(clients):
@@ -22,7 +22,7 @@ def measure(clients):
         total = WARM + ROUNDS + 2
         given = json.dumps({"address": url, "clients": clients, "rounds": total, "out": out})
         server = processes.start("coordinator", sys.executable, HERE / "server.py", "ours", given, **PIPE)
-        began, hosts = time.monotonic(), -(-clients // A_PROCESS)
+        began, hosts = time.monotonic(), max(2, -(-clients // A_PROCESS))
         for host in range(hosts):
             indices = range(host, clients, hosts)
             processes.start(

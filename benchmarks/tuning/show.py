@@ -108,6 +108,8 @@ if __name__ == "__main__":
         by_rounds, by_compute, finalists = figure.subplots(1, 3)
         draw_progress(by_rounds, table, searches, 1, table.rounds, "rounds")
         draw_progress(by_compute, table, searches, 2, table.cpu, "CPU time")
-        figure.legend(*by_rounds.get_legend_handles_labels(), loc="outside lower left", ncols=5, frameon=False)
+        figure.legend(
+            *by_rounds.get_legend_handles_labels(), loc="outside lower left", ncols=5, frameon=False
+        )
         draw_finalists(finalists, table)
         figure.savefig(IMAGES / f"tuning-{study.task}.png", dpi=100)

@@ -6,7 +6,17 @@ from typing import Any
 from sdflmq_pso.client.engagement import Engagement
 from sdflmq_pso.client.orders import Done, Order, Prepared
 from sdflmq_pso.errors import Error, InputError, RunError
-from sdflmq_pso.protocol.events import Connected, Disconnected, End, Publish, Quit, Reader, Received, Tick
+from sdflmq_pso.protocol.events import (
+    TICK_SECONDS,
+    Connected,
+    Disconnected,
+    End,
+    Publish,
+    Quit,
+    Reader,
+    Received,
+    Tick,
+)
 from sdflmq_pso.protocol.messages import (
     Brief,
     Challenge,
@@ -58,6 +68,11 @@ class Client:
         self._heard: float | None = None
         self._heartbeat, self._next_beat = 1.0, 0.0
         self._online = self._ended = False
+
+    @property
+    def tick_seconds(self) -> float:
+        """Waking no more than it must spares a battery, and a host of many clients."""
+        return max(TICK_SECONDS, self._heartbeat / 4)
 
     def handle(self, event: Event, now: float) -> list[Effect]:
         if self._ended:

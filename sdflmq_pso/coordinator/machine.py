@@ -11,7 +11,17 @@ from sdflmq_pso.coordinator.floor import Floor
 from sdflmq_pso.coordinator.gathering import Gathering
 from sdflmq_pso.coordinator.lease import Lease
 from sdflmq_pso.errors import Error, RunError
-from sdflmq_pso.protocol.events import Connected, Disconnected, End, Publish, Quit, Reader, Received, Tick
+from sdflmq_pso.protocol.events import (
+    TICK_SECONDS,
+    Connected,
+    Disconnected,
+    End,
+    Publish,
+    Quit,
+    Reader,
+    Received,
+    Tick,
+)
 from sdflmq_pso.protocol.messages import (
     Chunk,
     Complaint,
@@ -38,6 +48,8 @@ FAREWELL_SECONDS = 5.0
 
 class Coordinator:
     """Effects must be carried out in order: a model is stored before it is published."""
+
+    tick_seconds = TICK_SECONDS
 
     def __init__(self, floor: Floor, plan: Steps[None]) -> None:
         self._floor, self._plan, self._terms = floor, plan, floor.terms

@@ -18,6 +18,8 @@ from sdflmq_pso.tensors.weights import Array, Weights
 
 WINDOW = 16
 FIRST_PAUSE, LONGEST_PAUSE = 1.0, 4.0
+# Many receivers take a while to answer, and an offer repeated to each meanwhile would only slow them.
+PAUSE_A_RECEIVER = 0.002
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,7 @@ class Outflow:
             metrics=to_tallies(part.metrics),
             made_from=made_from,
         )
-        self._cursor = 0
+        self._cursor, self._leeway = 0, 0.0
         self._open: dict[str, _Receiver] = {}
         self.served: set[str] = set()
 
@@ -95,6 +97,7 @@ class Outflow:
 
     def start(self, receivers: Iterable[str], now: float) -> list[Publish]:
         self._open = {name: _Receiver(now + FIRST_PAUSE) for name in receivers}
+        self._leeway = PAUSE_A_RECEIVER * len(self._open)
         return [Publish(self._topic, self._offer)]
 
     def add(self, name: str, now: float) -> list[Publish]:
@@ -128,7 +131,7 @@ class Outflow:
     def tick(self, now: float) -> list[Publish]:
         repeats = []
         for name, receiver in self._open.items():
-            if now >= receiver.due:
+            if now >= receiver.due + self._leeway:
                 receiver.pause = min(2 * receiver.pause, LONGEST_PAUSE)
                 receiver.due = now + receiver.pause
                 sent = self._cursor if receiver.own_cursor is None else receiver.own_cursor

@@ -11,16 +11,7 @@ from typing import Any, Protocol
 
 from sdflmq_pso.errors import Error, RunError
 from sdflmq_pso.protocol import wire
-from sdflmq_pso.protocol.events import (
-    TICK_SECONDS,
-    Connected,
-    Disconnected,
-    End,
-    Publish,
-    Quit,
-    Received,
-    Tick,
-)
+from sdflmq_pso.protocol.events import Connected, Disconnected, End, Publish, Quit, Received, Tick
 from sdflmq_pso.protocol.messages import Chunk, Credit
 from sdflmq_pso.runtime.pace import paced
 from sdflmq_pso.transport.address import Address
@@ -35,6 +26,9 @@ class Machine(Protocol):
 
     @property
     def will(self) -> Publish: ...
+
+    @property
+    def tick_seconds(self) -> float: ...
 
     def handle(self, event: Any, now: float) -> Sequence[object]: ...
 
@@ -128,7 +122,7 @@ class Driver:
 
     def _keep_time(self) -> None:
         health = os.environ.get("SDFLMQ_HEALTH_FILE")
-        while not self._ended.wait(TICK_SECONDS):
+        while not self._ended.wait(self._machine.tick_seconds):
             self.dispatch(Quit(self._broker_error) if self._broker_error else Tick())
             if health and self._online:
                 with suppress(OSError):
