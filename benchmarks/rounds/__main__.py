@@ -5,6 +5,7 @@ python -m benchmarks.rounds --flower PYTHON_WITH_FLWR [CASE ...]
 
 import argparse
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -112,7 +113,9 @@ def main():
             turns.append(measure(given.flower, **CASES[case]))
             given.out.write_text(json.dumps(results) + "\n")
     show(results)
-    print(f"\n--help takes {median(time_help() for _ in range(9)):.2f} s")
+    shares = [turn["stolen"] / turn["wall"] / os.cpu_count() for turns in results.values() for turn in turns]
+    print(f"\nOther virtual machines took {median(shares):.0%} of the CPU, and at worst {max(shares):.0%}.")
+    print(f"--help takes {median(time_help() for _ in range(9)):.2f} s")
 
 
 if __name__ == "__main__":

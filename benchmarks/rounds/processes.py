@@ -38,11 +38,12 @@ class Processes(ExitStack):
         return process
 
     def reading(self):
-        """The clock, the CPU seconds of each and of all, and the bytes that have crossed loopback."""
+        """The clock, CPU seconds (of each, of all, and those a hypervisor took), and loopback's bytes."""
         each = {name: sum(process.cpu_times()[:2]) for name, process in self.named.items()}
         return each | {
             "wall": time.monotonic(),
             "cpu": sum(each.values()),
+            "stolen": psutil.cpu_times().steal,
             "mb": psutil.net_io_counters(pernic=True)["lo"].bytes_sent / 1e6,
         }
 
