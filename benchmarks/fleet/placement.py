@@ -65,10 +65,9 @@ def plan(fleet):
     for placement in ("random", "round-robin", "flag-swap", "pso"):
         add("json", placement, placement, 50, **SHAPE)
     add("json", "pso-free", "pso", 50)
-    # The host's speed drifts, so the ceilings are measured again beside the later runs.
-    add("json", "fixed-free-star", "fixed", 10, 1, tree=trees["free-star"])
     for placement in ("random", "round-robin", "pso"):
         add("binary", placement, placement, 20, **SHAPE)
+    # The host's speed drifts, so each seed has a ceiling of its own.
     for seed in (1, 2):
         add("json", "pso", "pso", 50, seed, **SHAPE)
         add("json", "fixed-shaped-large-root", "fixed", 10, seed, tree=trees["shaped-large-root"])

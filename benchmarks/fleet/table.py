@@ -1,8 +1,7 @@
 """The placement benchmark's saved runs as Markdown tables and as the paper's figure 4."""
 
-from collections import defaultdict
 from itertools import accumulate
-from statistics import mean, median
+from statistics import median
 
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -30,30 +29,35 @@ def settled_round(delays):
     return next((at + 1 for at in range(len(delays) - 9) if near(delays[at]) and all(steady[at:])), None)
 
 
-def by_label(results, codec):
-    """The runs of one codec, with the seeds of one placement together."""
-    groups = defaultdict(list)
-    for name, run in results.items():
-        if run["settings"]["codec"] == codec:
-            groups[name.removeprefix(f"{codec}-").rpartition("-")[0]].append(run)
-    return groups
+def of_seed(results, codec, seed):
+    """By label. Hosts differ in speed, so a run is only compared with those of its own seed."""
+    return {
+        name.removeprefix(f"{codec}-").rpartition("-")[0]: run
+        for name, run in results.items()
+        if (run["settings"]["codec"], run["settings"]["seed"]) == (codec, seed)
+    }
 
 
-def usual(runs):
-    return median(delay for run in runs for delay in run["delays"])
-
-
-def ceiling(groups, kind):
+def ceiling(runs, kind):
     """The median round of the fastest fixed tree. A tree of the given shape also counts as a free one."""
     prefix = "fixed-shaped" if kind == "shaped" else "fixed"
-    return min(
-        (usual(runs) for label, runs in groups.items() if label.startswith(prefix)),
-        default=None,
-    )
+    fixed = [median(run["delays"]) for label, run in runs.items() if label.startswith(prefix)]
+    return min(fixed, default=None)
 
 
-def total(runs):
-    return mean(sum(run["delays"]) for run in runs)
+def row(label, runs):
+    run = runs[label]
+    delays, best = run["delays"], ceiling(runs, "free" if label == "pso-free" else "shaped")
+    return [
+        label,
+        str(run["settings"]["seed"]),
+        f"{sum(delays):.0f}",
+        f"{sum(delays) / (best * len(delays)):.2f}" if best else "",
+        f"{settled_delay(delays):.2f}",
+        str(settled_round(delays) or "never"),
+        f"{run['accuracy']:.2%}",
+        f"{1 - sum(runs['pso']['delays']) / sum(delays):.0%}" if "pso" in runs and "pso" not in label else "",
+    ]
 
 
 def print_table(header, rows):
@@ -63,53 +67,31 @@ def print_table(header, rows):
 
 
 def print_tables(results):
+    header = ["seed", "total, s", "over ceiling", "settled delay, s", "settled at", "accuracy", "pso saves"]
+    seeds = sorted({run["settings"]["seed"] for run in results.values()})
     for codec in ("json", "binary"):
-        groups = by_label(results, codec)
-
-        def row(label, groups=groups):
-            runs = groups[label]
-            best = ceiling(groups, "free" if label == "pso-free" else "shaped")
-            return [
-                label,
-                ", ".join(f"{sum(run['delays']):.0f}" for run in runs),
-                f"{total(runs) / (best * len(runs[0]['delays'])):.2f}" if best else "",
-                ", ".join(f"{settled_delay(run['delays']):.2f}" for run in runs),
-                ", ".join(str(settled_round(run["delays"]) or "never") for run in runs),
-                ", ".join(f"{run['accuracy']:.2%}" for run in runs),
-                f"{1 - total(groups['pso']) / total(runs):.0%}"
-                if "pso" in groups and "pso" not in label
-                else "",
-            ]
-
-        header = [
-            codec,
-            "total, s",
-            "over ceiling",
-            "settled delay, s",
-            "settled at",
-            "accuracy",
-            "pso saves",
-        ]
-        print_table(header, [row(label) for label in COLOURS if label in groups])
-    fixed = {label: runs for label, runs in by_label(results, "json").items() if label.startswith("fixed")}
-    print_table(["tree", "median delay, s"], [[label, f"{usual(runs):.2f}"] for label, runs in fixed.items()])
+        groups = [of_seed(results, codec, seed) for seed in seeds]
+        rows = [row(label, runs) for runs in groups for label in COLOURS if label in runs]
+        print_table([codec, *header], rows)
+    fixed = [[name, f"{median(run['delays']):.2f}"] for name, run in results.items() if "-fixed-" in name]
+    print_table(["tree", "median delay, s"], fixed)
 
 
 def draw(results, path):
-    groups = by_label(results, "json")
+    runs = of_seed(results, "json", 0)
     figure = Figure(figsize=(11, 4), layout="constrained")
     each, so_far = figure.subplots(1, 2, width_ratios=(3, 2))
     for label, colour in COLOURS.items():
-        for seed, run in enumerate(groups.get(label, [])):
-            rounds = range(1, len(run["delays"]) + 1)
-            style = {"color": colour, "alpha": 0.35 if seed else 1, "linewidth": 0.8 if seed else 1.6}
-            each.plot(rounds, run["delays"], label=None if seed else label, **style)
-            so_far.plot(rounds, list(accumulate(run["delays"])), **style)
+        if label in runs:
+            delays = runs[label]["delays"]
+            rounds = range(1, len(delays) + 1)
+            each.plot(rounds, delays, label=label, color=colour)
+            so_far.plot(rounds, list(accumulate(delays)), color=colour)
     for kind, label, dashes in (
         ("shaped", "ceiling, three slots", "--"),
         ("free", "ceiling, any shape", ":"),
     ):
-        if best := ceiling(groups, kind):
+        if best := ceiling(runs, kind):
             each.axhline(best, color="black", linestyle=dashes, linewidth=0.9, label=label)
     for axes, label in ((each, "delay of the round, s"), (so_far, "total delay, s")):
         axes.set(xlabel="round", ylabel=label, ylim=(0, None))

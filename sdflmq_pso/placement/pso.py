@@ -18,6 +18,8 @@ _OPTIMISM = 0.5
 _RETRY_EVERY = 24  # rounds between second chances for clients that have long been without a slot
 _WORTH_A_CHANGE = 0.01  # the predicted gain below which the tree stays as it is
 _UNTRIED_ROOTS, _UNTRIED_SEND = 2, 0.3
+_FIRST_LOOK = 6  # rounds in which the fastest client mostly gets the root by itself
+_CLEARLY_QUICKER = 0.3  # as a difference of logarithms
 _NO_SLOT = (0, 0)
 _REMEMBERED = 2000  # absent clients
 
@@ -53,11 +55,10 @@ class Pso(Strategy):
             known = eligible[self._beliefs.train.measured[who[eligible]]]
             eligible = known if known.size >= sum(context.levels) else eligible
 
-        candidates = self._candidates(context, who, eligible)
-        self._on_trial = candidates is not None
-        if candidates is not None:
-            builder = Builder(self._beliefs.costs(who), candidates.tolist(), context.levels)
-            return _tree(builder.build(self.search(builder, context)), context.names)
+        trial = self._trial(context, who, eligible)
+        self._on_trial = trial is not None
+        if trial:
+            return trial
 
         levels = context.levels if context.shape else None
         builder = Builder(self._hopeful_costs(context, who, eligible), eligible.tolist(), levels)
@@ -140,13 +141,33 @@ class Pso(Strategy):
         self._roots = set(saved["roots"])
         self._told, self._trials, self._on_trial = saved["counts"]
 
-    def _candidates(self, context: Context, who: Ints, eligible: Ints) -> Ints | None:
-        """The holders of a trial round, if some client that is little known may deserve a slot."""
+    def _trial(self, context: Context, who: Ints, eligible: Ints) -> Tree | None:
+        """A tree that is run for what it will teach."""
         if (
             self._trials > 2 + max(context.rounds, context.round) / 5
             or 0 < context.rounds - context.round < 4
         ):
             return None
+        candidates = self._candidates(context, who, eligible)
+        if candidates is None:
+            return self._under_quickest_trainer(context, who, eligible) if self._told >= _FIRST_LOOK else None
+        builder = Builder(self._beliefs.costs(who), candidates.tolist(), context.levels)
+        return _tree(builder.build(self.search(builder, context)), context.names)
+
+    def _under_quickest_trainer(self, context: Context, who: Ints, eligible: Ints) -> Tree | None:
+        """In a lower slot a fast machine can be blamed for its slow children, and never get another."""
+        if not (self._beliefs.trains and self._beliefs.account.streams and self._roots):
+            return None
+        train, receive = self._beliefs.train.mean, self._beliefs.account.receive.mean
+        quickest = eligible[train[who[eligible]].argmin()]
+        tried = min(train[self._beliefs.index[name]] for name in self._roots)
+        if train[who[quickest]] > tried - _CLEARLY_QUICKER:
+            return None
+        ranked = sorted(eligible, key=lambda i: (i != quickest, receive[who[i]]))
+        return context.fill([context.names[i] for i in ranked])
+
+    def _candidates(self, context: Context, who: Ints, eligible: Ints) -> Ints | None:
+        """The holders of a trial round, if some client that is little known may deserve a slot."""
         receive = self._beliefs.account.receive
         turns, last = np.array([self._slots.get(context.names[i], _NO_SLOT) for i in eligible]).T
         hope = np.where(turns == 0, _NEWCOMER_OPTIMISM * np.sqrt(receive.variance[who[eligible]]), 0)

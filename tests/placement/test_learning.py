@@ -23,7 +23,7 @@ class Bench:
 
     def run(self, rounds, scale=1.0, **more):
         for _ in range(rounds):
-            tree = self.strategy.ask(self.fleet)
+            tree = self.tree = self.strategy.ask(self.fleet)
             delay, notices = self.world.play(tree, self.fleet, self.rng.lognormal(0, 0.05, len(self.fleet)))
             self.strategy.tell(tree, delay * scale, {n: t * scale for n, t in notices.items()}, **more)
             self.delays.append(delay)
@@ -62,6 +62,23 @@ def test_with_a_free_shape_pso_finds_the_star():
     assert "h" in bench.run(10)
     star = bench.world.play(Tree.balanced("habcdefgij", 9), bench.fleet, [1] * 10)[0]
     assert np.mean(bench.delays[5:]) < 1.08 * star
+
+
+def test_the_quickest_trainer_gets_the_root_although_it_looked_slow_below():
+    class BlamedBelow(Stream):
+        def play(self, tree, fleet, noise):
+            if tree.children["h"] and tree.root != "h":
+                fleet = fleet | {"h": Machine(0.5)}
+            return super().play(tree, fleet, noise)
+
+    for seed in range(6):
+        bench = Bench("pso", BlamedBelow())
+        bench.strategy = create_strategy("pso", THREE, 50, seed)
+        roots = set()
+        for _ in range(12):
+            bench.run(1)
+            roots.add(bench.tree.root)
+        assert "h" in roots, seed
 
 
 def test_pso_is_not_misled_when_slow_trainers_aggregate_fast():
