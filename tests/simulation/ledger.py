@@ -29,7 +29,7 @@ class Ledger:
     def __init__(self, codec):
         self.models, self.records = [FIRST], []
         self.trained = set()
-        self._tolerance = TOLERANCE[codec]
+        self._codec = codec
 
     def commit(self, record, model):
         number, names = record.round, record.contributors
@@ -44,9 +44,15 @@ class Ledger:
             expected = {"w": mean, "n": np.max(integers, axis=0)}
         require(record.examples == sum(part[0] for part in parts), f"round {number} miscounts its examples")
         error = max(np.abs(model[key] - expected[key]).max() for key in FIRST)
-        require(error <= self._tolerance, f"round {number} is {error:.3g} off its contributors' mean")
+        require(error <= self._tolerance(record), f"round {number} is {error:.3g} off its contributors' mean")
         self.models.append({key: values.copy() for key, values in model.items()})
         self.records.append(record)
+
+    def _tolerance(self, record):
+        """A lossy codec repays earlier rounding by examples, which weighs more in a round that has few."""
+        earlier = max((old.examples for old in self.records), default=0)
+        shrunk = earlier / record.examples if record.examples and self._codec in ("fp16", "int8") else 0
+        return TOLERANCE[self._codec] * max(1, shrunk / 3)
 
     def check_loaded(self, name, model):
         known = any(all(np.array_equal(model[key], old[key]) for key in FIRST) for old in self.models)
