@@ -52,6 +52,8 @@ class Plant:
         weight += (
             np.nan if fault == "nan" else step.config.get("lr", 0.5) / step.round * (TARGETS[name] - weight)
         )
+        # Updates are added as they arrive. With this few digits their mean is exact in either order.
+        weight[:] = np.round(weight * 2**40) / 2**40
         step.submit(10, {"mae": 0.0})
 
     def tune(self, out="run", **settings):
