@@ -20,6 +20,7 @@ _WORTH_A_CHANGE = 0.01  # the predicted gain below which the tree stays as it is
 _UNTRIED_ROOTS, _UNTRIED_SEND = 2, 0.3
 _FIRST_LOOK = 6  # rounds in which the fastest client mostly gets the root by itself
 _CLEARLY_QUICKER = 0.3  # as a difference of logarithms
+_WORTH_A_SEARCH = 0.2  # seconds; a whole search takes about a tenth of this, while every client waits
 _NO_SLOT = (0, 0)
 _REMEMBERED = 2000  # absent clients
 
@@ -80,7 +81,9 @@ class Pso(Strategy):
     def search(self, builder: Builder, context: Context) -> Floats:
         """The genes of the best plan that a swarm finds around the last, with like work at any size."""
         rng, clients = context.rng, len(context.names)
-        evaluations = min(max(9000 // clients, 15), 240)
+        # Each search starts from the last one's best, so in brief rounds small ones add up.
+        share = min(self._kept_delay / _WORTH_A_SEARCH, 1) if self._kept else 1
+        evaluations = max(round(share * min(9000 // clients, 240)), 15)
         particles = max(5, round(math.sqrt(1.5 * evaluations)))
         # Most particles differ from the last best in a few genes only: most changes to a good tree harm it.
         redrawn = rng.random((particles, LOW.size)) < rng.uniform(0.05, 0.5, (particles, 1))

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from sdflmq_pso.placement import Shape, Tree, create_strategy
+from sdflmq_pso.placement.layout import Builder
 from sdflmq_pso.placement.simulator import Scenario, simulate
 from sdflmq_pso.placement.worlds import WORLDS, Machine, Stream
 
@@ -44,6 +45,16 @@ def test_regret(name, world, clients, rounds, most):
     scenario = Scenario(WORLDS[world], clients, rounds)
     played = list(simulate(create_strategy(name, scenario.yardstick_shape, rounds), scenario))
     assert sum(one.delay for one in played) / sum(one.yardstick for one in played) < most
+
+
+def test_brief_rounds_get_a_smaller_search_and_the_same_aggregators(monkeypatch):
+    tries, build = [], Builder.build
+    monkeypatch.setattr(Builder, "build", lambda *given: tries.append(1) or build(*given))
+    assert Bench("pso", "stream").run(20) == {"h", "c", "e"}
+    whole = len(tries)
+    tries.clear()
+    assert Bench("pso", "stream").run(20, scale=0.001) == {"h", "c", "e"}
+    assert len(tries) < whole / 2
 
 
 def test_pso_settles_on_the_fast_clients_and_learns_their_costs():
