@@ -257,6 +257,9 @@ class Link:
 
     def _received(self, _: Any, __: Any, message: paho.MQTTMessage) -> None:
         topic = message.topic
+        # amqtt sends a newcomer the retained messages of everyone's subscriptions.
+        if message.retain and not any(paho.topic_matches_sub(s, topic) for s in self._session.subscriptions):
+            return
         if message.payload or topic not in self._session.echoes:
             self._session.on_message(topic, bytes(message.payload))
         elif topic in self._unheard:

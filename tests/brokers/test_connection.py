@@ -47,6 +47,17 @@ def test_an_echo_is_not_passed_on(each_broker, federation):
         assert party.hear() == (federation, b"first")
 
 
+def test_a_retained_message_reaches_only_its_subscribers(each_broker, federation):
+    theirs, ours = f"{federation}/theirs", f"{federation}/ours"
+    with Party(each_broker, [theirs]) as other:
+        other.publish(theirs, b"kept", retain=True)
+        assert other.hear() == (theirs, b"kept")
+        with Party(each_broker, [theirs]) as late, Party(each_broker, [ours]) as party:
+            assert late.hear() == (theirs, b"kept")
+            party.publish(ours, b"first")
+            assert party.hear() == (ours, b"first")
+
+
 def test_parties_spread_over_the_nodes_that_answer_and_leave_a_dead_one(tmp_path):
     with running(plain(tmp_path)) as one, running(plain(tmp_path)) as two, ExitStack() as stack:
         urls = f"mqtt://127.0.0.1:{free_port()},{one.url},{two.url}"
