@@ -10,9 +10,9 @@ if TYPE_CHECKING:
     from sdflmq_pso.api.results import Run, load_run
     from sdflmq_pso.api.simulation import simulate
     from sdflmq_pso.metrics import Confusion, Mean, RootMean
-    from sdflmq_pso.protocol.records import Record, Trial
     from sdflmq_pso.runtime.member import Member, Step
     from sdflmq_pso.runtime.own_model import join
+    from sdflmq_pso.store.records import Record, Trial
 
 __all__ = [
     "Confusion",

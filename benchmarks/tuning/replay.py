@@ -3,7 +3,7 @@
 import math
 from itertools import product
 
-from sdflmq_pso.protocol.records import Trial
+from sdflmq_pso.store.records import Trial
 from sdflmq_pso.tuning.scoring import Objective
 from sdflmq_pso.tuning.searches import Search, advance
 from sdflmq_pso.tuning.space import parse_space

@@ -9,18 +9,19 @@ from pathlib import Path
 from typing import Any, Literal
 
 from sdflmq_pso.api.local import LocalFederation
+from sdflmq_pso.api.resolve import resolve
 from sdflmq_pso.api.results import Run, load_run
 from sdflmq_pso.api.searching import search_of, tuning_of
 from sdflmq_pso.api.settings import Settings, TuneSettings
-from sdflmq_pso.api.settling import settle
-from sdflmq_pso.coordinator.course import Course, Rules, Steps
-from sdflmq_pso.coordinator.floor import Floor, Terms
+from sdflmq_pso.coordinator.rounds import Steps
+from sdflmq_pso.coordinator.state import CoordinatorState, SessionConfig
+from sdflmq_pso.coordinator.training_loop import RunConfig, TrainingLoop
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.placement import Strategy, create_strategy
-from sdflmq_pso.protocol.records import Record, Trial
 from sdflmq_pso.protocol.topics import Topics
 from sdflmq_pso.runtime.coordination import Coordination
 from sdflmq_pso.store.folder import RunFolder
+from sdflmq_pso.store.records import Record, Trial
 from sdflmq_pso.tasks import get_task
 from sdflmq_pso.transport.address import Address
 
@@ -35,7 +36,7 @@ class Launch:
     """Bad settings are refused when this is made. `carry_out` may be called once, on any thread."""
 
     def __init__(self, command: Command, config: Path | str | None, arguments: dict[str, Any]) -> None:
-        settings = self.settings = settle(config, arguments, local=command == "run", tune=command == "tune")
+        settings = self.settings = resolve(config, arguments, local=command == "run", tune=command == "tune")
         local = settings.local if isinstance(settings, TuneSettings) else command == "run"
         self._local = LocalFederation(settings) if local else None
         if not (self._local or (settings.broker and settings.min_clients)):
@@ -94,10 +95,10 @@ class Launch:
             log.info("resuming %s after round %d", folder.path, saved.record.round if saved else 0)
         else:
             folder.check_free()
-        rules = Rules(**{name: getattr(settings, name) for name in Rules.__dataclass_fields__})
+        rules = RunConfig(**{name: getattr(settings, name) for name in RunConfig.__dataclass_fields__})
         if self._local:
             rules = replace(rules, min_clients=len(self._local.seats))
-        terms = Terms(
+        session = SessionConfig(
             Topics(settings.federation),
             folder.summary["run"],
             folder.summary["epoch"],
@@ -106,12 +107,12 @@ class Launch:
             settings.codec,
         )
 
-        def plan(floor: Floor) -> Steps[None]:
+        def plan(state: CoordinatorState) -> Steps[None]:
             agree = get_task(settings.task).agree if settings.task else None
-            course = Course(floor, rules, self._strategy, agree, saved)
-            return self._tuning.run(course) if self._tuning else course.run()
+            loop = TrainingLoop(state, rules, self._strategy, agree, saved)
+            return self._tuning.run(loop) if self._tuning else loop.run()
 
-        return Coordination(terms, folder, plan)
+        return Coordination(session, folder, plan)
 
     @contextmanager
     def _reach(self, coordination: Coordination) -> Iterator[Address]:

@@ -16,7 +16,7 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
-from sdflmq_pso.coordinator.optimisers import OptimiserName
+from sdflmq_pso.aggregation.optimisers import OptimiserName
 from sdflmq_pso.errors import InputError, explain
 from sdflmq_pso.placement import Shape, Strategy
 from sdflmq_pso.protocol.messages import MAX_MEMBERS

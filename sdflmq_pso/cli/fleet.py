@@ -51,7 +51,7 @@ def fleet(
     `check` says what the host lacks for a fleet. `up` starts the fleet, watches it and removes it.
     After `up --detach`, `watch` and `down` do the other two steps.
     """
-    from sdflmq_pso.api.settling import settle
+    from sdflmq_pso.api.resolve import resolve
     from sdflmq_pso.testbed.fleet import Deployment
     from sdflmq_pso.testbed.fleet_file import find_project, load_fleet
     from sdflmq_pso.testbed.fleet_host import connect, host_swap, lacks, prepare_images
@@ -67,7 +67,7 @@ def fleet(
             print(f"The run is in {Deployment(engine, name).watch(typer.echo)}")
         return
 
-    settings = settle(given.pop("config"), as_arguments(given), local=True)
+    settings = resolve(given.pop("config"), as_arguments(given), local=True)
     if settings.data and not settings.data.exists():
         raise InputError(f"there is no data at {settings.data}")
     project = find_project()

@@ -10,8 +10,8 @@ from sdflmq_pso.api.results import Run
 from sdflmq_pso.api.runs import OnRound, OnTrial
 from sdflmq_pso.api.settings import Settings
 from sdflmq_pso.placement import Tree
-from sdflmq_pso.protocol.records import Record, Trial
 from sdflmq_pso.store.reading import read_trials
+from sdflmq_pso.store.records import Record, Trial
 
 log = logging.getLogger(__name__)
 

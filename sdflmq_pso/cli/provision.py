@@ -35,7 +35,7 @@ def provision(
     """
     import shlex
 
-    from sdflmq_pso.testbed import provision as provisioning
+    from sdflmq_pso.security import provision as provisioning
 
     done = provisioning.provision(
         folder,

@@ -2,7 +2,7 @@
 
 from sdflmq_pso.protocol.events import Publish
 from sdflmq_pso.protocol.messages import Chunk, Offer
-from sdflmq_pso.protocol.transfer import Intake
+from sdflmq_pso.protocol.transfer import Receiver
 from sdflmq_pso.tensors.schema import Schema, Span
 from sdflmq_pso.tensors.weights import Array, Weights
 
@@ -11,27 +11,27 @@ class Download:
     def __init__(
         self, offer: Offer, schema: Schema, base: Weights | None, *, incarnation: str, reply: str
     ) -> None:
-        self.stamp = offer.stamp
+        self.id = offer.id
         weights = Weights.zeros(schema)
 
         def store(span: Span, values: Array) -> None:
             weights[span][:] = values
 
         self._weights: Weights | None = weights
-        self._intake = Intake(offer, schema, store, base=base, incarnation=incarnation, reply=reply)
+        self._intake = Receiver(offer, schema, store, base=base, incarnation=incarnation, reply=reply)
 
     def receive(self, message: Offer | Chunk) -> list[Publish]:
         if isinstance(message, Chunk):
             return self._intake.take(message)
-        if message.stamp == self.stamp or (self._intake.done and message.stamp.turn == self.stamp.turn):
+        if message.id == self.id or (self._intake.done and message.id.sequence == self.id.sequence):
             return self._intake.answer(message)
         return []
 
     def yields_to(self, offer: Offer) -> bool:
         """A later model takes over, and so does the whole of this one while its differences are not in."""
-        if offer.stamp.turn == self.stamp.turn:
-            return offer.stamp.attempt > self.stamp.attempt and not self._intake.done
-        return offer.stamp.turn > self.stamp.turn
+        if offer.id.sequence == self.id.sequence:
+            return offer.id.attempt > self.id.attempt and not self._intake.done
+        return offer.id.sequence > self.id.sequence
 
     def collect(self) -> Weights | None:
         """The model, once, when it is whole."""

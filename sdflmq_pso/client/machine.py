@@ -3,8 +3,8 @@
 import logging
 from typing import Any
 
-from sdflmq_pso.client.engagement import Engagement
-from sdflmq_pso.client.orders import Done, Order, Prepared
+from sdflmq_pso.client.commands import Command, Done, Prepared
+from sdflmq_pso.client.job_session import JobSession
 from sdflmq_pso.errors import Error, InputError, RunError
 from sdflmq_pso.protocol.events import (
     TICK_SECONDS,
@@ -18,11 +18,11 @@ from sdflmq_pso.protocol.events import (
     Tick,
 )
 from sdflmq_pso.protocol.messages import (
-    Brief,
     Challenge,
     Chunk,
     Credit,
     Ending,
+    JobAssignment,
     Message,
     Offer,
     Presence,
@@ -35,7 +35,7 @@ from sdflmq_pso.protocol.topics import COORDINATOR, Topics, check_name
 log = logging.getLogger(__name__)
 
 Event = Connected | Disconnected | Tick | Received | Quit | Done
-Effect = Publish | Order | End
+Effect = Publish | Command | End
 
 DEFAULT_PATIENCE = 600.0
 
@@ -61,9 +61,9 @@ class Client:
         self._topics, self._incarnation = topics, incarnation
         self._aggregates, self._patience = aggregates, patience
         self._reader = Reader()
-        self._engagement: Engagement | None = None
+        self._session: JobSession | None = None
         # The engagement whose order is being carried out. It may since have been replaced.
-        self._busy: Engagement | None = None
+        self._busy: JobSession | None = None
         self._following: tuple[str, int] | None = None
         self._heard: float | None = None
         self._heartbeat, self._next_beat = 1.0, 0.0
@@ -80,8 +80,8 @@ class Client:
         if self._heard is None:
             self._heard = now
         effects = self._react(event, now)
-        if not (self._ended or self._busy) and self._engagement and (order := self._engagement.next_order()):
-            self._busy = self._engagement
+        if not (self._ended or self._busy) and self._session and (order := self._session.next_command()):
+            self._busy = self._session
             effects.append(order)
         return effects
 
@@ -104,27 +104,27 @@ class Client:
                 return self._done(event, now)
 
     def _done(self, result: Done, now: float) -> list[Effect]:
-        engagement, self._busy = self._busy, None
-        if not engagement or engagement is not self._engagement:
+        session, self._busy = self._busy, None
+        if not session or session is not self._session:
             return []
-        effects: list[Effect] = [*engagement.done(result, now)]
+        effects: list[Effect] = [*session.done(result, now)]
         if isinstance(result, Prepared):
-            effects += self._beat(now, readiness=engagement.readiness)
+            effects += self._beat(now, readiness=session.readiness)
         return effects
 
     def _receive(self, sender: str, message: Message, now: float) -> list[Effect]:
-        engagement = self._engagement
+        session = self._session
         if isinstance(message, Offer | Chunk | Credit):
-            return [*engagement.receive(sender, message, now)] if engagement else []
+            return [*session.receive(sender, message, now)] if session else []
         if sender != COORDINATOR:
             return []
         match message:
             case Status():
                 return self._follow(message, now)
-            case Brief(to=self._incarnation):
+            case JobAssignment(to=self._incarnation):
                 return self._take_brief(message, now)
-            case Role(to=self._incarnation) if engagement:
-                return [*engagement.take_role(message, now)]
+            case Role(to=self._incarnation) if session:
+                return [*session.take_role(message, now)]
             case Challenge(to=self._incarnation):
                 return self._beat(now, rival=message.rival)
             case Refusal(to=self._incarnation):
@@ -149,49 +149,49 @@ class Client:
             return []
         if status.state == "failed":
             return self._end("failed", RunError(f"the run failed: {status.reason}"))
-        engagement = self._engagement
-        if status.state == "finished" and not (engagement and engagement.model_round == status.round):
+        session = self._session
+        if status.state == "finished" and not (session and session.model_round == status.round):
             log.warning("%s: the run finished before its last model arrived here", self.name)
-        load = engagement.pending_load() if engagement else None
+        load = session.pending_load() if session else None
         return [*([load] if load else []), *self._end(status.state, None)]
 
-    def _take_brief(self, brief: Brief, now: float) -> list[Effect]:
-        job, old = brief.job, self._engagement
+    def _take_brief(self, brief: JobAssignment, now: float) -> list[Effect]:
+        job, old = brief.job, self._session
         if self._outdated(job.run, job.epoch):
             return []
         self._following, self._heard, self._heartbeat = (job.run, job.epoch), now, brief.heartbeat
         self._next_beat = min(self._next_beat, now + self._heartbeat)
         if old and (old.job.run, old.job.epoch) == self._following and job.number <= old.job.number:
             return self._beat(now, readiness=old.readiness) if old.readiness else []
-        self._engagement = Engagement(self.name, self._incarnation, self._topics, job)
+        self._session = JobSession(self.name, self._incarnation, self._topics, job)
         return []
 
     def _tick(self, now: float) -> list[Effect]:
         if self._heard is not None and now - self._heard > self._patience:
             missed = f"coordinator of {self._topics.federation!r}" if self._online else "broker"
             return self._end("failed", RunError(f"no {missed} for {self._patience:g} s"))
-        duty = self._engagement.duty if self._engagement else None
-        effects: list[Effect] = [*duty.tick(now)] if duty else []
+        node = self._session.node if self._session else None
+        effects: list[Effect] = [*node.tick(now)] if node else []
         if now >= self._next_beat:
-            effects += [*self._beat(now), *(duty.complaint() if duty else ())]
+            effects += [*self._beat(now), *(node.complaint() if node else ())]
         return effects
 
     def _beat(self, now: float, **extras: Any) -> list[Effect]:
         self._next_beat = now + self._heartbeat
-        duty = self._engagement.duty if self._engagement else None
+        node = self._session.node if self._session else None
         presence = Presence(
             incarnation=self._incarnation,
             aggregates=self._aggregates,
-            role=duty.role.stamp if duty else None,
-            phase=duty.role.phase if duty else None,
-            parent=duty.role.parent if duty else None,
+            role=node.role.id if node else None,
+            phase=node.role.phase if node else None,
+            parent=node.role.parent if node else None,
             working=self._busy is not None,
-            waiting=duty.waiting if duty else (),
+            waiting=node.waiting if node else (),
             **extras,
         )
         return [Publish(self.will.topic, presence)]
 
     def _end(self, status: Ending, error: Error | None) -> list[Effect]:
-        self._ended, self._engagement = True, None
+        self._ended, self._session = True, None
         farewell = Presence(state="left", incarnation=self._incarnation, reason=str(error or ""))
         return [Publish(self.will.topic, farewell), End(status, error)]

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Collection
 
-from sdflmq_pso.coordinator.floor import Floor
+from sdflmq_pso.coordinator.state import CoordinatorState
 from sdflmq_pso.errors import RunError
 from sdflmq_pso.protocol.events import SILENT_BEATS
 from sdflmq_pso.protocol.messages import Job, Message
@@ -33,7 +33,7 @@ class Activity:
         raise NotImplementedError
 
 
-class Muster(Activity):
+class AwaitClients(Activity):
     """Announces a job, and waits until `minimum` members are ready for it with one and the same schema.
 
     It then waits on for others: a round's deadline for those who have joined, and less for the `expected`.
@@ -43,7 +43,7 @@ class Muster(Activity):
 
     def __init__(
         self,
-        floor: Floor,
+        state: CoordinatorState,
         job: Job,
         *,
         minimum: int,
@@ -51,20 +51,20 @@ class Muster(Activity):
         schema: Schema | None = None,
         expected: Collection[str] = (),
     ) -> None:
-        self._floor, self._job, self._minimum, self._timeout = floor, job, minimum, timeout
+        self._state, self._job, self._minimum, self._timeout = state, job, minimum, timeout
         self._expected = set(expected)
-        self._began = self._reminded = floor.listened
+        self._began = self._reminded = state.listened
         self._enough_since: float | None = None
         self._done = False
-        floor.shipment = floor.model = floor.screen = None
-        floor.outbox += floor.roster.announce(job, schema)
+        state.broadcast = state.model = state.finite_check = None
+        state.outbox += state.roster.announce(job, schema)
 
     @property
     def done(self) -> bool:
         return self._done
 
     def review(self) -> None:
-        roster, now = self._floor.roster, self._floor.listened
+        roster, now = self._state.roster, self._state.listened
         if roster.trial_failure:
             raise RoundError(roster.trial_failure)
         if len(roster.ready) < self._minimum:
@@ -74,7 +74,7 @@ class Muster(Activity):
         if self._enough_since is None:
             self._enough_since = now
         waited = now - self._enough_since
-        if len(roster.ready) < len(roster.members) and waited < self._floor.terms.round_timeout:
+        if len(roster.ready) < len(roster.members) and waited < self._state.session.round_timeout:
             return
         if waited < SILENT_BEATS * roster.heartbeat and not self._expected <= roster.ready.keys():
             return
@@ -83,11 +83,11 @@ class Muster(Activity):
             # Clients that start together get a moment to outvote an odd one that happened to come first.
             if count < self._minimum and waited < roster.heartbeat:
                 return
-            self._floor.outbox += roster.adopt(schema)
+            self._state.outbox += roster.adopt(schema)
         self._done = len(roster.ready) >= self._minimum
 
     def _wait_for_more(self) -> None:
-        roster, now = self._floor.roster, self._floor.listened
+        roster, now = self._state.roster, self._state.listened
         count = f"{len(roster.ready)} of {self._minimum} clients are ready"
         if self._timeout is not None and now - self._began > self._timeout:
             trouble = f" ({roster.last_trouble})" if roster.last_trouble else ""
@@ -100,11 +100,13 @@ class Muster(Activity):
 class Delivery(Activity):
     """Waits until everyone has the global model, also those who had no role, or for a round's deadline."""
 
-    def __init__(self, floor: Floor) -> None:
-        self._floor = floor
-        self._deadline = floor.listened + floor.terms.round_timeout
-        floor.catch_up(floor.roster.ready)
+    def __init__(self, state: CoordinatorState) -> None:
+        self._state = state
+        self._deadline = state.listened + state.session.round_timeout
+        state.catch_up(state.roster.ready)
 
     @property
     def done(self) -> bool:
-        return not self._floor.shipment or self._floor.shipment.done or self._floor.listened > self._deadline
+        return (
+            not self._state.broadcast or self._state.broadcast.done or self._state.listened > self._deadline
+        )

@@ -7,7 +7,7 @@ from typing import Any
 
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol.events import SILENT_BEATS, Publish
-from sdflmq_pso.protocol.messages import MAX_MEMBERS, Brief, Challenge, Job, Presence, Refusal
+from sdflmq_pso.protocol.messages import MAX_MEMBERS, Challenge, Job, JobAssignment, Presence, Refusal
 from sdflmq_pso.protocol.topics import COORDINATOR, Topics, check_name
 from sdflmq_pso.tensors.schema import Schema
 
@@ -142,7 +142,7 @@ class Roster:
     def _brief(self, name: str) -> Publish:
         assert self.job
         incarnation = self.members[name].presence.incarnation
-        return self._to(name, Brief(to=incarnation, job=self.job, heartbeat=self.heartbeat))
+        return self._to(name, JobAssignment(to=incarnation, job=self.job, heartbeat=self.heartbeat))
 
-    def _to(self, name: str, message: Brief | Challenge | Refusal) -> Publish:
+    def _to(self, name: str, message: JobAssignment | Challenge | Refusal) -> Publish:
         return Publish(self._topics.inbox(name, COORDINATOR), message)

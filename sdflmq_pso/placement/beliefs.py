@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from sdflmq_pso.placement.accounts import Account, Batched, Streamed, gather
+from sdflmq_pso.placement.cost_model import Account, Batched, Streamed, gather
 from sdflmq_pso.placement.estimates import Estimates, Ints
 from sdflmq_pso.placement.layout import Costs
 from sdflmq_pso.placement.packing import coarse, pack, unpack

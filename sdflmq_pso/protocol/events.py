@@ -37,9 +37,13 @@ class Received:
 
 @dataclass(frozen=True)
 class Quit:
-    """The user wants this party to stop, or it has met `error`."""
+    """The user wants this party to stop, or it has met `error`.
+
+    With `finish`, a client first delivers the update that it has handed in.
+    """
 
     error: Error | None = None
+    finish: bool = False
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ Name = Annotated[str, AfterValidator(check_name)]
 Names = Annotated[tuple[Name, ...], Field(max_length=MAX_MEMBERS)]
 Token = Annotated[str, Field(pattern=r"^[0-9A-Za-z_-]{1,32}$")]
 Count = Annotated[int, Field(ge=0, lt=2**53)]
+Features = Annotated[tuple[Token, ...], Field(max_length=64)]
 Seconds = Annotated[float, Field(gt=0, le=3600)]
 ChunkBytes = Annotated[int, Field(ge=MIN_CHUNK_BYTES, le=MAX_CHUNK_BYTES)]
 Tensors = Annotated[tuple[Spec, ...], Field(max_length=MAX_TENSORS)]
@@ -36,18 +37,18 @@ Ending = Literal["finished", "stopped", "failed"]
 
 
 class Wire(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="ignore", ser_json_inf_nan="strings")
+    model_config = ConfigDict(frozen=True, extra="ignore", ser_json_inf_nan="strings", populate_by_name=True)
 
 
-class Stamp(Wire):
-    """`turn` rises with every attempt and every global model of an epoch, so it tells late from new."""
+class MessageId(Wire):
+    """`sequence` rises with every attempt and every global model of an epoch, so it tells late from new."""
 
     run: Token
     epoch: Count
     job: Count
     round: Count
     attempt: Count
-    turn: Count
+    sequence: Count = Field(alias="turn")
 
 
 class Job(Wire):
@@ -66,9 +67,10 @@ class Job(Wire):
     codec: Codec = "json"
     trial: Count = 0
     rounds_before: Count = 0
+    needs: Features = ()
 
-    def covers(self, stamp: Stamp) -> bool:
-        return (self.run, self.epoch, self.number) == (stamp.run, stamp.epoch, stamp.job)
+    def covers(self, id: MessageId) -> bool:
+        return (self.run, self.epoch, self.number) == (id.run, id.epoch, id.job)
 
 
 class Status(Wire):
@@ -84,6 +86,7 @@ class Status(Wire):
     round: Count = 0
     members: Count = 0
     reason: Reason = ""
+    features: Features = ()
 
 
 class Readiness(Wire):
@@ -104,7 +107,7 @@ class Presence(Wire):
     state: Literal["here", "left", "gone"] = "here"
     incarnation: Token
     aggregates: bool = True
-    role: Stamp | None = None
+    role: MessageId | None = None
     phase: Phase | None = None
     parent: Name | None = None
     working: bool = False
@@ -112,9 +115,10 @@ class Presence(Wire):
     readiness: Readiness | None = None
     rival: Token | None = None
     reason: Reason = ""
+    features: Features = ()
 
 
-class Brief(Wire):
+class JobAssignment(Wire):
     """Admits a client, and asks for its readiness."""
 
     kind: Literal["brief"] = "brief"
@@ -138,14 +142,14 @@ class Refusal(Wire):
 
 
 class Role(Wire):
-    """`model` is the turn of the global model to work on. `slot` is the parent's; the root has neither.
+    """`model` is the sequence of the global model to work on. `slot` is the parent's; the root has neither.
 
     `children` gives for each child the `roll` of the contributors that its part has to list.
     """
 
     kind: Literal["role"] = "role"
     to: Token
-    stamp: Stamp
+    id: MessageId = Field(alias="stamp")
     phase: Phase
     model: Count | None
     parent: Name | None
@@ -155,12 +159,12 @@ class Role(Wire):
     chunk_bytes: ChunkBytes
 
 
-def roll(contributors: Iterable[str]) -> str:
+def contributors_hash(contributors: Iterable[str]) -> str:
     return xxhash.xxh3_64_hexdigest("\n".join(sorted(contributors)).encode())
 
 
 class Manifest(Wire):
-    """With a lossy codec, `base` is the turn of the global model that the differences are from."""
+    """With a lossy codec, `base` is the sequence of the global model that the differences are from."""
 
     tensors: Tensors
     codec: Codec
@@ -197,12 +201,12 @@ def from_tallies(tallies: Mapping[str, Tally]) -> dict[str, Metric]:
 class Offer(Wire):
     """Opens a transfer, and is repeated until it is done. `sent` chunks have gone out before it.
 
-    A global model's `made_from` is the turn of the attempt that was committed.
+    A global model's `made_from` is the sequence of the attempt that was committed.
     """
 
     kind: Literal["offer"] = "offer"
     incarnation: Token
-    stamp: Stamp
+    id: MessageId = Field(alias="stamp")
     manifest: Manifest | None
     examples: Count = 0
     contributors: Names = ()
@@ -216,7 +220,7 @@ class Credit(Wire):
 
     kind: Literal["credit"] = "credit"
     incarnation: Token
-    stamp: Stamp
+    id: MessageId = Field(alias="stamp")
     upto: Count
     missing: Annotated[tuple[Count, ...], Field(max_length=64)] = ()
     done: bool = False
@@ -224,7 +228,7 @@ class Credit(Wire):
 
 class ChunkHeader(Wire):
     kind: Literal["chunk"] = "chunk"
-    stamp: Stamp
+    id: MessageId = Field(alias="stamp")
     index: Count
 
 
@@ -242,7 +246,7 @@ class Notice(Wire):
 
     kind: Literal["notice"] = "notice"
     incarnation: Token
-    stamp: Stamp
+    id: MessageId = Field(alias="stamp")
 
 
 class Complaint(Wire):
@@ -250,7 +254,7 @@ class Complaint(Wire):
 
     kind: Literal["complaint"] = "complaint"
     incarnation: Token
-    stamp: Stamp
+    id: MessageId = Field(alias="stamp")
     about: Name
     reason: Reason
     fatal: bool = False
@@ -272,7 +276,7 @@ class Stop(Wire):
 Document = (
     Status
     | Presence
-    | Brief
+    | JobAssignment
     | Challenge
     | Refusal
     | Role

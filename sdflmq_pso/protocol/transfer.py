@@ -5,12 +5,12 @@ offer, and the receiver answers with the chunks that it lacks.
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
+from sdflmq_pso.aggregation.update import Update
 from sdflmq_pso.errors import InputError
-from sdflmq_pso.metrics import Metric
 from sdflmq_pso.protocol.events import Publish
-from sdflmq_pso.protocol.messages import Chunk, ChunkHeader, Credit, Manifest, Offer, Stamp, to_tallies
+from sdflmq_pso.protocol.messages import Chunk, ChunkHeader, Credit, Manifest, MessageId, Offer, to_tallies
 from sdflmq_pso.protocol.wire import HEADER_BYTES
 from sdflmq_pso.tensors import codecs, lossy
 from sdflmq_pso.tensors.schema import Schema, Span
@@ -20,20 +20,6 @@ WINDOW = 16
 FIRST_PAUSE, LONGEST_PAUSE = 1.0, 4.0
 # Many receivers take a while to answer, and an offer repeated to each meanwhile would only slow them.
 PAUSE_A_RECEIVER = 0.002
-
-
-@dataclass(frozen=True)
-class Part:
-    """What one client or a whole subtree adds to a round. Without examples there are no weights."""
-
-    weights: Weights | None = None
-    examples: int = 0
-    metrics: dict[str, Metric] = field(default_factory=dict)
-    contributors: tuple[str, ...] = ()
-    # Why this client could not do its work in a trial.
-    failure: str = ""
-    # With a lossy codec, the chunks that give exactly `weights`.
-    bodies: dict[Span, bytes] = field(default_factory=dict)
 
 
 def chunk_spans(schema: Schema, codec: codecs.Codec, chunk_bytes: int) -> list[Span]:
@@ -49,14 +35,14 @@ class _Receiver:
     own_cursor: int | None = None
 
 
-class Outflow:
+class Sender:
     """Sends one part to any number of receivers, at the pace of the slowest."""
 
     def __init__(
         self,
-        part: Part,
+        part: Update,
         *,
-        stamp: Stamp,
+        id: MessageId,
         incarnation: str,
         codec: codecs.Codec,
         chunk_bytes: int,
@@ -65,7 +51,7 @@ class Outflow:
         base: int | None = None,
         made_from: int | None = None,
     ) -> None:
-        self.stamp = stamp
+        self.id = id
         self._weights, self._bodies, self._codec = part.weights, part.bodies, codec
         self._topic, self._topic_of = topic, topic_of
         self._spans: list[Span] = []
@@ -77,7 +63,7 @@ class Outflow:
             manifest = Manifest(tensors=specs, codec=codec, chunk_bytes=chunk_bytes, digest=digest, base=base)
         self._offer = Offer(
             incarnation=incarnation,
-            stamp=stamp,
+            id=id,
             manifest=manifest,
             examples=part.examples,
             contributors=part.contributors,
@@ -112,7 +98,7 @@ class Outflow:
 
     def credit(self, name: str, credit: Credit, now: float) -> list[Publish]:
         receiver = self._open.get(name)
-        if receiver is None or credit.stamp != self.stamp:
+        if receiver is None or credit.id != self.id:
             return []
         if credit.done:
             del self._open[name]
@@ -153,10 +139,10 @@ class Outflow:
         assert self._weights
         span = self._spans[index]
         body = self._bodies[span] if span.lossy else codecs.encode(self._weights[span], self._codec)
-        return Chunk(ChunkHeader(stamp=self.stamp, index=index), self._codec, body)
+        return Chunk(ChunkHeader(id=self.id, index=index), self._codec, body)
 
 
-class Intake:
+class Receiver:
     """Receives one offer's chunks, and hands each to `sink` exactly once.
 
     It raises `InputError` if the sender is at fault. Whatever `sink` has built must then be thrown away.
@@ -191,11 +177,11 @@ class Intake:
 
     def answer(self, offer: Offer) -> list[Publish]:
         missing = [index for index in range(min(offer.sent, len(self._spans))) if index not in self._seen]
-        return self._credit(offer.stamp, missing[:WINDOW])
+        return self._credit(offer.id, missing[:WINDOW])
 
     def take(self, chunk: Chunk) -> list[Publish]:
         index, manifest = chunk.header.index, self.offer.manifest
-        if chunk.header.stamp != self.offer.stamp or index in self._seen:
+        if chunk.header.id != self.offer.id or index in self._seen:
             return []
         if not (manifest and self._sink) or index >= len(self._spans):
             raise InputError(f"chunk {index} is not in the manifest")
@@ -213,12 +199,12 @@ class Intake:
         self._seen.add(index)
         if self.done:
             self._sink = self._base = None
-        return self._credit(self.offer.stamp, []) if self.done or len(self._seen) % (WINDOW // 2) == 0 else []
+        return self._credit(self.offer.id, []) if self.done or len(self._seen) % (WINDOW // 2) == 0 else []
 
-    def _credit(self, stamp: Stamp, missing: list[int]) -> list[Publish]:
+    def _credit(self, id: MessageId, missing: list[int]) -> list[Publish]:
         credit = Credit(
             incarnation=self._incarnation,
-            stamp=stamp,
+            id=id,
             upto=len(self._seen) + WINDOW,
             missing=tuple(missing),
             done=self.done,

@@ -17,8 +17,8 @@ _DOCUMENT: TypeAdapter[Document] = TypeAdapter(Annotated[Document, Field(discrim
 
 def dump(message: Message) -> bytes:
     if not isinstance(message, Chunk):
-        return message.model_dump_json().encode()
-    header = message.header.model_dump_json().encode()
+        return message.model_dump_json(by_alias=True).encode()
+    header = message.header.model_dump_json(by_alias=True).encode()
     if message.codec != "json":
         return b"".join((header, b"\0", message.body))
     return b"".join((header[:-1], b',"values":', message.body, b"}"))
@@ -36,10 +36,10 @@ def parse(payload: bytes) -> Message:
         document = simdjson.Parser().parse(payload)
         if not isinstance(document, simdjson.Object) or document.get("kind") != "chunk":
             return _DOCUMENT.validate_json(payload)
-        stamp, values = document.get("stamp"), document.get("values")
-        if not (isinstance(stamp, simdjson.Object) and isinstance(values, simdjson.Array)):
-            raise InputError("a chunk needs a stamp and an array of values")
-        header = ChunkHeader.model_validate({"stamp": stamp.as_dict(), "index": document.get("index")})
+        id, values = document.get("stamp"), document.get("values")
+        if not (isinstance(id, simdjson.Object) and isinstance(values, simdjson.Array)):
+            raise InputError("a chunk needs a id and an array of values")
+        header = ChunkHeader.model_validate({"stamp": id.as_dict(), "index": document.get("index")})
         return Chunk(header, "json", values)
     except InputError:
         raise

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from sdflmq_pso.protocol.records import Record
 from sdflmq_pso.report.pages import figure, numbers
+from sdflmq_pso.store.records import Record
 
 Point = tuple[int, float]
 GREY = 7

@@ -7,11 +7,11 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
-from sdflmq_pso.protocol.records import Record
 from sdflmq_pso.report.charts import Chart, Series, curves, retries
 from sdflmq_pso.report.pages import flatten, numbers, seconds, write_page
 from sdflmq_pso.report.search import best_so_far, describe, goal
 from sdflmq_pso.store.reading import read_rounds, read_summary, read_trials
+from sdflmq_pso.store.records import Record
 
 
 def write_comparison(folders: Sequence[Path], out: Path) -> Path:

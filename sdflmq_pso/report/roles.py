@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from sdflmq_pso.placement import Tree
-from sdflmq_pso.protocol.records import Record
 from sdflmq_pso.report.charts import trouble
+from sdflmq_pso.store.records import Record
 
 
 def slowest_path(record: Record) -> dict[str, float]:

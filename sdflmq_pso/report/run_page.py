@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from sdflmq_pso.errors import InputError
-from sdflmq_pso.protocol.records import Record
 from sdflmq_pso.report.charts import Chart, Series, curves, retries
 from sdflmq_pso.report.pages import figure, flatten, numbers, seconds, write_page
 from sdflmq_pso.report.roles import survey
 from sdflmq_pso.report.search import draw_search, trial_curves
 from sdflmq_pso.store.reading import read_checkpoint, read_rounds, read_summary, read_trials
+from sdflmq_pso.store.records import Record
 
 REPORT = "report.html"
 _MAX_CLASSES = 20

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from itertools import accumulate, groupby
 from typing import Any
 
-from sdflmq_pso.protocol.records import Record, Trial
 from sdflmq_pso.report.charts import GREY, Chart, Point, Series, curves
 from sdflmq_pso.report.pages import figure
+from sdflmq_pso.store.records import Record, Trial
 
 
 @dataclass(frozen=True)

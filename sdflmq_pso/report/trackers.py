@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from sdflmq_pso.errors import InputError
-from sdflmq_pso.protocol.records import Record
 from sdflmq_pso.report.pages import flatten, numbers
 from sdflmq_pso.store.reading import read_summary
+from sdflmq_pso.store.records import Record
 
 log = logging.getLogger(__name__)
 

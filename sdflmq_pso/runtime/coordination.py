@@ -5,23 +5,25 @@ import secrets
 from collections.abc import Callable
 from dataclasses import replace
 
-from sdflmq_pso.coordinator.course import Steps
-from sdflmq_pso.coordinator.floor import Floor, Terms
 from sdflmq_pso.coordinator.machine import Coordinator
+from sdflmq_pso.coordinator.rounds import Steps
+from sdflmq_pso.coordinator.state import CoordinatorState, SessionConfig
 from sdflmq_pso.errors import Error, RunError
 from sdflmq_pso.protocol.events import End, Quit
-from sdflmq_pso.protocol.records import Entry, Record, Trial, Verdict
 from sdflmq_pso.runtime.driver import Driver
 from sdflmq_pso.runtime.probe import largest_chunk
 from sdflmq_pso.store.folder import RunFolder
+from sdflmq_pso.store.records import Entry, Record, Trial, TrialResult
 from sdflmq_pso.transport.address import Address
 
 
 class Coordination:
     """`plan` makes the course of the run. `run` may be called once."""
 
-    def __init__(self, terms: Terms, folder: RunFolder, plan: Callable[[Floor], Steps[None]]) -> None:
-        self._terms, self.folder, self._plan = terms, folder, plan
+    def __init__(
+        self, session: SessionConfig, folder: RunFolder, plan: Callable[[CoordinatorState], Steps[None]]
+    ) -> None:
+        self._session, self.folder, self._plan = session, folder, plan
         self._news: queue.SimpleQueue[Record | Trial | Quit | End] = queue.SimpleQueue()
 
     def stop(self, error: Error | None = None) -> None:
@@ -32,9 +34,9 @@ class Coordination:
         """Return when the run has finished or was stopped. `on_news` is called on this thread."""
         end = End("stopped")
         try:
-            chunk_bytes = largest_chunk(address, self._terms.topics, secrets.token_hex(8))
-            floor = Floor(replace(self._terms, chunk_bytes=chunk_bytes))
-            driver = Driver(Coordinator(floor, self._plan(floor)), address, self._perform)
+            chunk_bytes = largest_chunk(address, self._session.topics, secrets.token_hex(8))
+            state = CoordinatorState(replace(self._session, chunk_bytes=chunk_bytes))
+            driver = Driver(Coordinator(state, self._plan(state)), address, self._perform)
             driver.start()
             try:
                 end = self._follow(driver, on_news)
@@ -65,5 +67,5 @@ class Coordination:
             self.folder.write(effect)
         if isinstance(effect, Record | End):
             self._news.put(effect)
-        elif isinstance(effect, Verdict):
+        elif isinstance(effect, TrialResult):
             self._news.put(effect.trial)

@@ -8,14 +8,14 @@ from collections.abc import Callable, Iterator, Mapping
 from types import TracebackType
 from typing import Any, Protocol, Self, SupportsFloat, SupportsIndex
 
+from sdflmq_pso.aggregation.update import Update
+from sdflmq_pso.client.commands import Command, Load, Loaded, Prepare, Prepared, Work, Worked
 from sdflmq_pso.client.machine import DEFAULT_PATIENCE, Client
-from sdflmq_pso.client.orders import Load, Loaded, Order, Prepare, Prepared, Work, Worked
 from sdflmq_pso.errors import Error, InputError, RunError
 from sdflmq_pso.metrics import Mean, Metric
 from sdflmq_pso.protocol.events import End
 from sdflmq_pso.protocol.messages import MAX_EXAMPLES, Job
 from sdflmq_pso.protocol.topics import Topics
-from sdflmq_pso.protocol.transfer import Part
 from sdflmq_pso.runtime.driver import Driver
 from sdflmq_pso.tasks.base import Split
 from sdflmq_pso.tensors import models
@@ -122,7 +122,7 @@ class Member:
         self._host = host
         self._trial = self._rounds_before = 0
         self._schema: Schema | None = None
-        self._orders: queue.SimpleQueue[Order | End] = queue.SimpleQueue()
+        self._commands: queue.SimpleQueue[Command | End] = queue.SimpleQueue()
         self._end: End | None = None
         machine = Client(
             name, Topics(federation), secrets.token_hex(8), aggregates=aggregates, patience=patience
@@ -144,8 +144,8 @@ class Member:
 
     def rounds(self) -> Iterator[Step]:
         """A step for each round that this client trains in. Afterwards the model holds the final weights."""
-        while not (self._end and self._orders.empty()):
-            step = self._carry_out(self._orders.get())
+        while not (self._end and self._commands.empty()):
+            step = self._carry_out(self._commands.get())
             if step:
                 yield step
                 if step._hand_in:
@@ -154,7 +154,7 @@ class Member:
                     )
         self._raise_if_failed()
 
-    def _carry_out(self, order: Order | End) -> Step | None:
+    def _carry_out(self, order: Command | End) -> Step | None:
         self._raise_if_failed()
         match order:
             case Load(weights):
@@ -202,7 +202,7 @@ class Member:
         """Fail the trial, if there is one."""
         if not self._trial or self._end:
             return False
-        self._driver.dispatch(Worked(Part(failure=self._trial_failure(error))))
+        self._driver.dispatch(Worked(Update(failure=self._trial_failure(error))))
         return True
 
     def _trial_failure(self, error: Exception) -> str:
@@ -213,12 +213,12 @@ class Member:
         self._raise_if_failed()
         assert self._schema
         weights = models.snapshot(self.model, self._schema) if examples else None
-        self._driver.dispatch(Worked(Part(weights, examples, metrics)))
+        self._driver.dispatch(Worked(Update(weights, examples, metrics)))
 
-    def _take(self, effect: Order | End) -> None:
+    def _take(self, effect: Command | End) -> None:
         if isinstance(effect, End):
             self._end = effect
-        self._orders.put(effect)
+        self._commands.put(effect)
 
     def _raise_if_failed(self) -> None:
         if self._end and self._end.error:

@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from sdflmq_pso.protocol.events import SILENT_BEATS, Reader, Received
-from sdflmq_pso.protocol.messages import MAX_MEMBERS, Notice, Phase, Presence, Role, Stamp, Status
+from sdflmq_pso.protocol.messages import MAX_MEMBERS, MessageId, Notice, Phase, Presence, Role, Status
 from sdflmq_pso.protocol.topics import COORDINATOR, Topics
 
 Activity = Literal["idle", "working", "waiting", "sending", "sent"]
@@ -45,7 +45,7 @@ class Picture(Listing):
 
 @dataclass
 class _Attempt:
-    stamp: Stamp
+    id: MessageId
     phase: Phase | None = None
     # The parts that each client lacks: its children's by its role, and also its own by its heartbeat.
     lacks: dict[str, set[str]] = field(default_factory=dict)
@@ -74,7 +74,7 @@ class View:
         self._heard: dict[tuple[str, str], float] = {}
         self._attempt: _Attempt | None = None
         self._parent: dict[str, str | None] = {}
-        self._parent_of: Stamp | None = None
+        self._parent_of: MessageId | None = None
 
     @property
     def heartbeat(self) -> float:
@@ -89,11 +89,11 @@ class View:
                 self.status, self._status_heard = status, now
             case Presence() as presence if kind == "member":
                 self._see(name, presence, now)
-            case Role() as role if kind == "role" and (attempt := self._current(role.stamp)):
+            case Role() as role if kind == "role" and (attempt := self._current(role.id)):
                 self._heard.setdefault((name, role.to), now)
                 attempt.lacks.setdefault(name, set(role.children))
                 self._place(attempt, name, role.phase, role.parent)
-            case Notice(stamp=stamp) if kind == "timing" and (attempt := self._current(stamp)):
+            case Notice(id=id) if kind == "timing" and (attempt := self._current(id)):
                 attempt.sent.add(name)
 
     def picture(self, now: float) -> Picture:
@@ -106,7 +106,7 @@ class View:
             picture.state = "silent"
         activities: dict[str, Activity] = {}
         if attempt and picture.state == "running":
-            picture.round, picture.attempt = attempt.stamp.round, attempt.stamp.attempt
+            picture.round, picture.attempt = attempt.id.round, attempt.id.attempt
             picture.phase, activities = attempt.phase, attempt.activities()
         picture.members = {name: activities.get(name, "idle") for name, _ in sorted(self._heard)}
         picture.waiting_for = sorted(n for n, doing in activities.items() if doing in ("working", "sending"))
@@ -126,18 +126,18 @@ class View:
             if not presence.waiting:
                 attempt.sent.add(name)
 
-    def _current(self, stamp: Stamp) -> _Attempt | None:
-        """The attempt that `stamp` belongs to, unless a later one is known."""
-        if not self.status or stamp.run != self.status.run:
+    def _current(self, id: MessageId) -> _Attempt | None:
+        """The attempt that `id` belongs to, unless a later one is known."""
+        if not self.status or id.run != self.status.run:
             return None
         attempt = self._attempt
-        if not attempt or (stamp.epoch, stamp.turn) > (attempt.stamp.epoch, attempt.stamp.turn):
-            attempt = self._attempt = _Attempt(stamp)
-        return attempt if attempt.stamp == stamp else None
+        if not attempt or (id.epoch, id.sequence) > (attempt.id.epoch, attempt.id.sequence):
+            attempt = self._attempt = _Attempt(id)
+        return attempt if attempt.id == id else None
 
     def _place(self, attempt: _Attempt, name: str, phase: Phase, parent: str | None) -> None:
         attempt.phase = phase
         if phase == "train":
-            if self._parent_of != attempt.stamp:
-                self._parent, self._parent_of = {}, attempt.stamp
+            if self._parent_of != attempt.id:
+                self._parent, self._parent_of = {}, attempt.id
             self._parent[name] = parent

@@ -15,7 +15,6 @@ from filelock import FileLock, Timeout
 
 from sdflmq_pso.errors import Error, InputError, RunError
 from sdflmq_pso.protocol.messages import Ending
-from sdflmq_pso.protocol.records import Checkpoint, Entry, Record, Summary, Verdict
 from sdflmq_pso.store.reading import (
     FORMAT,
     JOURNAL,
@@ -29,6 +28,7 @@ from sdflmq_pso.store.reading import (
     read_summary,
     whole_lines,
 )
+from sdflmq_pso.store.records import Checkpoint, Entry, Record, Summary, TrialResult
 
 RUNS = Path("runs")
 _LOCK = ".lock"
@@ -108,7 +108,7 @@ class RunFolder:
                     return
                 case Record():
                     self._journal(item)
-                case Verdict():
+                case TrialResult():
                     self._judge(item)
                     return
                 case Summary():
@@ -169,7 +169,7 @@ class RunFolder:
         _sync_folder(self.path)
         self._keep_only(own, checkpoint_name("*"))
 
-    def _judge(self, verdict: Verdict) -> None:
+    def _judge(self, verdict: TrialResult) -> None:
         """The line is the commit, so the earlier best model stays until it is written."""
         own, leader = self.path / leader_name(verdict.trial.trial), verdict.leader
         if leader:

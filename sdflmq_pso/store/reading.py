@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from safetensors import SafetensorError, safe_open
 
 from sdflmq_pso.errors import InputError
-from sdflmq_pso.protocol.records import Checkpoint, Leader, Record, Trial
+from sdflmq_pso.store.records import Checkpoint, Leader, Record, Trial
 from sdflmq_pso.tensors.weights import Array, Weights
 
 FORMAT = 1

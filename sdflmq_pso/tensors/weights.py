@@ -74,7 +74,7 @@ class Weights:
         return {s.name: self.view(s).astype(numpy_dtype(s.dtype), copy=False) for s in self.schema.specs}
 
 
-class Screen:
+class FiniteCheck:
     """Refuses a NaN or infinity in any place where the global model has a finite number."""
 
     def __init__(self, model: Weights) -> None:

@@ -6,9 +6,10 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from sdflmq_pso.coordinator.activities import RoundError
-from sdflmq_pso.coordinator.course import Course, Steps
+from sdflmq_pso.coordinator.rounds import Steps
+from sdflmq_pso.coordinator.training_loop import TrainingLoop
 from sdflmq_pso.errors import InputError, RunError
-from sdflmq_pso.protocol.records import Leader, Summary, Trial, Verdict
+from sdflmq_pso.store.records import Leader, Summary, Trial, TrialResult
 from sdflmq_pso.tuning.scoring import Objective
 from sdflmq_pso.tuning.searches import Candidate, Search, advance
 
@@ -53,19 +54,19 @@ class Tuning:
     def over(self) -> bool:
         return self._next is None
 
-    def run(self, course: Course) -> Steps[None]:
+    def run(self, loop: TrainingLoop) -> Steps[None]:
         yield self._standing()
-        yield from course.enrol()
+        yield from loop.enrol()
         while self._next:
-            trial = yield from self._try(course, self._next)
+            trial = yield from self._try(loop, self._next)
             self._trials.append(trial)
             leads = best_of(self._trials, self._objective) is trial
             if leads:
-                self._leader = Leader(course.model, course.agreed)
-            yield Verdict(trial, self._leader if leads else None)
+                self._leader = Leader(loop.model, loop.agreed)
+            yield TrialResult(trial, self._leader if leads else None)
             yield self._standing()
             self._next = advance(self._proposals, self._cost(trial))
-        yield from self._crown(course)
+        yield from self._crown(loop)
 
     def _cost(self, trial: Trial) -> float:
         return self._objective.cost(trial.score) if self._objective else math.inf
@@ -80,60 +81,60 @@ class Tuning:
             }
         )
 
-    def _try(self, course: Course, candidate: Candidate) -> Steps[Trial]:
-        course.trial = len(self._trials) + 1
-        course.rounds_before = sum(trial.rounds for trial in self._trials)
+    def _try(self, loop: TrainingLoop, candidate: Candidate) -> Steps[Trial]:
+        loop.trial = len(self._trials) + 1
+        loop.rounds_before = sum(trial.rounds for trial in self._trials)
         curve: list[float | None] = []
         reason = ""
         try:
-            yield from self._train(course, candidate.config, curve)
+            yield from self._train(loop, candidate.config, curve)
         except (RoundError, _TrialError) as error:
             reason = str(error)
-        rounds = course.round - course.rounds_before
+        rounds = loop.round - loop.rounds_before
         return Trial(
-            trial=course.trial,
+            trial=loop.trial,
             score=None if reason else curve[-1],
             rounds=rounds,
-            status="failed" if reason else "finished" if rounds == course.rules.rounds else "pruned",
-            first_round=course.rounds_before + 1,
+            status="failed" if reason else "finished" if rounds == loop.config.rounds else "pruned",
+            first_round=loop.rounds_before + 1,
             curve=curve + [None] * (rounds - len(curve)),
             reason=reason,
             **asdict(candidate),
         )
 
-    def _train(self, course: Course, config: dict[str, Any], curve: list[float | None]) -> Steps[None]:
-        interrupted = course.saved if course.round > course.rounds_before else None
+    def _train(self, loop: TrainingLoop, config: dict[str, Any], curve: list[float | None]) -> Steps[None]:
+        interrupted = loop.saved if loop.round > loop.rounds_before else None
         try:
             params = self._aim.params(config)
             if self._aim.resurvey and not interrupted:
-                yield from course.survey(params)
+                yield from loop.survey(params)
         except InputError as error:
             raise _TrialError(error) from error
         if interrupted:
             curve += interrupted.state["curve"]
-            yield from course.resume(params)
-            if course.due(course.round):
-                yield from course.evaluate("validation")
-            yield from self._note(course, params, curve)
+            yield from loop.resume(params)
+            if loop.due(loop.round):
+                yield from loop.evaluate("validation")
+            yield from self._note(loop, params, curve)
         else:
-            yield from course.begin(params)
-        while len(curve) < course.rules.rounds and not self._hopeless(curve, course.rules.rounds):
+            yield from loop.begin(params)
+        while len(curve) < loop.config.rounds and not self._hopeless(curve, loop.config.rounds):
             # A checkpoint comes before its round's evaluation, so it holds the curve up to the round before.
-            course.notes = {"curve": list(curve)}
-            yield from course.train("validation" if course.due(course.round + 1) else "sync")
-            yield from self._note(course, params, curve)
+            loop.notes = {"curve": list(curve)}
+            yield from loop.train("validation" if loop.due(loop.round + 1) else "sync")
+            yield from self._note(loop, params, curve)
 
-    def _note(self, course: Course, params: dict[str, Any], curve: list[float | None]) -> Steps[None]:
+    def _note(self, loop: TrainingLoop, params: dict[str, Any], curve: list[float | None]) -> Steps[None]:
         if not curve:
             # The summary describes model.safetensors, so `predict` works on a search that was stopped too.
-            yield Summary({"params": params, "agreed": course.agreed})
-        if not course.due(course.round):
+            yield Summary({"params": params, "agreed": loop.agreed})
+        if not loop.due(loop.round):
             curve.append(None)
             return
         if not self._objective:
-            self._objective = Objective.among(course.scores)
+            self._objective = Objective.among(loop.scores)
             yield self._standing()
-        score = self._objective.read(course.scores)
+        score = self._objective.read(loop.scores)
         if not math.isfinite(score):
             raise _TrialError(f"it diverged: its {self._objective.metric} is {score}")
         curve.append(score)
@@ -142,16 +143,16 @@ class Tuning:
         objective = self._objective
         return bool(self._aim.prune and objective and objective.hopeless(curve, rounds, self._trials))
 
-    def _crown(self, course: Course) -> Steps[None]:
+    def _crown(self, loop: TrainingLoop) -> Steps[None]:
         best = best_of(self._trials, self._objective)
         if not (best and self._leader):
             raise RunError(
                 f"none of the {len(self._trials)} trials worked; the first: {self._trials[0].reason}"
             )
         params = self._aim.params(best.config)
-        course.trial, course.notes, course.agreed = 0, {}, self._leader.agreed
-        course.model = self._leader.model
-        yield course.checkpoint()
-        yield Summary({"params": params, "agreed": course.agreed, "metrics": {}})
-        yield from course.begin(params, course.model)
-        yield from course.finish((yield from course.evaluate("test")))
+        loop.trial, loop.notes, loop.agreed = 0, {}, self._leader.agreed
+        loop.model = self._leader.model
+        yield loop.checkpoint()
+        yield Summary({"params": params, "agreed": loop.agreed, "metrics": {}})
+        yield from loop.begin(params, loop.model)
+        yield from loop.finish((yield from loop.evaluate("test")))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 from sdflmq_pso.errors import InputError
-from sdflmq_pso.protocol.records import Trial
+from sdflmq_pso.store.records import Trial
 
 # In the order in which they are taken when the user names none.
 _KNOWN: dict[str, Literal["min", "max"]] = {

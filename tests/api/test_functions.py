@@ -8,8 +8,8 @@ import pytest
 import sdflmq_pso as fl
 from sdflmq_pso import report
 from sdflmq_pso.api.functions import coordinate, run, start_coordinator, tune
+from sdflmq_pso.api.resolve import settle
 from sdflmq_pso.api.results import load_run
-from sdflmq_pso.api.settling import settle
 from sdflmq_pso.api.simulation import simulate
 from sdflmq_pso.placement import Strategy
 from tests.api.clients import joined

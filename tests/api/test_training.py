@@ -6,8 +6,8 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from sdflmq_pso.aggregation.optimisers import Optimiser
 from sdflmq_pso.api.functions import coordinate
-from sdflmq_pso.coordinator.optimisers import Optimiser
 from sdflmq_pso.tensors.weights import Weights
 from tests.api.clients import joined
 

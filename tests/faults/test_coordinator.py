@@ -9,7 +9,7 @@ from functools import partial
 import psutil
 import pytest
 
-from sdflmq_pso.coordinator.optimisers import BETA1
+from sdflmq_pso.aggregation.optimisers import BETA1
 from sdflmq_pso.store.reading import read_checkpoint
 from tests.faults.processes import command_line, die_at_sync, fill_disk_at_sync, until
 from tests.faults.rig import BRIEF, FIXED, NAMES, without

@@ -7,8 +7,8 @@ import numpy as np
 from sdflmq_pso.errors import RunError
 from sdflmq_pso.placement import create_strategy
 from sdflmq_pso.placement.simulator import Scenario, simulate
-from sdflmq_pso.protocol.records import Checkpoint, Record, Summary
 from sdflmq_pso.store.folder import RunFolder
+from sdflmq_pso.store.records import Checkpoint, Record, Summary
 from sdflmq_pso.tensors.weights import Weights
 
 

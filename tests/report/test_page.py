@@ -2,9 +2,9 @@
 
 import pytest
 
-from sdflmq_pso.protocol.records import Trial
 from sdflmq_pso.report import write_comparison, write_report
 from sdflmq_pso.store.reading import read_rounds
+from sdflmq_pso.store.records import Trial
 from tests.report.folders import record, simulated_run, write_run, write_search
 
 STAR, CHAIN = {"a": None, "b": "a", "c": "a"}, {"b": None, "c": "b", "a": "c"}

@@ -6,18 +6,18 @@ from contextlib import suppress
 import numpy as np
 from paho.mqtt.client import topic_matches_sub
 
+from sdflmq_pso.aggregation.update import Update
+from sdflmq_pso.client.commands import Load, Loaded, Prepare, Prepared, Work, Worked
 from sdflmq_pso.client.machine import Client
-from sdflmq_pso.client.orders import Load, Loaded, Prepare, Prepared, Work, Worked
-from sdflmq_pso.coordinator.course import Course, Rules
-from sdflmq_pso.coordinator.floor import Floor, Terms
 from sdflmq_pso.coordinator.machine import Coordinator
+from sdflmq_pso.coordinator.state import CoordinatorState, SessionConfig
+from sdflmq_pso.coordinator.training_loop import RunConfig, TrainingLoop
 from sdflmq_pso.metrics import Confusion, Mean
 from sdflmq_pso.placement import Shape, create_strategy
 from sdflmq_pso.protocol import wire
 from sdflmq_pso.protocol.events import Connected, End, Publish, Received, Tick
-from sdflmq_pso.protocol.records import Record
 from sdflmq_pso.protocol.topics import COORDINATOR, Topics
-from sdflmq_pso.protocol.transfer import Part
+from sdflmq_pso.store.records import Record
 from sdflmq_pso.tensors.weights import Weights
 
 TOPICS = Topics("f")
@@ -32,15 +32,17 @@ class Bus:
     def __init__(self, odd, tamper, *, codec="json", aggregates=False, seed=0):
         self.odd, self.tamper = odd, tamper
         self.now, self.events, self.ends, self.records = 0.0, deque(), {}, []
-        floor = Floor(Terms(TOPICS, "run", 1, "boss", ROUND_TIMEOUT, codec, chunk_bytes=1000))
+        state = CoordinatorState(
+            SessionConfig(TOPICS, "run", 1, "boss", ROUND_TIMEOUT, codec, chunk_bytes=1000)
+        )
         strategy = create_strategy("random", SHAPE, ROUNDS, seed)
-        course = Course(floor, Rules(ROUNDS, min_clients=3), strategy)
+        loop = TrainingLoop(state, RunConfig(ROUNDS, min_clients=3), strategy)
         self.machines = {name: Client(name, TOPICS, name, patience=60) for name in HONEST}
         if odd != COORDINATOR:
             self.machines = {
                 odd: Client(odd, TOPICS, odd, aggregates=aggregates, patience=60)
             } | self.machines
-        self.machines[COORDINATOR] = Coordinator(floor, course.run())
+        self.machines[COORDINATOR] = Coordinator(state, loop.run())
         self._readers = {}
 
     def run(self, seconds=300):
@@ -70,7 +72,7 @@ class Bus:
                 self.events.append((name, Loaded()))
             case Work(phase):
                 metrics = {"loss": Mean(1, 2)} if phase == "train" else {"classes": Confusion(np.eye(2))}
-                part = Part(MODEL, 2, metrics) if phase in ("seed", "train") else Part(metrics=metrics)
+                part = Update(MODEL, 2, metrics) if phase in ("seed", "train") else Update(metrics=metrics)
                 self.events.append((name, Worked(part)))
             case Record():
                 effect.model_dump_json()

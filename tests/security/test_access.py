@@ -13,7 +13,7 @@ from sdflmq_pso.errors import Error, InputError
 from sdflmq_pso.protocol.topics import Topics
 from sdflmq_pso.protocol.wire import MAX_MESSAGE_BYTES
 from sdflmq_pso.runtime import watch
-from sdflmq_pso.testbed.provision import provision
+from sdflmq_pso.security.provision import provision
 from sdflmq_pso.transport import link
 from sdflmq_pso.transport.address import Address
 from tests.brokers.servers import Party, background, federate, until

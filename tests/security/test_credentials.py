@@ -7,7 +7,7 @@ from cryptography.hazmat.primitives import serialization
 
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol.topics import Topics
-from sdflmq_pso.testbed.provision import provision
+from sdflmq_pso.security.provision import provision
 from sdflmq_pso.transport.address import Address
 from sdflmq_pso.transport.credentials import Credentials
 from tests.brokers.servers import Party

@@ -129,7 +129,7 @@ def test_unfinished_transfers(monkeypatch):
     class Stalled(Bus):
         def _perform(self, name, effect):
             topic, message = getattr(effect, "topic", ""), getattr(effect, "message", None)
-            if isinstance(message, Credit) and message.stamp.round == 1 and COORDINATOR not in topic:
+            if isinstance(message, Credit) and message.id.round == 1 and COORDINATOR not in topic:
                 admitted.add(topic)
             if "/aggregator/" not in topic or isinstance(message, Offer):
                 super()._perform(name, effect)

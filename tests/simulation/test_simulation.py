@@ -3,9 +3,9 @@ from dataclasses import replace
 
 import pytest
 
-from sdflmq_pso.client.engagement import Engagement
-from sdflmq_pso.client.orders import Worked
-from sdflmq_pso.protocol.transfer import Intake
+from sdflmq_pso.client.commands import Worked
+from sdflmq_pso.client.job_session import JobSession
+from sdflmq_pso.protocol.transfer import Receiver
 from tests.simulation.ledger import BrokenPromise
 from tests.simulation.world import ROUNDS, World, play
 
@@ -35,10 +35,10 @@ def test_a_seed_replays_exactly():
 
 def double_count(patch):
     """A repeated chunk is folded in again."""
-    take = Intake.take
+    take = Receiver.take
 
     def planted(self, chunk):
-        if self._sink and chunk.header.index in self._seen and chunk.header.stamp == self.offer.stamp:
+        if self._sink and chunk.header.index in self._seen and chunk.header.id == self.offer.id:
             digest = self._checksum
             self._seen.remove(chunk.header.index)
             effects = take(self, chunk)
@@ -46,12 +46,12 @@ def double_count(patch):
             return effects
         return take(self, chunk)
 
-    patch.setattr(Intake, "take", planted)
+    patch.setattr(Receiver, "take", planted)
 
 
 def stale_update(patch):
     """A straggler keeps its late update, and sends it in its next round."""
-    done, take_role, late = Engagement.done, Engagement.take_role, {}
+    done, take_role, late = JobSession.done, JobSession.take_role, {}
 
     def keep(self, result, now):
         if isinstance(result, Worked) and self._ordered[1] == "train" and self._ordered[0] != self._model:
@@ -63,18 +63,18 @@ def stale_update(patch):
             self._kept[role.model, "train"] = late.pop(self)
         return take_role(self, role, now)
 
-    patch.setattr(Engagement, "done", keep)
-    patch.setattr(Engagement, "take_role", reuse)
+    patch.setattr(JobSession, "done", keep)
+    patch.setattr(JobSession, "take_role", reuse)
 
 
 def half_an_update(patch):
     """An update counts as whole once its last chunk is in."""
-    whole = Intake.done.fget
+    whole = Receiver.done.fget
 
     def planted(self):
         return whole(self) or (self.offer.examples > 0 and len(self._spans) - 1 in self._seen)
 
-    patch.setattr(Intake, "done", property(planted))
+    patch.setattr(Receiver, "done", property(planted))
 
 
 @pytest.mark.parametrize("plant", [double_count, stale_update, half_an_update])

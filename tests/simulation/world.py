@@ -7,16 +7,16 @@ from dataclasses import replace
 from itertools import count
 from random import Random
 
+from sdflmq_pso.aggregation.update import Update
+from sdflmq_pso.client.commands import Load, Loaded, Prepare, Prepared, Work, Worked
 from sdflmq_pso.client.machine import Client
-from sdflmq_pso.client.orders import Load, Loaded, Prepare, Prepared, Work, Worked
-from sdflmq_pso.coordinator.course import Course, Rules
-from sdflmq_pso.coordinator.floor import Floor, Terms
 from sdflmq_pso.coordinator.machine import Coordinator
+from sdflmq_pso.coordinator.state import CoordinatorState, SessionConfig
+from sdflmq_pso.coordinator.training_loop import RunConfig, TrainingLoop
 from sdflmq_pso.placement import Shape, create_strategy
 from sdflmq_pso.protocol.events import End, Publish, Quit, Tick
-from sdflmq_pso.protocol.records import Checkpoint, Summary
 from sdflmq_pso.protocol.topics import COORDINATOR, Topics
-from sdflmq_pso.protocol.transfer import Part
+from sdflmq_pso.store.records import Checkpoint, Summary
 from sdflmq_pso.tensors.weights import Weights
 from tests.simulation.ledger import FIRST, Ledger, contribution, require
 from tests.simulation.network import Broker, Clock
@@ -86,10 +86,10 @@ class Party:
     def _work(self, phase, round):
         self.world.work[phase] += 1
         if phase != "train":
-            return Part(Weights.of(FIRST), 1) if phase == "seed" else Part()
+            return Update(Weights.of(FIRST), 1) if phase == "seed" else Update()
         self.world.ledger.trained.add((self.name, round))
         examples, change, integers = contribution(self.name, round)
-        return Part(
+        return Update(
             Weights.of({"w": self.model["w"] + change, "n": integers}) if examples else None, examples
         )
 
@@ -159,10 +159,18 @@ class World:
         if self.finished:
             return
         token = f"t{next(self._tokens)}"
-        floor = Floor(Terms(TOPICS, "run", next(self._epochs), token, ROUND_TIMEOUT, self.codec, 1000))
+        state = CoordinatorState(
+            SessionConfig(TOPICS, "run", next(self._epochs), token, ROUND_TIMEOUT, self.codec, 1000)
+        )
         strategy = create_strategy(self._placement, self._shape, ROUNDS, self._seed)
-        rules = Rules(ROUNDS, min_clients=math.ceil(0.7 * len(self._names)), start_timeout=2 * ROUND_TIMEOUT)
-        Party(self, COORDINATOR, Coordinator(floor, Course(floor, rules, strategy, saved=self._saved).run()))
+        rules = RunConfig(
+            ROUNDS, min_clients=math.ceil(0.7 * len(self._names)), start_timeout=2 * ROUND_TIMEOUT
+        )
+        Party(
+            self,
+            COORDINATOR,
+            Coordinator(state, TrainingLoop(state, rules, strategy, saved=self._saved).run()),
+        )
         self._progress = self.clock.now
 
     def _replace(self, party):

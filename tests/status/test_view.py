@@ -3,7 +3,7 @@
 from sdflmq_pso.placement import Tree
 from sdflmq_pso.protocol import wire
 from sdflmq_pso.protocol.events import Received
-from sdflmq_pso.protocol.messages import Notice, Presence, Role, Stamp, Status
+from sdflmq_pso.protocol.messages import MessageId, Notice, Presence, Role, Status
 from sdflmq_pso.protocol.topics import Topics
 from sdflmq_pso.report import terminal
 from sdflmq_pso.runtime.watch_view import View
@@ -12,8 +12,8 @@ TOPICS = Topics("plant")
 PARENT = {"top": None, "mid": "top", "a": "mid", "b": "mid"}
 
 
-def stamp(turn, run="run"):
-    return Stamp(run=run, epoch=1, job=1, round=3, attempt=1, turn=turn)
+def id(sequence, run="run"):
+    return MessageId(run=run, epoch=1, job=1, round=3, attempt=1, sequence=sequence)
 
 
 class Onlooker(View):
@@ -26,17 +26,17 @@ class Onlooker(View):
     def hear(self, topic, message, now=0):
         self.receive(Received(topic, wire.dump(message)), now)
 
-    def roles(self, parent, turn, phase="train", run="run"):
+    def roles(self, parent, sequence, phase="train", run="run"):
         fixed = {"to": "i", "model": 0, "slot": 0, "codec": "json", "chunk_bytes": 1000, "phase": phase}
         for name, children in Tree(parent).children.items():
             role = Role(
-                stamp=stamp(turn, run), parent=parent[name], children=dict.fromkeys(children, "roll"), **fixed
+                id=id(sequence, run), parent=parent[name], children=dict.fromkeys(children, "roll"), **fixed
             )
             self.hear(TOPICS.role(name), role)
 
-    def notices(self, *names, turn=1):
+    def notices(self, *names, sequence=1):
         for name in names:
-            self.hear(TOPICS.timing(name), Notice(incarnation="i", stamp=stamp(turn)))
+            self.hear(TOPICS.timing(name), Notice(incarnation="i", id=id(sequence)))
 
     def beat(self, name, now=0, **fields):
         self.hear(TOPICS.member(name), Presence(**{"incarnation": "i"} | fields), now)
@@ -54,8 +54,8 @@ def test_the_wait_moves_up_the_tree_with_the_notices():
 def test_heartbeats_show_an_aggregator_that_trains_and_a_part_that_is_stuck():
     view = Onlooker(PARENT)
     view.notices("a", "b")
-    view.beat("top", role=stamp(1), waiting=("mid", "top"))
-    view.beat("mid", role=stamp(1), waiting=("b",))
+    view.beat("top", role=id(1), waiting=("mid", "top"))
+    view.beat("mid", role=id(1), waiting=("b",))
     assert view.picture(0).members == {"a": "sent", "b": "sending", "mid": "waiting", "top": "working"}
     view.notices("mid")
     assert view.picture(0).waiting_for == ["top"]
@@ -67,7 +67,7 @@ def test_late_messages_and_other_runs_change_nothing():
     before = view.picture(0)
     view.roles({"a": None, "b": "a"}, 1)
     view.roles({"a": None, "b": "a"}, 9, run="other")
-    view.notices("a", turn=1)
+    view.notices("a", sequence=1)
     view.beat("a", incarnation="namesake", state="left")
     view.receive(Received(TOPICS.coordinator, b"{not json"), 0)
     assert view.picture(0) == before

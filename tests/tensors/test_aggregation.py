@@ -6,23 +6,26 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sdflmq_pso.aggregation.update import Update
 from sdflmq_pso.protocol import wire
-from sdflmq_pso.protocol.gather import Gather
-from sdflmq_pso.protocol.messages import Offer, Stamp, roll
-from sdflmq_pso.protocol.transfer import Outflow, Part
-from sdflmq_pso.tensors.weights import Screen, Weights
+from sdflmq_pso.protocol.collector import Collector
+from sdflmq_pso.protocol.messages import MessageId, Offer, contributors_hash
+from sdflmq_pso.protocol.transfer import Sender
+from sdflmq_pso.tensors.weights import FiniteCheck, Weights
 
-STAMP = Stamp(run="r", epoch=1, job=1, round=1, attempt=1, turn=1)
+STAMP = MessageId(run="r", epoch=1, job=1, round=1, attempt=1, sequence=1)
 
 
 def subtree_sum(name, children, parts, codec, random):
     below = {child: subtree_sum(child, children, parts, codec, random) for child in children[name]}
     own, cut = parts[name], {"codec": codec, "chunk_bytes": 1000, "incarnation": "i"}
     model = next(part.weights for part in parts.values() if part.weights)
-    rolls = {sender: roll(part.contributors) for sender, part in (below | {name: own}).items()}
-    gather = Gather(rolls, schema=model.schema, screen=Screen(model), base=None, reply_to=str, **cut)
+    rolls = {sender: contributors_hash(part.contributors) for sender, part in (below | {name: own}).items()}
+    gather = Collector(
+        rolls, schema=model.schema, finite_check=FiniteCheck(model), base=None, reply_to=str, **cut
+    )
     flows = {
-        child: Outflow(part, stamp=STAMP, topic=child, topic_of=lambda _, child=child: child, **cut)
+        child: Sender(part, id=STAMP, topic=child, topic_of=lambda _, child=child: child, **cut)
         for child, part in below.items()
     }
     travelling = deque([None, *(sent for flow in flows.values() for sent in flow.start([name], 0))])
@@ -59,7 +62,7 @@ def test_any_tree_weights_and_order_give_flat_fedavg(examples, codec, random):
         for _ in names
     ]
     parts = {
-        name: Part(Weights.of(model) if count else None, count, contributors=(name,))
+        name: Update(Weights.of(model) if count else None, count, contributors=(name,))
         for name, model, count in zip(names, models, examples, strict=True)
     }
 

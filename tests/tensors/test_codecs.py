@@ -6,10 +6,11 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
-from sdflmq_pso.client.feedback import Feedback
+from sdflmq_pso.aggregation.update import Update
+from sdflmq_pso.client.error_feedback import ErrorFeedback
 from sdflmq_pso.protocol import wire
-from sdflmq_pso.protocol.messages import Chunk, ChunkHeader, Offer, Role, Stamp
-from sdflmq_pso.protocol.transfer import Part, chunk_spans
+from sdflmq_pso.protocol.messages import Chunk, ChunkHeader, MessageId, Offer, Role
+from sdflmq_pso.protocol.transfer import chunk_spans
 from sdflmq_pso.tensors import codecs, lossy
 from sdflmq_pso.tensors.weights import Weights
 
@@ -23,8 +24,8 @@ models = st.dictionaries(
 )
 
 
-def stamp(round=1, turn=1):
-    return Stamp(run="r", epoch=1, job=1, round=round, attempt=1, turn=turn)
+def id(round=1, sequence=1):
+    return MessageId(run="r", epoch=1, job=1, round=round, attempt=1, sequence=sequence)
 
 
 def refuse(word):
@@ -40,7 +41,7 @@ def test_an_exact_codec_returns_what_it_was_given(codec, model):
     got = Weights.zeros(sent.schema)
     for index, span in enumerate(chunk_spans(sent.schema, codec, CHUNK_BYTES)):
         body = codecs.encode(sent[span], codec)
-        payload = wire.dump(Chunk(ChunkHeader(stamp=stamp(), index=index), codec, body))
+        payload = wire.dump(Chunk(ChunkHeader(id=id(), index=index), codec, body))
         assert len(payload) <= CHUNK_BYTES
         if codec == "json":
             assert len(json.loads(payload, parse_constant=refuse)["values"]) == span.stop - span.start
@@ -73,15 +74,15 @@ def test_feedback_delivers_what_rounding_hides_under_changing_roles(retried):
     """Beside one large difference, int8 rounds the small ones to nothing in any single round."""
     change = np.full((2, 128), 1e-3, np.float32)
     change[0, 0] = 1
-    base, feedback = Weights.of({"w": np.zeros_like(change)}), Feedback()
+    base, feedback = Weights.of({"w": np.zeros_like(change)}), ErrorFeedback()
     fixed = {"to": "i", "phase": "train", "model": 0, "parent": None, "slot": None, "children": {}}
     delivered = owed = 0
     for round in range(1, 201):
         examples = 1 + round % 3
-        for turn in [3 * round - 1, 3 * round][not retried :]:
-            role = Role(stamp=stamp(round, turn), codec="int8", chunk_bytes=CHUNK_BYTES, **fixed)
-            sent = feedback.pack(Part(Weights.of({"w": change}), examples), base, role)
-        feedback.settle(Offer(incarnation="c", stamp=stamp(round, turn + 1), manifest=None, made_from=turn))
+        for sequence in [3 * round - 1, 3 * round][not retried :]:
+            role = Role(id=id(round, sequence), codec="int8", chunk_bytes=CHUNK_BYTES, **fixed)
+            sent = feedback.pack(Update(Weights.of({"w": change}), examples), base, role)
+        feedback.settle(Offer(incarnation="c", id=id(round, sequence + 1), manifest=None, made_from=sequence))
         delivered += examples * sent.weights.arrays()["w"]
         owed += examples * change
     np.testing.assert_allclose(delivered, owed, atol=3 / 254 + 1e-3)

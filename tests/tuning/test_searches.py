@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sdflmq_pso.errors import InputError
-from sdflmq_pso.protocol.records import Trial
+from sdflmq_pso.store.records import Trial
 from sdflmq_pso.tuning.scoring import Objective
 from sdflmq_pso.tuning.searches import Search, advance
 from sdflmq_pso.tuning.space import PAPER_SPACE, parse_space

@@ -2,21 +2,22 @@
 
 from collections.abc import Callable, Mapping
 
+from sdflmq_pso.aggregation.mean import RunningMean
+from sdflmq_pso.aggregation.update import Update
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.metrics import Metric, pool
 from sdflmq_pso.protocol.events import Publish
-from sdflmq_pso.protocol.messages import MAX_EXAMPLES, Chunk, Offer, from_tallies, roll
-from sdflmq_pso.protocol.transfer import Intake, Part, chunk_spans
+from sdflmq_pso.protocol.messages import MAX_EXAMPLES, Chunk, Offer, contributors_hash, from_tallies
+from sdflmq_pso.protocol.transfer import Receiver, chunk_spans
 from sdflmq_pso.tensors.codecs import Codec
-from sdflmq_pso.tensors.mean import RunningMean
 from sdflmq_pso.tensors.schema import Schema, Span
-from sdflmq_pso.tensors.weights import Array, Screen, Weights
+from sdflmq_pso.tensors.weights import Array, FiniteCheck, Weights
 
 # With a window each, this many senders stay far below the 1,000 messages that Mosquitto queues.
 MAX_OPEN_TRANSFERS = 16
 
 
-class Gather:
+class Collector:
     """Folds the parts of `senders` as they come. After an `InputError` it is spoilt for good.
 
     Each sender comes with the `roll` of whom its part must list, so nobody counts twice or goes missing.
@@ -27,7 +28,7 @@ class Gather:
         senders: Mapping[str, str],
         *,
         schema: Schema,
-        screen: Screen | None,
+        finite_check: FiniteCheck | None,
         base: Weights | None,
         codec: Codec,
         chunk_bytes: int,
@@ -36,9 +37,9 @@ class Gather:
     ) -> None:
         self.waiting = set(senders)
         self._rolls, self._base = senders, base
-        self._schema, self._screen, self._cut = schema, screen, (codec, chunk_bytes)
+        self._schema, self._finite_check, self._cut = schema, finite_check, (codec, chunk_bytes)
         self._incarnation, self._reply_to = incarnation, reply_to
-        self._intakes: dict[str, Intake] = {}
+        self._intakes: dict[str, Receiver] = {}
         self._queued: dict[str, Offer] = {}
         self._open = 0
         self._mean = RunningMean(schema)
@@ -46,12 +47,12 @@ class Gather:
         self._metrics: dict[str, Metric] = {}
         self._contributors: set[str] = set()
 
-    def result(self) -> Part:
+    def result(self) -> Update:
         assert not self.waiting, "half a sum must never leave"
         weights = self._mean.weights if self._examples else None
-        return Part(weights, self._examples, self._metrics, tuple(sorted(self._contributors)))
+        return Update(weights, self._examples, self._metrics, tuple(sorted(self._contributors)))
 
-    def add_own(self, name: str, part: Part) -> None:
+    def add_own(self, name: str, part: Update) -> None:
         self._count(part)
         if part.weights:
             for span in chunk_spans(self._schema, *self._cut):
@@ -63,7 +64,7 @@ class Gather:
             return [] if sender in self._queued else self._intakes[sender].answer(offer)
         if sender not in self.waiting:
             return []
-        if roll(offer.contributors) != self._rolls[sender]:
+        if contributors_hash(offer.contributors) != self._rolls[sender]:
             raise InputError("its sum does not list the clients below it")
         if offer.examples > MAX_EXAMPLES * len(offer.contributors):
             raise InputError(f"it claims more than {MAX_EXAMPLES:,} examples a client")
@@ -72,19 +73,19 @@ class Gather:
         if offer.manifest and (offer.manifest.codec, offer.manifest.chunk_bytes) != self._cut:
             raise InputError("the update is not cut into chunks as its role says")
 
-        screen, mean = self._screen, self._mean
+        finite_check, mean = self._finite_check, self._mean
 
         # It does not hold this object, so that an abandoned sum is freed without the garbage collector.
         def sink(span: Span, values: Array) -> None:
-            if screen:
-                screen.check(span, values)
+            if finite_check:
+                finite_check.check(span, values)
             mean.fold(span, values, offer.examples)
 
         reply = self._reply_to(sender)
-        intake = Intake(
+        intake = Receiver(
             offer, self._schema, sink, base=self._base, incarnation=self._incarnation, reply=reply
         )
-        self._count(Part(None, offer.examples, from_tallies(offer.metrics), offer.contributors))
+        self._count(Update(None, offer.examples, from_tallies(offer.metrics), offer.contributors))
         self._intakes[sender] = intake
         if intake.done:
             self.waiting.remove(sender)
@@ -108,7 +109,7 @@ class Gather:
         sender = next(iter(self._queued))
         return self._intakes[sender].answer(self._queued.pop(sender))
 
-    def _count(self, part: Part) -> None:
+    def _count(self, part: Update) -> None:
         self._metrics = pool([self._metrics, part.metrics])
         self._examples += part.examples
         self._contributors.update(part.contributors)

@@ -17,9 +17,9 @@ from pydantic import ValidationError
 from sdflmq_pso.errors import InputError, explain
 from sdflmq_pso.protocol.messages import MAX_MEMBERS
 from sdflmq_pso.protocol.topics import check_name
-from sdflmq_pso.testbed import provision_mosquitto as mosquitto
-from sdflmq_pso.testbed.provision_authority import Authority
-from sdflmq_pso.testbed.provision_register import OPERATOR, STAFF, Identity, Register, escaped
+from sdflmq_pso.security import mosquitto
+from sdflmq_pso.security.authority import Authority
+from sdflmq_pso.security.register import OPERATOR, STAFF, Identity, Register, escaped
 from sdflmq_pso.transport.address import Node
 from sdflmq_pso.transport.credentials import CA, CERTIFICATE, KEY, PASSWORD, USERNAME
 

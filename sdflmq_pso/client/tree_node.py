@@ -2,45 +2,46 @@
 
 import logging
 
-from sdflmq_pso.client.feedback import Feedback
+from sdflmq_pso.aggregation.update import Update
+from sdflmq_pso.client.error_feedback import ErrorFeedback
 from sdflmq_pso.errors import InputError
+from sdflmq_pso.protocol.collector import Collector
 from sdflmq_pso.protocol.events import Publish
-from sdflmq_pso.protocol.gather import Gather
-from sdflmq_pso.protocol.messages import Chunk, Complaint, Credit, Notice, Offer, Role, roll
+from sdflmq_pso.protocol.messages import Chunk, Complaint, Credit, Notice, Offer, Role, contributors_hash
 from sdflmq_pso.protocol.topics import COORDINATOR, Topics
-from sdflmq_pso.protocol.transfer import Outflow, Part
+from sdflmq_pso.protocol.transfer import Sender
 from sdflmq_pso.tensors.codecs import exact
 from sdflmq_pso.tensors.schema import Schema
-from sdflmq_pso.tensors.weights import Screen, Weights
+from sdflmq_pso.tensors.weights import FiniteCheck, Weights
 
 log = logging.getLogger(__name__)
 
 
-class Duty:
+class TreeNode:
     def __init__(
         self,
         name: str,
         topics: Topics,
         role: Role,
         schema: Schema,
-        screen: Screen | None,
+        finite_check: FiniteCheck | None,
         base: Weights | None,
-        feedback: Feedback,
+        feedback: ErrorFeedback,
     ) -> None:
         self.role = role
-        self._name, self._topics, self._screen = name, topics, screen
+        self._name, self._topics, self._finite_check = name, topics, finite_check
         self._base, self._feedback = base, feedback
-        self._gather = Gather(
-            role.children | {name: roll([name])},
+        self._gather = Collector(
+            role.children | {name: contributors_hash([name])},
             schema=schema,
-            screen=screen,
+            finite_check=finite_check,
             base=base,
             codec=role.codec,
             chunk_bytes=role.chunk_bytes,
             incarnation=role.to,
             reply_to=lambda child: topics.inbox(child, name),
         )
-        self._outflow: Outflow | None = None
+        self._outflow: Sender | None = None
         self._complaint: Publish | None = None
 
     @property
@@ -51,12 +52,12 @@ class Duty:
     def lacks_own_part(self) -> bool:
         return self._name in self._gather.waiting and not (self._outflow or self._complaint)
 
-    def contribute(self, part: Part, now: float) -> list[Publish]:
+    def contribute(self, part: Update, now: float) -> list[Publish]:
         if part.failure:
             return self._complain(self._name, part.failure, fatal=True)
         try:
-            if part.weights and self._screen:
-                self._screen.check_all(part.weights)
+            if part.weights and self._finite_check:
+                self._finite_check.check_all(part.weights)
             if not self.role.children:
                 return self._send(part, now)
             self._gather.add_own(self._name, part)
@@ -89,7 +90,7 @@ class Duty:
     def _send_if_whole(self, now: float) -> list[Publish]:
         return [] if self._gather.waiting or self._outflow else self._send(self._gather.result(), now)
 
-    def _send(self, part: Part, now: float) -> list[Publish]:
+    def _send(self, part: Update, now: float) -> list[Publish]:
         role = self.role
         if role.parent is None:
             topic = self._topics.inbox(COORDINATOR, self._name)
@@ -100,9 +101,9 @@ class Duty:
             if not self._base:
                 return self._complain(self._name, "it has not kept the model to send differences from")
             part = self._feedback.pack(part, self._base, role)
-        self._outflow = Outflow(
+        self._outflow = Sender(
             part,
-            stamp=role.stamp,
+            id=role.id,
             incarnation=role.to,
             codec=role.codec,
             chunk_bytes=role.chunk_bytes,
@@ -110,12 +111,12 @@ class Duty:
             topic_of=lambda _: topic,
             base=base,
         )
-        notice = Publish(self._topics.timing(self._name), Notice(incarnation=role.to, stamp=role.stamp))
+        notice = Publish(self._topics.timing(self._name), Notice(incarnation=role.to, id=role.id))
         return [notice, *self._outflow.start([role.parent or COORDINATOR], now)]
 
     def _complain(self, about: str, reason: str, fatal: bool = False) -> list[Publish]:
-        stamp = self.role.stamp
-        log.warning("%s: refused the part of %s in round %d: %s", self._name, about, stamp.round, reason)
-        complaint = Complaint(incarnation=self.role.to, stamp=stamp, about=about, reason=reason, fatal=fatal)
+        id = self.role.id
+        log.warning("%s: refused the part of %s in round %d: %s", self._name, about, id.round, reason)
+        complaint = Complaint(incarnation=self.role.to, id=id, about=about, reason=reason, fatal=fatal)
         self._complaint = Publish(self._topics.inbox(COORDINATOR, self._name), complaint)
         return [self._complaint]

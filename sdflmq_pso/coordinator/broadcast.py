@@ -3,21 +3,22 @@
 from collections.abc import Iterable
 from functools import partial
 
+from sdflmq_pso.aggregation.update import Update
 from sdflmq_pso.protocol.events import Publish
-from sdflmq_pso.protocol.messages import Credit, Stamp
+from sdflmq_pso.protocol.messages import Credit, MessageId
 from sdflmq_pso.protocol.topics import COORDINATOR, Topics
-from sdflmq_pso.protocol.transfer import Outflow, Part
+from sdflmq_pso.protocol.transfer import Sender
 from sdflmq_pso.tensors import codecs
 
 
-class Shipment:
+class ModelBroadcast:
     """It is published once. If that is as differences, whoever lacks the model before gets it whole."""
 
     def __init__(
         self,
-        part: Part,
-        stamp: Stamp,
-        before: "Shipment | None",
+        part: Update,
+        id: MessageId,
+        before: "ModelBroadcast | None",
         *,
         topics: Topics,
         incarnation: str,
@@ -25,9 +26,9 @@ class Shipment:
         chunk_bytes: int,
         made_from: int | None,
     ) -> None:
-        self.stamp = stamp
+        self.id = id
         outflow = partial(
-            Outflow,
+            Sender,
             incarnation=incarnation,
             chunk_bytes=chunk_bytes,
             topic=topics.model,
@@ -37,13 +38,13 @@ class Shipment:
         self._holders: set[str] | None = None
         if part.bodies and before:
             self._holders = before.served
-            again = stamp.model_copy(update={"attempt": 1})
+            again = id.model_copy(update={"attempt": 1})
             self._flows = [
-                outflow(part, stamp=stamp, codec=codec, base=before.stamp.turn),
-                outflow(Part(part.weights), stamp=again, codec="binary"),
+                outflow(part, id=id, codec=codec, base=before.id.sequence),
+                outflow(Update(part.weights), id=again, codec="binary"),
             ]
         else:
-            self._flows = [outflow(Part(part.weights), stamp=stamp, codec=codecs.exact(codec))]
+            self._flows = [outflow(Update(part.weights), id=id, codec=codecs.exact(codec))]
 
     @property
     def done(self) -> bool:

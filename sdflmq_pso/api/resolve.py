@@ -17,7 +17,7 @@ _KEPT = ("task", "params", "placement", "optimiser", "seed")
 _KEPT_IN_A_SEARCH = (*_KEPT, "search", "space", "particles", "velocity", "rounds", "objective")
 
 
-def settle(
+def resolve(
     config: Path | str | None, arguments: dict[str, Any], *, local: bool, tune: bool = False
 ) -> Settings:
     """`local` says that the clients run on this machine. The settings of a search can say so themselves."""

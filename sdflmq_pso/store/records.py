@@ -14,6 +14,8 @@ class Record(BaseModel):
     `delay` is what placement learns from. `elapsed` adds the checkpoint, the download and the evaluation.
     `notices` are seconds since the round began, and `failed` says who broke an attempt and how.
     In a search, `round` counts on through all trials, and `metrics` are those of the validation data.
+    `clients` has the figures of each client that evaluated the round's model. `bytes` has the model bytes
+    that went `up` and `down` each client's link, and `site_bytes` each site's. `sites` says who sits where.
     """
 
     model_config = ConfigDict(frozen=True)
@@ -29,6 +31,10 @@ class Record(BaseModel):
     notices: dict[str, float] = {}
     failed: dict[str, str] = {}
     trial: int | None = None
+    clients: dict[str, dict[str, Any]] = {}
+    bytes: dict[str, dict[str, int]] = {}
+    sites: dict[str, str] = {}
+    site_bytes: dict[str, dict[str, int]] = {}
 
 
 class Trial(BaseModel):
@@ -79,11 +85,11 @@ class Leader:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class TrialResult:
     """A trial has ended. It is committed once this is stored. `leader` comes with a new best."""
 
     trial: Trial
     leader: Leader | None = None
 
 
-Entry = Checkpoint | Record | Summary | Verdict
+Entry = Checkpoint | Record | Summary | TrialResult

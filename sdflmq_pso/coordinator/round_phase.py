@@ -3,15 +3,25 @@
 import logging
 from collections.abc import Callable, Collection
 
+from sdflmq_pso.aggregation.update import Update
 from sdflmq_pso.coordinator.activities import Activity, RoundError
-from sdflmq_pso.coordinator.floor import Floor
+from sdflmq_pso.coordinator.state import CoordinatorState
 from sdflmq_pso.errors import InputError, RunError
 from sdflmq_pso.placement import Tree
+from sdflmq_pso.protocol.collector import Collector
 from sdflmq_pso.protocol.events import Publish
-from sdflmq_pso.protocol.gather import Gather
-from sdflmq_pso.protocol.messages import Chunk, Complaint, Message, Notice, Offer, Phase, Role, Stamp, roll
+from sdflmq_pso.protocol.messages import (
+    Chunk,
+    Complaint,
+    Message,
+    MessageId,
+    Notice,
+    Offer,
+    Phase,
+    Role,
+    contributors_hash,
+)
 from sdflmq_pso.protocol.topics import COORDINATOR
-from sdflmq_pso.protocol.transfer import Part
 from sdflmq_pso.tensors.codecs import exact
 
 log = logging.getLogger(__name__)
@@ -23,29 +33,36 @@ Place = Callable[[list[str], list[str]], Tree]
 MAX_DEADLINES = 3
 
 
-class Gathering(Activity):
+class RoundPhase(Activity):
     """When it is done, `part` is the sum of exactly the clients in `tree`."""
 
     tree: Tree
-    part: Part
+    part: Update
     delay: float
-    turn: int
+    sequence: int
 
     def __init__(
-        self, floor: Floor, phase: Phase, round: int, names: Collection[str], *, quorum: int, place: Place
+        self,
+        state: CoordinatorState,
+        phase: Phase,
+        round: int,
+        names: Collection[str],
+        *,
+        quorum: int,
+        place: Place,
     ) -> None:
         self.attempts = 0
         self.notices: dict[str, float] = {}
         # Who broke an attempt, and how.
         self.failed: dict[str, str] = {}
-        self._floor, self._phase, self._round = floor, phase, round
+        self._state, self._phase, self._round = state, phase, round
         self._names, self._quorum, self._place = set(names), quorum, place
         # Those whose part was refused or late. Unlike the lost, they cannot come back into this phase.
         self._barred: set[str] = set()
-        self._began, self._deadline = floor.now, floor.listened + floor.terms.round_timeout
+        self._began, self._deadline = state.now, state.listened + state.session.round_timeout
         self._deadlines = 0
         # The attempt under way. There is none while the quorum is lacking.
-        self._attempt: tuple[Stamp, Gather] | None = None
+        self._attempt: tuple[MessageId, Collector] | None = None
         self._roles: dict[str, Role] = {}
         self._reminded: dict[str, float] = {}
         self._done = False
@@ -59,7 +76,7 @@ class Gathering(Activity):
         return self._attempt is not None
 
     def review(self) -> None:
-        if self._floor.listened > self._deadline:
+        if self._state.listened > self._deadline:
             self._expire()
         if not self._attempt:
             self._begin_attempt()
@@ -72,31 +89,31 @@ class Gathering(Activity):
     def receive(self, sender: str, message: Message) -> None:
         if not self._attempt or sender not in self._roles:
             return
-        stamp, gather = self._attempt
+        id, gather = self._attempt
         match message:
-            case Notice() if message.stamp == stamp:
-                self.notices.setdefault(sender, self._floor.now - self._began)
-            case Complaint(fatal=True) if message.stamp == stamp and self._floor.roster.in_trial:
+            case Notice() if message.id == id:
+                self.notices.setdefault(sender, self._state.now - self._began)
+            case Complaint(fatal=True) if message.id == id and self._state.roster.in_trial:
                 raise RoundError(f"{sender}: {message.reason}")
-            case Complaint() if message.stamp == stamp:
+            case Complaint() if message.id == id:
                 if message.about == sender or message.about in self.tree.children[sender]:
                     self._bar(message.about, message.reason)
-            case Offer() if message.stamp == stamp and sender == self.tree.root:
+            case Offer() if message.id == id and sender == self.tree.root:
                 self._take(gather, lambda: gather.offer(sender, message))
             case Chunk() if sender == self.tree.root:
                 self._take(gather, lambda: gather.chunk(sender, message))
 
     def remind(self, name: str) -> None:
         """A heartbeat has come. If it does not show this attempt's role, the role may have been lost."""
-        floor, role = self._floor, self._roles.get(name)
-        if not (self._attempt and role) or floor.roster.members[name].presence.role == role.stamp:
+        state, role = self._state, self._roles.get(name)
+        if not (self._attempt and role) or state.roster.members[name].presence.role == role.id:
             return
-        if floor.now - self._reminded[name] > floor.terms.heartbeat / 2:
+        if state.now - self._reminded[name] > state.session.heartbeat / 2:
             self._send(name)
 
-    def _take(self, gather: Gather, step: Callable[[], list[Publish]]) -> None:
+    def _take(self, gather: Collector, step: Callable[[], list[Publish]]) -> None:
         try:
-            self._floor.outbox += step()
+            self._state.outbox += step()
             if gather.waiting:
                 return
             part = gather.result()
@@ -105,7 +122,7 @@ class Gathering(Activity):
         except InputError as error:
             self._bar(self.tree.root, str(error))
         else:
-            self.part, self.delay, self._done = part, self._floor.now - self._began, True
+            self.part, self.delay, self._done = part, self._state.now - self._began, True
 
     def _bar(self, name: str, why: str) -> None:
         log.warning("round %d leaves out %s: %s", self._round, name, why)
@@ -117,13 +134,13 @@ class Gathering(Activity):
         self._attempt = None
 
     def _expire(self) -> None:
-        floor = self._floor
+        state = self._state
         if not self._attempt:
             raise RunError(self._shortfall(len(self._candidates())))
         for name in self._stragglers():
-            self._bar(name, f"it missed the round timeout of {floor.terms.round_timeout:g} s")
-            if name in floor.roster.members:
-                floor.roster.members[name].lagging = True
+            self._bar(name, f"it missed the round timeout of {state.session.round_timeout:g} s")
+            if name in state.roster.members:
+                state.roster.members[name].lagging = True
         self._deadlines += 1
         if self._deadlines == MAX_DEADLINES:
             raise RoundError(
@@ -131,16 +148,16 @@ class Gathering(Activity):
             )
         if len(candidates := self._candidates()) < self._quorum:
             raise RoundError(self._shortfall(len(candidates)))
-        self._deadline = floor.listened + floor.terms.round_timeout
+        self._deadline = state.listened + state.session.round_timeout
 
     def _stragglers(self) -> list[str]:
         """Follow the heartbeats down from the root to those who are waited for and wait for nobody."""
         late, queue = [], [self.tree.root]
         for name in queue:
-            member, children = self._floor.roster.members.get(name), self.tree.children[name]
+            member, children = self._state.roster.members.get(name), self.tree.children[name]
             if name in self.notices:
                 waiting = set()
-            elif member and member.presence.role == self._roles[name].stamp:
+            elif member and member.presence.role == self._roles[name].id:
                 waiting = set(member.presence.waiting)
             else:
                 waiting = {name, *(child for child in children if child not in self.notices)}
@@ -152,23 +169,23 @@ class Gathering(Activity):
 
     def _candidates(self) -> list[str]:
         """Those who began, and anyone else who is ready only if the quorum needs them."""
-        present = [name for name in self._floor.roster.available() if name not in self._barred]
+        present = [name for name in self._state.roster.available() if name not in self._barred]
         began = [name for name in present if name in self._names]
         return began if len(began) >= self._quorum else present
 
     def _shortfall(self, count: int) -> str:
-        causes = [f"{name}: {why}" for name, why in self.failed.items()] or [self._floor.roster.last_trouble]
+        causes = [f"{name}: {why}" for name, why in self.failed.items()] or [self._state.roster.last_trouble]
         more = f"; and {len(causes) - 3} more" if len(causes) > 3 else ""
         shortfall = f"round {self._round} has {count} of the {self._quorum} clients that its quorum needs"
         return f"{shortfall} ({'; '.join(causes[:3])}{more})"
 
     def _begin_attempt(self) -> None:
-        floor, names = self._floor, self._candidates()
+        state, names = self._state, self._candidates()
         if len(names) < self._quorum:
-            if self._barred and len(self._names.union(floor.roster.members) - self._barred) < self._quorum:
+            if self._barred and len(self._names.union(state.roster.members) - self._barred) < self._quorum:
                 raise RoundError(self._shortfall(len(names)))
             return
-        members = floor.roster.members
+        members = state.roster.members
         trainers = [name for name in names if not members[name].presence.aggregates]
         if len(trainers) == len(names) > 1:
             raise RunError(f"round {self._round} has no client that is willing to aggregate")
@@ -177,46 +194,46 @@ class Gathering(Activity):
         else:
             self.tree = self._place(names, trainers)
         if not self.attempts:
-            self._began = floor.now
+            self._began = state.now
         self.attempts += 1
-        self._assign(floor.stamp(self._round, self.attempts))
+        self._assign(state.id(self._round, self.attempts))
 
-    def _assign(self, stamp: Stamp) -> None:
-        floor, terms, tree = self._floor, self._floor.terms, self.tree
-        assert floor.roster.schema
-        self.turn = stamp.turn
-        codec = terms.codec if self._phase == "train" else exact(terms.codec)
+    def _assign(self, id: MessageId) -> None:
+        state, session, tree = self._state, self._state.session, self.tree
+        assert state.roster.schema
+        self.sequence = id.sequence
+        codec = session.codec if self._phase == "train" else exact(session.codec)
         rolls = _rolls(tree)
-        gather = Gather(
+        gather = Collector(
             {tree.root: rolls[tree.root]},
-            schema=floor.roster.schema,
-            screen=floor.screen,
-            base=floor.model,
+            schema=state.roster.schema,
+            finite_check=state.finite_check,
+            base=state.model,
             codec=codec,
-            chunk_bytes=terms.chunk_bytes,
-            incarnation=terms.incarnation,
-            reply_to=lambda name: terms.topics.inbox(name, COORDINATOR),
+            chunk_bytes=session.chunk_bytes,
+            incarnation=session.incarnation,
+            reply_to=lambda name: session.topics.inbox(name, COORDINATOR),
         )
-        self._attempt, self.notices, self._roles = (stamp, gather), {}, {}
+        self._attempt, self.notices, self._roles = (id, gather), {}, {}
         slots: dict[str | None, int] = {name: slot for slot, name in enumerate(tree.aggregators)}
-        floor.catch_up(tree.order)
+        state.catch_up(tree.order)
         for name in tree.order:
             self._roles[name] = Role(
-                to=floor.roster.members[name].presence.incarnation,
-                stamp=stamp,
+                to=state.roster.members[name].presence.incarnation,
+                id=id,
                 phase=self._phase,
-                model=floor.shipment.stamp.turn if floor.shipment else None,
+                model=state.broadcast.id.sequence if state.broadcast else None,
                 parent=tree.parent[name],
                 slot=slots.get(tree.parent[name]),
                 children={child: rolls[child] for child in tree.children[name]},
                 codec=codec,
-                chunk_bytes=terms.chunk_bytes,
+                chunk_bytes=session.chunk_bytes,
             )
             self._send(name)
 
     def _send(self, name: str) -> None:
-        self._reminded[name] = self._floor.now
-        self._floor.outbox.append(Publish(self._floor.terms.topics.role(name), self._roles[name]))
+        self._reminded[name] = self._state.now
+        self._state.outbox.append(Publish(self._state.session.topics.role(name), self._roles[name]))
 
 
 def _rolls(tree: Tree) -> dict[str, str]:
@@ -224,5 +241,5 @@ def _rolls(tree: Tree) -> dict[str, str]:
     rolls = {}
     for name in reversed(tree.order):
         below[name] = [name, *(client for child in tree.children[name] for client in below.pop(child))]
-        rolls[name] = roll(below[name])
+        rolls[name] = contributors_hash(below[name])
     return rolls

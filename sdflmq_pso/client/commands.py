@@ -1,10 +1,10 @@
-"""What the state machine asks of the thread that owns the model, one order at a time, and the answers."""
+"""What the state machine asks of the thread that owns the model, one command at a time, and the answers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+from sdflmq_pso.aggregation.update import Update
 from sdflmq_pso.protocol.messages import Job, Phase
-from sdflmq_pso.protocol.transfer import Part
 from sdflmq_pso.tensors.schema import Schema
 from sdflmq_pso.tensors.weights import Weights
 
@@ -21,18 +21,25 @@ class Load:
 
 @dataclass(frozen=True)
 class Work:
+    """`config` holds this round's changes to the job's params."""
+
     phase: Phase
     round: int
+    config: dict[str, Any] = field(default_factory=dict)
 
 
-Order = Prepare | Load | Work
+Command = Prepare | Load | Work
 
 
 @dataclass(frozen=True)
 class Prepared:
+    """`first_weights` and `frozen_base` are hashes, of up to 32 hex digits, for comparing clients."""
+
     schema: Schema | None = None
     survey: dict[str, Any] | None = None
     failure: str = ""
+    first_weights: str | None = None
+    frozen_base: str | None = None
 
 
 @dataclass(frozen=True)
@@ -42,7 +49,7 @@ class Loaded:
 
 @dataclass(frozen=True)
 class Worked:
-    part: Part
+    part: Update
 
 
 Done = Prepared | Loaded | Worked

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from sdflmq_pso.protocol.topics import COORDINATOR, Topics
-from sdflmq_pso.testbed.provision_register import OPERATOR, Register
+from sdflmq_pso.security.register import OPERATOR, Register
 from sdflmq_pso.transport.address import is_loopback
 from sdflmq_pso.transport.link import MAX_PACKET_BYTES
 

@@ -4,13 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from sdflmq_pso.protocol.messages import Offer, Role, Stamp
-from sdflmq_pso.protocol.transfer import Part, chunk_spans
+from sdflmq_pso.aggregation.update import Update
+from sdflmq_pso.protocol.messages import MessageId, Offer, Role
+from sdflmq_pso.protocol.transfer import chunk_spans
 from sdflmq_pso.tensors import lossy
 from sdflmq_pso.tensors.weights import Weights
 
 
-class Feedback:
+class ErrorFeedback:
     """The debt is an error times its examples. So it is right under any role, whatever the subtree's size.
 
     An attempt's error replaces the debt only once a global model says that it was made from that attempt.
@@ -18,9 +19,9 @@ class Feedback:
 
     def __init__(self) -> None:
         self._debt: Weights | None = None
-        self._pending: tuple[Stamp, Weights] | None = None
+        self._pending: tuple[MessageId, Weights] | None = None
 
-    def pack(self, part: Part, base: Weights, role: Role) -> Part:
+    def pack(self, part: Update, base: Weights, role: Role) -> Update:
         assert part.weights
         spans = chunk_spans(base.schema, role.codec, role.chunk_bytes)
         owed = Weights.zeros(base.schema)
@@ -33,14 +34,14 @@ class Feedback:
             with np.errstate(all="ignore"):
                 error = (owed[span] - packed.weights[span]) * part.examples
             owed[span][:] = np.where(np.isfinite(error), error, 0)
-        self._pending = (role.stamp, owed)
+        self._pending = (role.id, owed)
         return replace(part, weights=packed.weights, bodies=packed.bodies)
 
     def settle(self, model: Offer) -> None:
         if self._pending:
-            (stamp, error), self._pending = self._pending, None
-            if model.made_from == stamp.turn:
+            (id, error), self._pending = self._pending, None
+            if model.made_from == id.sequence:
                 self._debt = error
-            elif model.stamp.round != stamp.round:
+            elif model.id.round != id.round:
                 # The model that would have told was missed. Paying twice is worse than not paying.
                 self._debt = None

@@ -1,0 +1,1 @@
+"""What an update is, and how updates become a model."""

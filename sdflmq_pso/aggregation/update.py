@@ -1,0 +1,21 @@
+"""What travels up a tree."""
+
+from dataclasses import dataclass, field
+
+from sdflmq_pso.metrics import Metric
+from sdflmq_pso.tensors.schema import Span
+from sdflmq_pso.tensors.weights import Weights
+
+
+@dataclass(frozen=True)
+class Update:
+    """What one client or a whole subtree adds to a round. Without examples there are no weights."""
+
+    weights: Weights | None = None
+    examples: int = 0
+    metrics: dict[str, Metric] = field(default_factory=dict)
+    contributors: tuple[str, ...] = ()
+    # Why this client could not do its work in a trial.
+    failure: str = ""
+    # With a lossy codec, the chunks that give exactly `weights`.
+    bodies: dict[Span, bytes] = field(default_factory=dict)

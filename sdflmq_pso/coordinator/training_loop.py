@@ -1,0 +1,180 @@
+"""A run from start to end, written as generators: each `yield` waits for an activity or stores something."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from sdflmq_pso.aggregation.optimisers import Optimiser, OptimiserName
+from sdflmq_pso.coordinator.policy import RandomFraction, RoundPolicy
+from sdflmq_pso.coordinator.rounds import Rounds, Steps
+from sdflmq_pso.coordinator.state import CoordinatorState
+from sdflmq_pso.placement import Strategy
+from sdflmq_pso.protocol.messages import Phase
+from sdflmq_pso.store.records import Checkpoint, Summary
+from sdflmq_pso.tensors.schema import Schema
+from sdflmq_pso.tensors.weights import Array, Weights
+
+Agree = Callable[[Mapping[str, Any], Mapping[str, Any]], dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class RunConfig:
+    rounds: int
+    min_clients: int
+    task: str | None = None
+    params: dict[str, Any] = field(default_factory=dict)
+    seed: int = 0
+    quorum: int | None = None
+    fraction: float = 1.0
+    evaluate_every: int = 1
+    optimiser: OptimiserName = "fedavg"
+    server_lr: float | None = None
+    start_timeout: float | None = None
+
+    @property
+    def policy(self) -> RoundPolicy:
+        if self.fraction < 1:
+            return RandomFraction(self.quorum, self.fraction, self.seed)
+        return RoundPolicy(self.quorum)
+
+
+class TrainingLoop:
+    """`agree` settles the surveys of a built-in task. `saved` is the checkpoint to go on from."""
+
+    model: Weights
+
+    def __init__(
+        self,
+        state: CoordinatorState,
+        config: RunConfig,
+        strategy: Strategy,
+        agree: Agree | None = None,
+        saved: Checkpoint | None = None,
+    ) -> None:
+        self.config = config
+        self.round = 0
+        self.agreed: dict[str, Any] = {}
+        # In a search: the trial under way, the rounds that earlier ones took, and what to keep for a resume.
+        self.trial = self.rounds_before = 0
+        self.notes: dict[str, Any] = {}
+        self.saved = saved
+        # The figures of the latest evaluation: pooled, and for each client that took part in it.
+        self.scores: dict[str, Any] = {}
+        self.client_scores: dict[str, dict[str, Any]] = {}
+        # The record of the latest committed round.
+        self.latest = saved.record if saved else None
+        self._state, self._strategy, self._agree = state, strategy, agree
+        self._rounds = Rounds(state, strategy, config.policy)
+        self._optimiser = Optimiser(config.optimiser, config.server_lr)
+        self._traffic: dict[str, Any] = {}
+        self._first_round = 1
+
+    @property
+    def moments(self) -> dict[str, Array]:
+        """The server optimiser's state."""
+        return self._optimiser.moments
+
+    def run(self) -> Steps[None]:
+        config = self.config
+        yield from self.enrol()
+        yield from self.resume(config.params) if self.saved else self.begin(config.params)
+        metrics = None
+        while self.round < config.rounds:
+            metrics = yield from self.train("test" if self.due(self.round + 1) else "sync")
+        if metrics is None:
+            metrics = yield from self.evaluate("test")
+        yield from self.finish(metrics)
+
+    def due(self, round: int) -> bool:
+        """Whether the model of this round is evaluated."""
+        own = round - self.rounds_before
+        return own % self.config.evaluate_every == 0 or own == self.config.rounds
+
+    def enrol(self) -> Steps[None]:
+        """Open the run: from its checkpoint, or else with a survey of the first clients' data."""
+        yield Summary({})
+        if self.saved:
+            saved = self.saved.state
+            self.round, self.agreed = self.saved.record.round, saved["agreed"]
+            self._rounds.synced = saved["synced"]
+            self._strategy.restore(saved["strategy"])
+        else:
+            yield from self.survey(self.config.params)
+
+    def survey(self, params: dict[str, Any]) -> Steps[None]:
+        """Have the clients of a built-in task agree on their data."""
+        if self._agree:
+            yield from self._await_clients(params, None)
+            self.agreed = self._agree(self._rounds.surveys, params)
+            if not self.trial:
+                yield Summary({"agreed": self.agreed})
+
+    def begin(
+        self, params: dict[str, Any], weights: Weights | None = None, moments: Mapping[str, Array] = {}
+    ) -> Steps[None]:
+        """Start a job from `weights` and the optimiser's `moments`, or else from a client's first weights."""
+        yield from self._await_clients(params, self.agreed, weights.schema if weights else None)
+        self.model = yield from self._rounds.start(self.round, weights)
+        self._optimiser.moments = dict(moments)
+        self._first_round = self.round + 1
+        yield from self.evaluate("sync")
+
+    def resume(self, params: dict[str, Any]) -> Steps[None]:
+        """Take up the job that the checkpoint was made in."""
+        assert self.saved
+        yield from self.begin(params, self.saved.model, self.saved.arrays)
+
+    def finish(self, metrics: dict[str, Any]) -> Steps[None]:
+        yield Summary({"metrics": metrics, "clients": self.client_scores})
+        yield from self._rounds.deliver()
+        # The clients leave when they hear of the end, so the folder has to say so first.
+        yield Summary({"status": "finished"})
+
+    def train(self, then: Phase) -> Steps[dict[str, Any]]:
+        """Commit a round and publish its model. Returns its figures and those of the evaluation `then`."""
+        began, number = self._state.now, self.round + 1
+        # A user's first round holds warm-up, such as compiling, that would mislead the strategy.
+        warm = bool(self.config.task) or number > self._first_round
+        trained = yield from self._rounds.train(number, self._optimiser.step, config={}, warm=warm)
+        self.model, self.round, self.latest = trained.model, number, trained.record
+        yield self.checkpoint()
+        self._rounds.publish(trained)
+        scores = yield from self.evaluate(then)
+        scores |= {f"train_{k}" if k in scores else k: value for k, value in trained.record.metrics.items()}
+        seen = {"metrics": scores, "clients": self.client_scores, "elapsed": self._state.now - began}
+        self.latest = trained.record.model_copy(update=seen | self._traffic)
+        yield self.latest
+        return scores
+
+    def checkpoint(self) -> Checkpoint:
+        assert self.latest
+        saved = {
+            "agreed": self.agreed,
+            "synced": self._rounds.synced,
+            "strategy": self._strategy.state(),
+            "beliefs": self._strategy.beliefs(),
+        }
+        return Checkpoint(self.model, self.latest, saved | self.notes, self.moments)
+
+    def evaluate(self, phase: Phase) -> Steps[dict[str, Any]]:
+        last = self.round - self.rounds_before >= self.config.rounds and not self.trial
+        evaluation = yield from self._rounds.evaluate(phase, self.round, last=last)
+        self.scores, self.client_scores = evaluation.figures, evaluation.clients
+        self._traffic = evaluation.traffic
+        return dict(self.scores)
+
+    def _await_clients(
+        self, params: dict[str, Any], agreed: dict[str, Any] | None, schema: Schema | None = None
+    ) -> Steps[None]:
+        config = self.config
+        yield from self._rounds.await_clients(
+            config.min_clients,
+            config.start_timeout,
+            schema,
+            task=config.task,
+            params=params,
+            seed=config.seed,
+            agreed=agreed,
+            trial=self.trial,
+            rounds_before=self.rounds_before,
+        )
