@@ -7,8 +7,11 @@ from typing import NamedTuple, Self
 from urllib.parse import urlsplit
 
 from sdflmq_pso.errors import InputError
+from sdflmq_pso.protocol.topics import check_site
 
 _PORTS = {"mqtt": 1883, "mqtts": 8883}
+_MAX_ID = 256
+_MAX_RATE = 1_000_000
 
 
 class Node(NamedTuple):
@@ -27,9 +30,21 @@ class Address:
 
     nodes: tuple[Node, ...]
     credentials: Path | None = None
+    site: str | None = None
+    client_id: str | None = None
+    # Messages in any one second.
+    publish_rate: float | None = None
 
     @classmethod
-    def parse(cls, urls: str, credentials: Path | str | None = None) -> Self:
+    def parse(
+        cls,
+        urls: str,
+        credentials: Path | str | None = None,
+        *,
+        site: str | None = None,
+        client_id: str | None = None,
+        publish_rate: float | None = None,
+    ) -> Self:
         if not isinstance(urls, str):
             raise InputError(f"the broker must be a URL as text, got a {type(urls).__name__}")
         if "@" in urls or "?" in urls:
@@ -40,7 +55,13 @@ class Address:
         nodes = tuple(dict.fromkeys(map(_node, urls.replace(",", " ").split() or [urls])))
         if len({node.tls for node in nodes}) > 1:
             raise InputError("the broker URLs mix mqtt:// and mqtts://, so a failover could lose encryption")
-        return cls(nodes, Path(credentials).expanduser() if credentials else None)
+        return cls(
+            nodes,
+            Path(credentials).expanduser() if credentials else None,
+            site if site is None else check_site(site),
+            client_id if client_id is None else check_client_id(client_id),
+            publish_rate if publish_rate is None else check_publish_rate(publish_rate),
+        )
 
     @property
     def tls(self) -> bool:
@@ -48,6 +69,18 @@ class Address:
 
     def __str__(self) -> str:
         return ",".join(map(str, self.nodes))
+
+
+def check_client_id(client_id: str) -> str:
+    if not (isinstance(client_id, str) and client_id.isprintable() and 0 < len(client_id) <= _MAX_ID):
+        raise InputError(f"client_id must be text of 1 to {_MAX_ID} characters, got {client_id!r:.80}")
+    return client_id
+
+
+def check_publish_rate(rate: float) -> float:
+    if isinstance(rate, bool) or not isinstance(rate, int | float) or not 1 <= rate <= _MAX_RATE:
+        raise InputError(f"publish_rate must be 1 to {_MAX_RATE:,} messages a second, got {rate!r:.80}")
+    return rate
 
 
 def is_loopback(host: str) -> bool:

@@ -30,7 +30,7 @@ class Connection:
     """The callbacks run on the connection's threads, and must not raise.
 
     `echoes` are topics that this party may both write and read. A link counts as up only once an empty
-    message has come back on each.
+    message has come back on each. `optional` are subscriptions whose refusal is no error.
     """
 
     def __init__(
@@ -43,15 +43,17 @@ class Connection:
         on_error: Callable[[Error], None],
         will: tuple[str, bytes, bool] | None = None,
         echoes: Sequence[str] = (),
+        optional: Sequence[str] = (),
     ) -> None:
         self._address, self._on_state = address, on_state
         several = len(address.nodes) > 1
         self._patience = FAILOVER_SECONDS if several else CONNECT_SECONDS
         self._session = Session(
-            client_id=_new_id(),
+            client_id=address.client_id or _new_id(),
             credentials=Credentials.load(address),
             keepalive=FAILOVER_SECONDS if several else KEEPALIVE_SECONDS,
-            subscriptions=subscriptions,
+            subscriptions=[*subscriptions, *optional],
+            optional=optional,
             clustered=several,
             echoes=echoes,
             will=will,
@@ -91,6 +93,19 @@ class Connection:
         if link := self._link:
             link.publish(topic, payload, retain=retain, qos=qos)
 
+    def subscribe(self, topic: str) -> None:
+        """From now on, and on every later link. It does not wait for the broker's answer."""
+        if topic not in self._session.subscriptions:
+            self._session.subscriptions.append(topic)
+            if link := self._link:
+                link.subscribe(topic)
+
+    def unsubscribe(self, topic: str) -> None:
+        if topic in self._session.subscriptions:
+            self._session.subscriptions.remove(topic)
+            if link := self._link:
+                link.unsubscribe(topic)
+
     def close(self) -> None:
         """Leave without the last will, once the last message is out."""
         self._closed.set()
@@ -122,7 +137,7 @@ class Connection:
 
     def _knock(self, node: Node) -> None:
         """amqtt reads a full CONNECT of MQTT 5 as 3.1.1, and waits for more. It refuses a bare one."""
-        bare = replace(self._session, client_id=_new_id(), subscriptions=(), echoes=(), will=None)
+        bare = replace(self._session, client_id=_new_id(), subscriptions=[], echoes=(), will=None)
         link = Link(bare, node, MQTTProtocolVersion.MQTTv5)
         link.open(self._patience)
         link.close()

@@ -13,6 +13,8 @@ from sdflmq_pso.transport.address import Address, is_loopback
 log = logging.getLogger(__name__)
 
 CA, CERTIFICATE, KEY, USERNAME, PASSWORD = "ca.crt", "client.crt", "client.key", "username", "password"
+# In the folder of a client that was provisioned for a site: the site's name.
+SITE = "site"
 # What a credentials folder may hold, and the variable that names each file where it does not.
 _FILES = {
     CA: "SDFLMQ_CA_FILE",

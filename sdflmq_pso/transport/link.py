@@ -55,7 +55,8 @@ class Session:
     client_id: str
     credentials: Credentials
     keepalive: int
-    subscriptions: Sequence[str]
+    subscriptions: list[str]
+    optional: Sequence[str]
     clustered: bool
     echoes: Sequence[str]
     will: tuple[str, bytes, bool] | None
@@ -129,6 +130,12 @@ class Link:
             self._last = self._client.publish(topic, payload, min(qos, self._qos), retain)
         elif qos:  # At QoS 0 the sender expects losses.
             self._refuse(topic, size, f"the limit of {self._limit:,}")
+
+    def subscribe(self, topic: str) -> None:
+        self._client.subscribe(topic, self._qos)
+
+    def unsubscribe(self, topic: str) -> None:
+        self._client.unsubscribe(topic)
 
     def close(self) -> None:
         """Leave without the last will, once the last message is out."""
@@ -249,7 +256,7 @@ class Link:
 
     def _subscribed(self, _: Any, __: Any, ___: int, codes: list[ReasonCode], ____: Any) -> None:
         for topic, code in zip(self._session.subscriptions, codes, strict=False):
-            if code.is_failure:
+            if code.is_failure and topic not in self._session.optional:
                 kind = InputError if code == "Not authorized" else DoubtfulError
                 self._fail(kind(f"the broker at {self.node} does not let {self._who} read {topic} ({code})"))
                 return
