@@ -43,7 +43,7 @@ _HOMES = {
         "api.results": ("Run", "load_run"),
         "api.simulation": ("simulate",),
         "metrics": ("Confusion", "Mean", "RootMean"),
-        "protocol.records": ("Record", "Trial"),
+        "store.records": ("Record", "Trial"),
         "runtime.member": ("Member", "Step"),
         "runtime.own_model": ("join",),
     }.items()
