@@ -58,7 +58,7 @@ class FlagSwap(Strategy):
         swarm, workload = self._swarm, [outcome.size, outcome.job]
         if swarm is None:
             return
-        as_asked = set(self._holders(swarm)) == {outcome.tree.root, *outcome.tree.aggregators}
+        as_asked = set(self._holders(swarm)) == {*outcome.tree.roots, *outcome.tree.aggregators}
         if workload != self._workload and swarm.best_cost < math.inf:
             # Delays of another workload do not compare, so the best placement runs again as a yardstick.
             self._stale = True

@@ -41,7 +41,7 @@ class Pso(Strategy):
         self._on_trial = False
 
     def propose(self, context: Context) -> Tree:
-        if not self._beliefs.informed:
+        if not self._beliefs.informed or context.roots > 1:
             return self._fallback.propose(context)
         if len(context.names) == 1:
             return context.fill(context.names)
@@ -99,7 +99,7 @@ class Pso(Strategy):
 
     def learn(self, outcome: Outcome) -> None:
         self._told += 1
-        if not outcome.notices and not self._beliefs.informed:
+        if len(outcome.tree.roots) > 1 or (not outcome.notices and not self._beliefs.informed):
             self._fallback.learn(outcome)
         elif outcome.clean and outcome.notices:
             self._fallback = PsoTotal()

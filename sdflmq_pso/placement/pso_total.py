@@ -21,7 +21,7 @@ class PsoTotal(Strategy):
 
     def propose(self, context: Context) -> Tree:
         rng, names = context.rng, context.eligible
-        if not self._totals.informed or len(context.names) == 1:
+        if not self._totals.informed or len(context.names) < sum(context.levels) + context.levels[-1]:
             return context.fill(names[i] for i in rng.permutation(len(names)))
         who = self._totals.admit(names)
         # A full draw from the belief explores too much: one bad guess among many slots spoils the round.
@@ -34,7 +34,9 @@ class PsoTotal(Strategy):
         cautious = self._totals.mean(who[lowest]) + 0.5 * self._totals.deviation(who[lowest])
         trainers = [name for name in tree.order if not tree.children[name]]
         seats = _seats(np.exp(cautious), len(trainers))
-        return Tree(tree.parent | {name: names[lowest[i]] for name, i in zip(trainers, seats, strict=True)})
+        return Tree.forest(
+            tree.parent | {name: names[lowest[i]] for name, i in zip(trainers, seats, strict=True)}
+        )
 
     def search(self, slowness: Floats, context: Context) -> Ints:
         """The holders, from the root down, with the least equation 7 that a swarm of random keys finds."""

@@ -1,6 +1,7 @@
 """Strategies by name: the built-in ones, and those that other packages add by an entry point."""
 
 import inspect
+import pkgutil
 from importlib.metadata import entry_points
 from typing import Any
 
@@ -11,7 +12,7 @@ from sdflmq_pso.placement.baselines import Fixed, Random, RoundRobin
 from sdflmq_pso.placement.flag_swap import FlagSwap
 from sdflmq_pso.placement.pso import Pso
 from sdflmq_pso.placement.pso_total import PsoTotal
-from sdflmq_pso.placement.strategy import Strategy
+from sdflmq_pso.placement.strategy import Roots, Strategy
 from sdflmq_pso.placement.tree import Shape
 
 ENTRY_POINTS = "sdflmq_pso.placement"
@@ -31,9 +32,18 @@ def strategy_names() -> list[str]:
 
 
 def create_strategy(
-    name: str | type[Strategy], shape: Shape | None = None, rounds: int = 50, seed: int = 0, **options: Any
+    name: str | type[Strategy],
+    shape: Shape | None = None,
+    rounds: int = 50,
+    seed: int = 0,
+    *,
+    roots: Roots = 1,
+    **options: Any,
 ) -> Strategy:
-    """A new strategy, by its name or its class, for a run of about `rounds` rounds."""
+    """A new strategy, by its name, its class or "module:Class", for a run of about `rounds` rounds.
+
+    `roots` is the most clients without a site that may send straight to the coordinator.
+    """
     kind = _find(name) if isinstance(name, str) else name
     if not (isinstance(kind, type) and issubclass(kind, Strategy)) or inspect.isabstract(kind):
         raise InputError(f"placement {name!r} is not a subclass of Strategy with a propose method")
@@ -43,14 +53,18 @@ def create_strategy(
         raise InputError(f"rounds must be a whole number of at least 1, got {rounds!r}")
     if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**63:
         raise InputError(f"seed must be a whole number from 0 to 2**63 - 1, got {seed!r}")
-    signature = inspect.signature(kind)
+    if roots != "auto" and (not isinstance(roots, int | np.integer) or roots < 1):
+        raise InputError(f"roots must be 'auto' or a whole number of at least 1, got {roots!r}")
+    # `Strategy.__new__` and `object.__init__` would seem to take anything.
+    takes = () if kind.__init__ is object.__init__ else inspect.signature(kind.__init__).parameters.values()
+    signature = inspect.Signature(list(takes)[1:])
     try:
         signature.bind(**options)
     except TypeError as error:
         choices = ", ".join(signature.parameters) or "none"
         raise InputError(f"placement {name!r}: {error}; its options are: {choices}") from None
     strategy = kind(**options)
-    strategy._shape, strategy._rounds, strategy._seed = shape, int(rounds), int(seed)
+    strategy._set_up(shape, int(rounds), int(seed), roots if roots == "auto" else int(roots))
     return strategy
 
 
@@ -63,4 +77,11 @@ def _find(name: str) -> Any:
             return entry.load()
         except (ImportError, AttributeError) as error:
             raise InputError(f"placement {name!r} cannot be loaded from {entry.value}: {error}") from error
-    raise InputError(f"unknown placement {name!r}; choose from {', '.join(strategy_names())}")
+    if ":" in name:
+        try:
+            return pkgutil.resolve_name(name.strip())
+        except (ImportError, AttributeError, ValueError) as error:
+            raise InputError(f"placement {name!r} cannot be loaded: {error}") from error
+    raise InputError(
+        f"unknown placement {name!r}; choose from {', '.join(strategy_names())}, or module:Class"
+    )

@@ -70,7 +70,7 @@ class Totals:
         tree = outcome.tree
         self.admit(tree.order)
         hosts: list[str] = []
-        starts, level = [], [tree.root]
+        starts, level = [], list(tree.roots)
         while level:
             starts.append(len(hosts))
             hosts += level
