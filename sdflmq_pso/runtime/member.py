@@ -21,6 +21,7 @@ from sdflmq_pso.tasks.base import Split
 from sdflmq_pso.tensors import models
 from sdflmq_pso.tensors.schema import Schema
 from sdflmq_pso.transport.address import Address
+from sdflmq_pso.transport.site import site_of
 
 log = logging.getLogger(__name__)
 
@@ -125,7 +126,11 @@ class Member:
         self._commands: queue.SimpleQueue[Command | End] = queue.SimpleQueue()
         self._end: End | None = None
         machine = Client(
-            name, Topics(federation), secrets.token_hex(8), aggregates=aggregates, patience=patience
+            name,
+            Topics(federation, site_of(address)),
+            secrets.token_hex(8),
+            aggregates=aggregates,
+            patience=patience,
         )
         self._driver = Driver(machine, address, self._take, slowdown, echoes=[machine.echo])
         self._driver.start()

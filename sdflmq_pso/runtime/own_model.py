@@ -64,6 +64,9 @@ def join(
     aggregates: bool = True,
     patience: float = DEFAULT_PATIENCE,
     credentials: Path | str | None = None,
+    site: str | None = None,
+    client_id: str | None = None,
+    publish_rate: float | None = None,
 ) -> Member:
     """Join a federation, and return the member whose `rounds()` to loop over.
 
@@ -73,6 +76,5 @@ def join(
     seconds without a coordinator. `credentials` is this client's folder from `sdflmq-pso provision`.
     """
     host = OwnModel(model, evaluate, validate)
-    return Member(
-        Address.parse(broker, credentials), federation, name, host, aggregates=aggregates, patience=patience
-    )
+    address = Address.parse(broker, credentials, site=site, client_id=client_id, publish_rate=publish_rate)
+    return Member(address, federation, name, host, aggregates=aggregates, patience=patience)
