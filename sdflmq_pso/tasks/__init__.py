@@ -8,13 +8,13 @@ from sdflmq_pso.tasks.base import Learner, Seat, Shard, Task
 
 __all__ = ["Learner", "Seat", "Shard", "Task", "get_task"]
 
-_BUILT_IN = {"csv": "table", "maintenance": "maintenance", "mlp": "mlp", "traffic": "traffic"}
+_BUILT_IN = ("csv", "maintenance", "mlp", "traffic")
 
 
 def get_task(name: str) -> Task:
     """A built-in task, or one whose class a package lists in the entry point group `sdflmq_pso.tasks`."""
     if name in _BUILT_IN:
-        return cast(Task, import_module(f"{__name__}.{_BUILT_IN[name]}").TASK)
+        return cast(Task, import_module(f"{__name__}.{name}").TASK)
     # Scanning the installed packages takes time and memory that a small device's built-in task can spare.
     from importlib.metadata import entry_points
 

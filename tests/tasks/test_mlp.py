@@ -12,9 +12,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sdflmq_pso.errors import InputError
-from sdflmq_pso.tasks import Seat, Shard, images, mlp
-from sdflmq_pso.tasks.examples import batches, generator
-from sdflmq_pso.tasks.torch_learner import adam
+from sdflmq_pso.tasks import Seat, Shard
+from sdflmq_pso.tasks.learners.examples import batches, generator
+from sdflmq_pso.tasks.learners.torch_learner import adam
+from sdflmq_pso.tasks.mlp import images
+from sdflmq_pso.tasks.mlp import task as mlp
 from tests.needs import need
 from tests.tasks.fedavg import Federation, arrays
 

@@ -9,8 +9,9 @@ from safetensors.numpy import save_file
 
 from sdflmq_pso.cli.predict import predict
 from sdflmq_pso.errors import InputError
-from sdflmq_pso.tasks import images, traffic
-from sdflmq_pso.tasks.examples import generator
+from sdflmq_pso.tasks.learners.examples import generator
+from sdflmq_pso.tasks.mlp import images
+from sdflmq_pso.tasks.traffic import task as traffic
 from tests.needs import shared_data
 from tests.tasks.fedavg import Federation, arrays
 from tests.tasks.tables import fruit, meter, save

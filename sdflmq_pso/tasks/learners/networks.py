@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from sdflmq_pso.errors import InputError
-from sdflmq_pso.tasks.examples import Array, Examples
+from sdflmq_pso.tasks.learners.examples import Array, Examples
+from sdflmq_pso.tasks.learners.weights import perceptron_shapes
 from sdflmq_pso.tasks.params import Params
-from sdflmq_pso.tasks.weights import perceptron_shapes
 
 
 class Perceptron(nn.Module):

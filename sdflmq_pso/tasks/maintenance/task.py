@@ -10,13 +10,13 @@ import pandas as pd
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.metrics import Mean, Metric
 from sdflmq_pso.tasks.base import Learner, Objective, Seat
-from sdflmq_pso.tasks.examples import KEPT, Array, Examples, Splits, confusion
-from sdflmq_pso.tasks.machines import MACHINE, SENSORS, TIME, Machine, generate, read_plant
+from sdflmq_pso.tasks.learners.examples import KEPT, Array, Examples, Splits, confusion
+from sdflmq_pso.tasks.learners.results import likeliest
+from sdflmq_pso.tasks.learners.scaling import moments, pooled, scaled
+from sdflmq_pso.tasks.maintenance.machines import MACHINE, SENSORS, TIME, Machine, generate, read_plant
 from sdflmq_pso.tasks.params import Cap, Checked, Rate, TableParams
-from sdflmq_pso.tasks.reader import Spelling
-from sdflmq_pso.tasks.results import likeliest
-from sdflmq_pso.tasks.scaling import moments, pooled, scaled
 from sdflmq_pso.tasks.sources import cached, dealt, group_seats, natural, shard_seats
+from sdflmq_pso.tasks.tables.table import Spelling
 
 LAGS = HORIZON = 24  # hours
 NONE = "none"
@@ -67,8 +67,8 @@ class Maintenance(Checked[MaintenanceParams]):
         }
 
     def learner(self, seat: Seat, params: Mapping[str, Any], seed: int, agreed: Mapping[str, Any]) -> Learner:
-        from sdflmq_pso.tasks.networks import Recurrent
-        from sdflmq_pso.tasks.torch_learner import TorchLearner
+        from sdflmq_pso.tasks.learners.networks import Recurrent
+        from sdflmq_pso.tasks.learners.torch_learner import TorchLearner
 
         settings = self.checked(params)
         data = splits(_machines(seat, settings), settings, agreed)
@@ -78,7 +78,7 @@ class Maintenance(Checked[MaintenanceParams]):
     def predict(
         self, path: Path, weights: Mapping[str, Array], params: Mapping[str, Any], agreed: Mapping[str, Any]
     ) -> pd.DataFrame:
-        from sdflmq_pso.tasks.networks import Recurrent, outputs, restored
+        from sdflmq_pso.tasks.learners.networks import Recurrent, outputs, restored
 
         settings = self.checked(params)
         folder = path.parent if path.is_file() and "telemetry" in path.name.lower() else path

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sdflmq_pso.errors import InputError
-from sdflmq_pso.tasks import images
 from sdflmq_pso.tasks.base import Learner, Objective, Seat, Shard
-from sdflmq_pso.tasks.examples import Array, Examples, Splits, confusion, generator, kept
-from sdflmq_pso.tasks.numpy_learner import NumpyLearner
+from sdflmq_pso.tasks.learners.examples import Array, Examples, Splits, confusion, generator, kept
+from sdflmq_pso.tasks.learners.numpy_learner import NumpyLearner
+from sdflmq_pso.tasks.mlp import images
 from sdflmq_pso.tasks.params import Checked, Layers, Neurons, Params, Rate
 from sdflmq_pso.tasks.sources import cached, shard_seats
 
@@ -56,8 +56,8 @@ class Mlp(Checked[MlpParams]):
         if find_spec("torch") is None:
             data = splits(seat, settings, streamed=True)
             return NumpyLearner(seat.name, data, agreed["classes"], settings, seed)
-        from sdflmq_pso.tasks.networks import Perceptron
-        from sdflmq_pso.tasks.torch_learner import TorchLearner, sgd
+        from sdflmq_pso.tasks.learners.networks import Perceptron
+        from sdflmq_pso.tasks.learners.torch_learner import TorchLearner, sgd
 
         model = Perceptron(agreed["pixels"], agreed["classes"], settings)
         return TorchLearner(seat.name, model, splits(seat, settings), confusion, settings, seed, sgd)
@@ -67,8 +67,8 @@ class Mlp(Checked[MlpParams]):
     ) -> "pd.DataFrame":
         import pandas as pd
 
-        from sdflmq_pso.tasks.networks import Perceptron, outputs, restored
-        from sdflmq_pso.tasks.results import likeliest
+        from sdflmq_pso.tasks.learners.networks import Perceptron, outputs, restored
+        from sdflmq_pso.tasks.learners.results import likeliest
 
         pixels = images.read_all(path)
         if pixels.shape[1] != agreed["pixels"]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from sdflmq_pso.tasks.examples import Array
+from sdflmq_pso.tasks.learners.examples import Array
 
 _FEWEST = 3  # the mean and spread of fewer values would give them away
 

@@ -17,7 +17,7 @@ import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
 from sdflmq_pso.errors import InputError
-from sdflmq_pso.tasks.examples import Array
+from sdflmq_pso.tasks.learners.examples import Array
 from sdflmq_pso.tasks.params import TableParams
 from sdflmq_pso.tasks.sources import reading
 

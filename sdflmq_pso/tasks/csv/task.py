@@ -11,15 +11,22 @@ import pandas as pd
 
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.metrics import Mean, Metric
-from sdflmq_pso.tasks import columns
 from sdflmq_pso.tasks.base import Learner, Objective, Seat
-from sdflmq_pso.tasks.columns import CsvParams
-from sdflmq_pso.tasks.examples import Array, Examples, Splits, confusion, generator, kept, split_in_order
+from sdflmq_pso.tasks.csv import columns
+from sdflmq_pso.tasks.csv.columns import CsvParams
+from sdflmq_pso.tasks.csv.parts import Layout, Part, generate, parts_of, read_parts
+from sdflmq_pso.tasks.learners.examples import (
+    Array,
+    Examples,
+    Splits,
+    confusion,
+    generator,
+    kept,
+    split_in_order,
+)
+from sdflmq_pso.tasks.learners.results import forecast_scores, likeliest, rmse
+from sdflmq_pso.tasks.learners.scaling import unscaled
 from sdflmq_pso.tasks.params import Checked
-from sdflmq_pso.tasks.parts import Layout, Part, generate, parts_of, read_parts
-from sdflmq_pso.tasks.reader import read_table
-from sdflmq_pso.tasks.results import forecast_scores, likeliest, rmse
-from sdflmq_pso.tasks.scaling import unscaled
 from sdflmq_pso.tasks.sources import (
     cached,
     dealt,
@@ -30,6 +37,7 @@ from sdflmq_pso.tasks.sources import (
     stretch,
     tables,
 )
+from sdflmq_pso.tasks.tables.table import read_table
 
 if TYPE_CHECKING:
     from torch import nn
@@ -71,7 +79,7 @@ class Csv(Checked[CsvParams]):
         return columns.settle(surveys, self._settings(params, True))
 
     def learner(self, seat: Seat, params: Mapping[str, Any], seed: int, agreed: Mapping[str, Any]) -> Learner:
-        from sdflmq_pso.tasks.torch_learner import TorchLearner, adam, momentum
+        from sdflmq_pso.tasks.learners.torch_learner import TorchLearner, adam, momentum
 
         settings = self._settings(params, seat.data is None)
         data = splits(seat, settings, agreed)
@@ -85,7 +93,7 @@ class Csv(Checked[CsvParams]):
     def predict(
         self, path: Path, weights: Mapping[str, Array], params: Mapping[str, Any], agreed: Mapping[str, Any]
     ) -> pd.DataFrame:
-        from sdflmq_pso.tasks.networks import outputs, restored
+        from sdflmq_pso.tasks.learners.networks import outputs, restored
 
         settings, forecast = self._settings(params, True), agreed["kind"] == "forecast"
         layout = replace(Layout.agreed(settings, agreed, target=forecast), client=None)
@@ -197,7 +205,7 @@ def splits(seat: Seat, params: CsvParams, agreed: Mapping[str, Any]) -> Splits:
 
 
 def _model(examples: Examples, params: CsvParams, agreed: Mapping[str, Any]) -> "nn.Module":
-    from sdflmq_pso.tasks.networks import Perceptron, Recurrent
+    from sdflmq_pso.tasks.learners.networks import Perceptron, Recurrent
 
     network = Recurrent if agreed["kind"] == "forecast" else Perceptron
     return network(examples.inputs.shape[1], len(agreed.get("classes", [None])), params)

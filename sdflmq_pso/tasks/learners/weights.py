@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from sdflmq_pso.tasks.examples import Array, generator
+from sdflmq_pso.tasks.learners.examples import Array, generator
 from sdflmq_pso.tasks.params import Params
 
 

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from sdflmq_pso.errors import InputError
-from sdflmq_pso.tasks.columns import CsvParams
-from sdflmq_pso.tasks.examples import Array, generator
-from sdflmq_pso.tasks.reader import Spelling, Table, key, read_table
+from sdflmq_pso.tasks.csv.columns import CsvParams
+from sdflmq_pso.tasks.learners.examples import Array, generator
 from sdflmq_pso.tasks.sources import natural
+from sdflmq_pso.tasks.tables.table import Spelling, Table, key, read_table
 
 
 @dataclass(frozen=True)

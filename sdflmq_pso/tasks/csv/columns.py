@@ -10,11 +10,11 @@ import pandas as pd
 from pydantic import Field, model_validator
 
 from sdflmq_pso.errors import InputError
-from sdflmq_pso.tasks.examples import Array
+from sdflmq_pso.tasks.learners.examples import Array
+from sdflmq_pso.tasks.learners.scaling import clock, moments, pooled, scaled
 from sdflmq_pso.tasks.params import Cap, Names, Positive, Rate, Strength, TableParams
-from sdflmq_pso.tasks.reader import key
-from sdflmq_pso.tasks.scaling import clock, moments, pooled, scaled
 from sdflmq_pso.tasks.sources import natural
+from sdflmq_pso.tasks.tables.table import key
 
 log = logging.getLogger(__name__)
 

@@ -4,9 +4,9 @@ import numpy as np
 
 from sdflmq_pso.metrics import Metric
 from sdflmq_pso.tasks.base import Split
-from sdflmq_pso.tasks.examples import Array, Splits, batches, confusion, generator
+from sdflmq_pso.tasks.learners.examples import Array, Splits, batches, confusion, generator
+from sdflmq_pso.tasks.learners.weights import draw, perceptron_shapes
 from sdflmq_pso.tasks.params import Params
-from sdflmq_pso.tasks.weights import draw, perceptron_shapes
 from sdflmq_pso.tensors.models import InPlace
 
 _BLOCK = 64  # rows of a gradient, or of a test batch, that exist at one time

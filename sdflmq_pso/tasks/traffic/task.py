@@ -10,12 +10,12 @@ import pandas as pd
 
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.tasks.base import Learner, Objective, Seat
-from sdflmq_pso.tasks.examples import Array, Examples, Splits, generator, kept, split_in_order
+from sdflmq_pso.tasks.learners.examples import Array, Examples, Splits, generator, kept, split_in_order
+from sdflmq_pso.tasks.learners.results import forecast_scores
+from sdflmq_pso.tasks.learners.scaling import clock, scaled, unscaled
 from sdflmq_pso.tasks.params import Cap, Checked, Positive, Rate, Strength, TableParams
-from sdflmq_pso.tasks.reader import Spelling, read_table
-from sdflmq_pso.tasks.results import forecast_scores
-from sdflmq_pso.tasks.scaling import clock, scaled, unscaled
 from sdflmq_pso.tasks.sources import cached, file_seats, seat_files, stem, stretch
+from sdflmq_pso.tasks.tables.table import Spelling, read_table
 
 TIME, COUNT = "TIMESTAMP", "vehicleCount"
 LAGS = 12
@@ -55,8 +55,8 @@ class Traffic(Checked[TrafficParams]):
         return {"scales": {name: own[name] for own in surveys.values() for name in own if uses[name] == 1}}
 
     def learner(self, seat: Seat, params: Mapping[str, Any], seed: int, agreed: Mapping[str, Any]) -> Learner:
-        from sdflmq_pso.tasks.networks import Recurrent
-        from sdflmq_pso.tasks.torch_learner import TorchLearner
+        from sdflmq_pso.tasks.learners.networks import Recurrent
+        from sdflmq_pso.tasks.learners.torch_learner import TorchLearner
 
         settings = self.checked(params)
         data = splits(seat, settings)
@@ -66,7 +66,7 @@ class Traffic(Checked[TrafficParams]):
     def predict(
         self, path: Path, weights: Mapping[str, Array], params: Mapping[str, Any], agreed: Mapping[str, Any]
     ) -> pd.DataFrame:
-        from sdflmq_pso.tasks.networks import Recurrent, outputs, restored
+        from sdflmq_pso.tasks.learners.networks import Recurrent, outputs, restored
 
         settings = self.checked(params)
         name, times, counts = series = read_sensor(path, Spelling.of(settings))

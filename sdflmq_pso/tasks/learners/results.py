@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from sdflmq_pso.metrics import Metric, RootMean
-from sdflmq_pso.tasks.examples import Array, Examples
+from sdflmq_pso.tasks.learners.examples import Array, Examples
 
 
 def likeliest(logits: Array, classes: Sequence[Any]) -> tuple[Array, Array]:

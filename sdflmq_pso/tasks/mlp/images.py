@@ -13,7 +13,7 @@ import numpy as np
 
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.tasks.base import Shard
-from sdflmq_pso.tasks.examples import Array, generator
+from sdflmq_pso.tasks.learners.examples import Array, generator
 from sdflmq_pso.tasks.sources import listing, reading
 
 SIDE, CLASSES = 28, 10  # of generated images

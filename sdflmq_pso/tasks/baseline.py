@@ -1,0 +1,61 @@
+"""Whether a model does better than an answer that needs no model."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+_NAMED = {
+    "rmse_last": ("rmse", "repeating the last value"),
+    "rmse_mean": ("rmse", "always answering the mean"),
+    "accuracy_none": ("accuracy", "always answering none"),
+    "baseline_accuracy": ("accuracy", "always answering the commonest class"),
+}
+_RISING = ("accuracy", "f1", "auc", "precision", "recall", "r2", "iou", "dice", "score")
+
+
+class Comparison(NamedTuple):
+    metric: str
+    model: float
+    baseline: float
+    answer: str  # what the baseline does, to follow "than"
+
+    @property
+    def lost(self) -> bool:
+        """A tie is a loss, unless both are perfect."""
+        if any(word in self.metric.lower() for word in _RISING):
+            return not self.model > self.baseline and self.model != 1
+        return not self.model < self.baseline and self.model != 0
+
+
+def comparisons(figures: Mapping[str, Any]) -> list[Comparison]:
+    """Each figure beside its baseline, which is `baseline_<metric>` or has one of the built-in names.
+
+    A confusion matrix is judged by macro-F1 in place of accuracy, which rewards ignoring a rare class.
+    """
+    found = {}
+    for name, baseline in figures.items():
+        metric, answer = _NAMED.get(name, (name.removeprefix("baseline_"), "its baseline"))
+        if metric != name and _is_number(baseline) and _is_number(figures.get(metric)):
+            found[metric] = Comparison(metric, figures[metric], baseline, answer)
+    matrix = figures.get("confusion")
+    if isinstance(matrix, list) and _is_number(figures.get("macro_f1")) and "macro_f1" not in found:
+        present = [count for count in map(sum, matrix) if count]
+        if len(present) > 1:
+            found.pop("accuracy", None)
+            constant = 2 * max(present) / (max(present) + sum(present)) / len(present)
+            answer = "always answering the commonest class"
+            found["macro_f1"] = Comparison("macro_f1", figures["macro_f1"], constant, answer)
+    return list(found.values())
+
+
+def losses(figures: Mapping[str, Any]) -> list[str]:
+    """A sentence for each baseline that the model does not beat, in a run's figures or in one client's."""
+    return [
+        f"The model does {'no better' if model == baseline else 'worse'} than {answer}: "
+        f"{metric} {model:.4g} against {baseline:.4g}."
+        for metric, model, baseline, answer in filter(lambda pair: pair.lost, comparisons(figures))
+    ]
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not math.isnan(value)

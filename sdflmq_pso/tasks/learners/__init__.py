@@ -1,0 +1,1 @@
+"""Examples, models and local training, which the built-in tasks share."""

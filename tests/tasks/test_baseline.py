@@ -1,0 +1,44 @@
+import pytest
+
+from sdflmq_pso.metrics import Confusion, figures
+from sdflmq_pso.tasks.baseline import losses
+
+
+def classified(matrix, **more):
+    return figures({"confusion": Confusion(matrix)}) | more
+
+
+@pytest.mark.parametrize(
+    ("scores", "said"),
+    [
+        ({"rmse": 8151, "rmse_last": 53.6}, "worse than repeating the last value: rmse 8151 against 53.6."),
+        ({"rmse": 2.0, "rmse_mean": 2.0}, "no better than always answering the mean: rmse 2 against 2."),
+        ({"mae": 3, "baseline_mae": 2}, "worse than its baseline: mae 3 against 2."),
+        ({"auc": 0.4, "baseline_auc": 0.5}, "worse than its baseline: auc 0.4 against 0.5."),
+        (
+            classified([[97, 0], [3, 0]]),
+            "no better than always answering the commonest class: macro_f1 0.4924 against 0.4924.",
+        ),
+        (
+            classified([[9, 1], [0, 0]], accuracy_none=1.0),
+            "worse than always answering none: accuracy 0.9 against 1.",
+        ),
+    ],
+)
+def test_a_loss_is_put_in_words(scores, said):
+    assert losses(scores) == [f"The model does {said}"]
+
+
+@pytest.mark.parametrize(
+    "scores",
+    [
+        {"rmse": 1, "rmse_last": 2},
+        {"rmse": 0, "rmse_last": 0},
+        {"rmse": None, "rmse_last": 2},
+        {"loss": 1},
+        classified([[93, 4], [0, 3]], accuracy_none=0.97),
+        classified([[10, 0], [0, 0]], accuracy_none=1.0),
+    ],
+)
+def test_a_win_or_a_figure_without_a_baseline_is_no_loss(scores):
+    assert losses(scores) == []
