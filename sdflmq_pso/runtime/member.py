@@ -1,106 +1,56 @@
 """A client as its user sees it: a loop of steps, on the thread that owns the model."""
 
+import atexit
 import logging
-import operator
 import queue
 import secrets
-from collections.abc import Callable, Iterator, Mapping
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack
 from types import TracebackType
-from typing import Any, Protocol, Self, SupportsFloat, SupportsIndex
+from typing import Any, Protocol, Self, SupportsIndex
+
+import xxhash
 
 from sdflmq_pso.aggregation.update import Update
 from sdflmq_pso.client.commands import Command, Load, Loaded, Prepare, Prepared, Work, Worked
 from sdflmq_pso.client.machine import DEFAULT_PATIENCE, Client
 from sdflmq_pso.errors import Error, InputError, RunError
-from sdflmq_pso.metrics import Mean, Metric
-from sdflmq_pso.protocol.events import End
-from sdflmq_pso.protocol.messages import MAX_EXAMPLES, Job
+from sdflmq_pso.metrics import Metric
+from sdflmq_pso.protocol.events import End, Quit
+from sdflmq_pso.protocol.messages import Job
 from sdflmq_pso.protocol.topics import Topics
+from sdflmq_pso.runtime import turns
 from sdflmq_pso.runtime.driver import Driver
+from sdflmq_pso.runtime.pace import paced
+from sdflmq_pso.runtime.step import Metrics, Step, as_count, as_metrics
 from sdflmq_pso.tasks.base import Split
-from sdflmq_pso.tensors import models
+from sdflmq_pso.tensors.adapter import ModelAdapter
 from sdflmq_pso.tensors.schema import Schema
+from sdflmq_pso.tensors.weights import Weights
 from sdflmq_pso.transport.address import Address
 from sdflmq_pso.transport.site import site_of
 
+__all__ = ["Host", "Member", "Scores", "Step"]
+
 log = logging.getLogger(__name__)
+
+# An evaluation's metrics, alone or after the number of examples that they are over.
+Scores = Metrics | tuple[SupportsIndex, Metrics]
 
 
 class Host(Protocol):
     """Where a member's model comes from: the user, or a built-in task."""
 
+    @property
+    def keeps_model(self) -> bool:
+        """Whether anyone looks at the model after the run. Then the global weights are worth a copy."""
+
     def survey(self, job: Job) -> dict[str, Any] | None: ...
 
-    def build(self, job: Job) -> Any: ...
+    def build(self, job: Job) -> ModelAdapter: ...
 
-    def evaluate(self, split: Split) -> Mapping[str, Metric]: ...
-
-
-class Step:
-    """One round of training. `model` holds the global weights, and `config` the run's hyperparameters.
-
-    In a search, `round` counts from 1 in each trial, and an exception in `with step:` fails only the trial.
-    """
-
-    def __init__(
-        self,
-        round: int,
-        model: Any,
-        config: dict[str, Any],
-        hand_in: Callable[[int, dict[str, Metric]], None],
-        give_up: Callable[[Exception], bool],
-    ) -> None:
-        self.round, self.model, self.config = round, model, config
-        self._hand_in: Callable[[int, dict[str, Metric]], None] | None = hand_in
-        self._give_up = give_up
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
-    ) -> bool:
-        if not (self._hand_in and isinstance(error, Exception) and self._give_up(error)):
-            return False
-        self._hand_in = None
-        return True
-
-    def submit(
-        self, examples: SupportsIndex, metrics: Mapping[str, SupportsFloat | Metric] | None = None
-    ) -> None:
-        """Send the model as it is now, weighted by `examples`. Plain numbers are averaged likewise."""
-        if not self._hand_in:
-            raise InputError(f"round {self.round} was already submitted")
-        if not (isinstance(examples, SupportsIndex) and 0 <= operator.index(examples) <= MAX_EXAMPLES):
-            raise InputError(f"examples must be a whole number from 0 to {MAX_EXAMPLES:,}, got {examples!r}")
-        count = operator.index(examples)
-        self._hand_in(count, _as_metrics(metrics or {}, count))
-        self._hand_in = None
-
-
-def _as_metrics(given: object, examples: int | None) -> dict[str, Metric]:
-    if not isinstance(given, Mapping):
-        raise InputError(f"metrics must be a dict by name, got {given!r:.80}")
-    metrics = {}
-    for name, value in given.items():
-        if isinstance(value, Metric):
-            metrics[str(name)] = value
-        elif examples is None:
-            raise InputError(
-                f"evaluate must give {name!r} as a Mean, RootMean or Confusion, got {value!r:.80}"
-            )
-        elif examples:
-            try:
-                number = float(value.item() if hasattr(value, "item") else value)
-            except (TypeError, ValueError, RuntimeError):
-                raise InputError(f"metric {name!r} must be one number, got {value!r:.80}") from None
-            metrics[str(name)] = Mean(number * examples, examples)
-    return metrics
-
-
-def _fit_to_tell(error: BaseException) -> Error:
-    """The text of a user's own exception may hold their data, so only its kind is told."""
-    return error if isinstance(error, Error) else RunError(f"it raised {type(error).__name__}")
+    def evaluate(self, split: Split) -> Scores: ...
 
 
 class Member:
@@ -120,20 +70,25 @@ class Member:
         self.name = name
         self.model: Any = None
         self.config: dict[str, Any] = {}
-        self._host = host
-        self._trial = self._rounds_before = 0
-        self._schema: Schema | None = None
+        self._host, self._slowdown = host, slowdown
+        self._trial = self._rounds_before = self._seed = 0
+        self._adapter: ModelAdapter | None = None
+        # Updates go out in the layout that the global model came in.
+        self._layout: Schema | None = None
+        self._global: Weights | None = None
+        # Whether a step has had the model since the last global one was loaded.
+        self._trained = False
+        self._examples = 1
+        self._pace = ExitStack()
         self._commands: queue.SimpleQueue[Command | End] = queue.SimpleQueue()
         self._end: End | None = None
-        machine = Client(
-            name,
-            Topics(federation, site_of(address)),
-            secrets.token_hex(8),
-            aggregates=aggregates,
-            patience=patience,
-        )
+        self._ended = threading.Event()
+        topics = Topics(federation, site_of(address))
+        machine = Client(name, topics, secrets.token_hex(8), aggregates=aggregates, patience=patience)
         self._driver = Driver(machine, address, self._take, slowdown, echoes=[machine.echo])
         self._driver.start()
+        # A script without a `with` may end right after its last `submit`.
+        atexit.register(self.close)
 
     def __enter__(self) -> Self:
         return self
@@ -141,16 +96,30 @@ class Member:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
-        self._driver.close(_fit_to_tell(error) if error else None)
+        if error:
+            self.abandon(_fit_to_tell(error))
+        else:
+            self.close()
 
     def close(self) -> None:
-        """Leave the federation."""
-        self._driver.close()
+        """Leave the federation, once an update that was submitted has been delivered."""
+        try:
+            if self._trained and not self._end:
+                self._driver.dispatch(Quit(finish=True))
+                with turns.waiting():
+                    self._ended.wait()
+        finally:
+            self.abandon()
+
+    def abandon(self, error: Error | None = None) -> None:
+        """Leave at once. Any thread may call this."""
+        atexit.unregister(self.close)
+        self._driver.close(error)
 
     def rounds(self) -> Iterator[Step]:
-        """A step for each round that this client trains in. Afterwards the model holds the final weights."""
+        """A step for each round that this client trains in. Afterwards the model holds the global weights."""
         while not (self._end and self._commands.empty()):
-            step = self._carry_out(self._commands.get())
+            step = self._carry_out(self._next_command())
             if step:
                 yield step
                 if step._hand_in:
@@ -158,20 +127,27 @@ class Member:
                         f"round {step.round} was not submitted; with nothing to add, submit examples=0"
                     )
         self._raise_if_failed()
+        if self._trained and self._global:
+            # The run was stopped in a round that this client had trained for.
+            self._load(self._global)
+        self._global = None
 
-    def _carry_out(self, order: Command | End) -> Step | None:
+    def _next_command(self) -> Command | End:
+        with turns.waiting():
+            return self._commands.get()
+
+    def _carry_out(self, command: Command | End) -> Step | None:
         self._raise_if_failed()
-        match order:
+        match command:
             case Load(weights):
-                models.load(self.model, weights)
+                self._load(weights)
                 self._driver.dispatch(Loaded())
             case _ if self._end:
                 pass
             case Prepare(job):
                 self._driver.dispatch(self._prepare(job))
-            case Work("train", round):
-                own = round - self._rounds_before
-                return Step(own, self.model, dict(self.config), self._hand_in, self._give_up)
+            case Work("train"):
+                return self._begin_step(command)
             case Work("seed"):
                 self._hand_in(1, {})
             case Work("sync"):
@@ -181,18 +157,41 @@ class Member:
         return None
 
     def _prepare(self, job: Job) -> Prepared:
-        self._trial, self._rounds_before = job.trial, job.rounds_before
+        self._trial, self._rounds_before, self._seed = job.trial, job.rounds_before, job.seed
         try:
             if job.agreed is None:
                 return Prepared(survey=self._host.survey(job))
-            self.model = None  # Two models at once may not fit a small device.
-            self.model, self.config = self._host.build(job), job.params
-            self._schema = models.schema_of(self.model)
-            return Prepared(schema=self._schema)
+            # Two models at once may not fit a small device.
+            self.model = self._adapter = self._layout = self._global = None
+            adapter = self._adapter = self._host.build(job)
+            self.model, self.config = adapter.model, job.params
+            return Prepared(
+                schema=adapter.schema, first_weights=adapter.weights_hash(), frozen_base=adapter.frozen_base
+            )
         except Exception as error:
             if not self._trial:
                 raise
             return Prepared(failure=self._trial_failure(error))
+
+    def _load(self, weights: Weights) -> None:
+        assert self._adapter
+        self._adapter.write(weights)
+        self._layout, self._trained = weights.schema, False
+        self._global = weights if self._host.keeps_model else None
+
+    def _begin_step(self, work: Work) -> Step:
+        round = work.round - self._rounds_before
+        seed = xxhash.xxh32_intdigest(f"{self._seed}/{self.name}/{round}".encode())
+        self._trained, self._pace = True, ExitStack()
+        self._pace.enter_context(paced(self._slowdown))
+        return Step(round, self.model, self.config | work.config, self._submit, self._give_up, seed)
+
+    def _submit(self, examples: int, metrics: dict[str, Metric]) -> None:
+        if self._slowdown > 1:
+            with turns.waiting():
+                self._pace.close()
+        self._hand_in(examples, metrics)
+        self._examples = examples or self._examples
 
     def _evaluate(self, split: Split) -> None:
         try:
@@ -201,7 +200,11 @@ class Member:
             if not self._give_up(error):
                 raise
         else:
-            self._hand_in(0, _as_metrics(scores, None))
+            match scores:
+                case (examples, metrics):
+                    self._hand_in(0, as_metrics(metrics, as_count(examples)))
+                case _:
+                    self._hand_in(0, as_metrics(scores, self._examples))
 
     def _give_up(self, error: Exception) -> bool:
         """Fail the trial, if there is one."""
@@ -216,15 +219,21 @@ class Member:
 
     def _hand_in(self, examples: int, metrics: dict[str, Metric]) -> None:
         self._raise_if_failed()
-        assert self._schema
-        weights = models.snapshot(self.model, self._schema) if examples else None
+        assert self._adapter
+        weights = self._adapter.read(self._layout) if examples else None
         self._driver.dispatch(Worked(Update(weights, examples, metrics)))
 
     def _take(self, effect: Command | End) -> None:
         if isinstance(effect, End):
             self._end = effect
+            self._ended.set()
         self._commands.put(effect)
 
     def _raise_if_failed(self) -> None:
         if self._end and self._end.error:
             raise self._end.error
+
+
+def _fit_to_tell(error: BaseException) -> Error:
+    """The text of a user's own exception may hold their data, so only its kind is told."""
+    return error if isinstance(error, Error) else RunError(f"it raised {type(error).__name__}")

@@ -10,9 +10,10 @@ from sdflmq_pso.errors import Error, InputError, RunError
 from sdflmq_pso.metrics import Metric
 from sdflmq_pso.protocol.messages import Job
 from sdflmq_pso.runtime.member import Member
-from sdflmq_pso.runtime.pace import paced
 from sdflmq_pso.tasks import Learner, Seat, Task, get_task
 from sdflmq_pso.tasks.base import Split
+from sdflmq_pso.tensors.adapter import ModelAdapter
+from sdflmq_pso.tensors.models import adapt
 from sdflmq_pso.transport.address import Address
 
 log = logging.getLogger(__name__)
@@ -23,7 +24,11 @@ _COMPUTING = threading.Lock()
 
 
 class TaskHost:
+    keeps_model = False
+
     def __init__(self, seat: Seat) -> None:
+        if seat.data and not seat.data.exists():
+            raise InputError(f"there is no data at {seat.data}")
         self._seat = seat
         self._learner: Learner | None = None
 
@@ -32,11 +37,11 @@ class TaskHost:
             task = _task_of(job)
             return task.survey(self._seat, task.params(job.params))
 
-    def build(self, job: Job) -> Any:
+    def build(self, job: Job) -> ModelAdapter:
         with _COMPUTING:
             task, self._learner = _task_of(job), None
             self._learner = task.learner(self._seat, task.params(job.params), job.seed, job.agreed or {})
-            return self._learner.model
+            return adapt(self._learner.model)
 
     def train(self, round: int) -> tuple[int, dict[str, float]]:
         assert self._learner
@@ -67,8 +72,6 @@ def serve(
     slowdown: float = 1.0,
 ) -> None:
     """Take part in one run, and return when it is over."""
-    if seat.data and not seat.data.exists():
-        raise InputError(f"there is no data at {seat.data}")
     host = TaskHost(seat)
     with Member(
         address, federation, seat.name, host, aggregates=aggregates, patience=patience, slowdown=slowdown
@@ -76,15 +79,18 @@ def serve(
         log.info(
             "%s is connected to federation %r, with %s", seat.name, federation, seat.data or "generated data"
         )
-        try:
-            for step in member.rounds():
-                with step:
-                    with paced(slowdown):
-                        examples, metrics = host.train(step.round)
-                    step.submit(examples, metrics)
-                    log.info("round %d: trained on %d examples", step.round, examples)
-        except Error:
-            raise
-        except Exception as error:
-            log.debug("the task failed", exc_info=True)
-            raise RunError(f"the task failed with {type(error).__name__}: {error}".splitlines()[0]) from error
+        train(member, host)
+
+
+def train(member: Member, host: TaskHost) -> None:
+    try:
+        for step in member.rounds():
+            with step:
+                examples, metrics = host.train(step.round)
+                step.submit(examples, metrics)
+                log.info("round %d: trained on %d examples", step.round, examples)
+    except Error:
+        raise
+    except Exception as error:
+        log.debug("the task failed", exc_info=True)
+        raise RunError(f"the task failed with {type(error).__name__}: {error}".splitlines()[0]) from error

@@ -1,0 +1,79 @@
+"""One round, as the user's training loop sees it."""
+
+import operator
+from collections.abc import Callable, Mapping
+from types import TracebackType
+from typing import Any, Self, SupportsFloat, SupportsIndex
+
+from sdflmq_pso.errors import InputError
+from sdflmq_pso.metrics import Mean, Metric
+from sdflmq_pso.protocol.messages import MAX_EXAMPLES
+
+Metrics = Mapping[str, SupportsFloat | Metric]
+
+
+class Step:
+    """One round of training. `model` holds the global weights, and `config` this round's hyperparameters.
+
+    `seed` differs by client and round, and follows the run's seed. In a search, `round` counts from 1 in
+    each trial, and an exception in `with step:` fails only the trial.
+    """
+
+    def __init__(
+        self,
+        round: int,
+        model: Any,
+        config: dict[str, Any],
+        hand_in: Callable[[int, dict[str, Metric]], None],
+        give_up: Callable[[Exception], bool],
+        seed: int = 0,
+    ) -> None:
+        self.round, self.model, self.config, self.seed = round, model, config, seed
+        self._hand_in: Callable[[int, dict[str, Metric]], None] | None = hand_in
+        self._give_up = give_up
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> bool:
+        if not (self._hand_in and isinstance(error, Exception) and self._give_up(error)):
+            return False
+        self._hand_in = None
+        return True
+
+    def submit(self, examples: SupportsIndex, metrics: Metrics | None = None) -> None:
+        """Send the model as it is now, weighted by `examples`. Plain numbers are averaged likewise."""
+        if not self._hand_in:
+            raise InputError(f"round {self.round} was already submitted")
+        count = as_count(examples)
+        self._hand_in(count, as_metrics(metrics or {}, count))
+        self._hand_in = None
+
+
+def as_count(examples: Any) -> int:
+    try:
+        count = operator.index(examples)
+    except TypeError:
+        count = -1
+    if not 0 <= count <= MAX_EXAMPLES:
+        raise InputError(f"examples must be a whole number from 0 to {MAX_EXAMPLES:,}, got {examples!r:.80}")
+    return count
+
+
+def as_metrics(given: object, examples: int) -> dict[str, Metric]:
+    """A plain number becomes a mean over `examples`."""
+    if not isinstance(given, Mapping):
+        raise InputError(f"metrics must be a dict by name, got {given!r:.80}")
+    metrics = {}
+    for name, value in given.items():
+        if isinstance(value, Metric):
+            metrics[str(name)] = value
+        elif examples:
+            try:
+                number = float(value.item() if hasattr(value, "item") else value)
+            except (TypeError, ValueError, RuntimeError, OverflowError):
+                raise InputError(f"metric {name!r} must be one number, got {value!r:.80}") from None
+            metrics[str(name)] = Mean(number * examples, examples)
+    return metrics
