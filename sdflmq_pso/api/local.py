@@ -1,29 +1,48 @@
-"""A run's broker and clients on this machine."""
+"""A run's broker and clients on this machine, or on an executor."""
 
+import linecache
 import logging
-from collections.abc import Callable, Iterator
+import re
+import threading
+from collections.abc import Iterator
+from concurrent.futures import Executor
 from contextlib import ExitStack, contextmanager
 from fnmatch import fnmatchcase
 
 from sdflmq_pso.api.settings import Settings
-from sdflmq_pso.errors import Error, InputError
+from sdflmq_pso.errors import Error, InputError, RunError
 from sdflmq_pso.protocol.topics import check_name
 from sdflmq_pso.runtime.coordination import Coordination
 from sdflmq_pso.tasks import Seat, get_task
 from sdflmq_pso.testbed.brokers import local_broker
-from sdflmq_pso.testbed.clients import local_clients
+from sdflmq_pso.testbed.clients import ProcessLauncher
+from sdflmq_pso.testbed.clients_executor import ExecutorLauncher
+from sdflmq_pso.testbed.launcher import ClientError, ClientFunction, Launcher, Placing
 from sdflmq_pso.transport.address import Address
 
 log = logging.getLogger(__name__)
 
+DEFAULT_CLIENTS = 10
+# How long the news of a client's end may trail what the coordinator makes of it, and the other way round.
+_TRAILING_SECONDS = 2.0
+
 
 class LocalFederation:
-    """Checks the settings when it is made, and starts nothing until `started`."""
+    """Checks the settings when it is made, and starts no client until `started`."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        self.seats = _seats(settings)
-        self._slowdowns = _slowdowns(settings, [seat.name for seat in self.seats])
+    def __init__(
+        self, settings: Settings, client: ClientFunction | None = None, executor: Executor | None = None
+    ) -> None:
+        self._settings, self._own_clients = settings, client is not None
+        self.seats = _task_seats(settings) if client is None else _own_seats(settings, client)
+        names = [check_name(seat.name) for seat in self.seats]
+        _check_names(settings, names)
+        self._slowdowns = _slowdowns(settings, names)
+        self._launcher: Launcher = (
+            ProcessLauncher(client)
+            if executor is None
+            else ExecutorLauncher(executor, client, settings.start_timeout)
+        )
 
     @contextmanager
     def started(self, coordination: Coordination) -> Iterator[Address]:
@@ -33,38 +52,101 @@ class LocalFederation:
             if not url:
                 broker = stack.enter_context(local_broker(settings.engine))
                 log.info("started %s at %s", broker.engine, url := broker.url)
-            log.info(
-                "%d clients train %s on %s", len(seats), settings.task, settings.data or "generated data"
+            what = (
+                f"{settings.task} on {settings.data or 'generated data'}" if settings.task else "your model"
             )
-            on_end = self._watch(coordination)
-            stack.enter_context(local_clients(url, settings.federation, seats, self._slowdowns, on_end))
-            yield Address.parse(url)
+            log.info("%d clients train %s", len(seats), what)
+            placings = [
+                Placing(index, len(seats), seat, url, settings.federation, self._slowdowns.get(seat.name, 1))
+                for index, seat in enumerate(seats)
+            ]
+            ends = _Ends(coordination, [seat.name for seat in seats], settings.quorum, self._own_clients)
+            let_leave = stack.enter_context(self._launcher.launch(placings, ends.note))
+            try:
+                yield Address.parse(url)
+            except Error:
+                ends.raise_cause(_TRAILING_SECONDS if self._own_clients else 0)
+                raise
+            if self._own_clients:
+                # A function may still have work after its loop, such as saving a personal head.
+                let_leave()
+                ends.raise_cause(settings.round_timeout)
+                if ends.running:
+                    log.warning("gave up waiting for the function of %s to return", min(ends.running))
 
-    def _watch(self, coordination: Coordination) -> Callable[[str, Error | None], None]:
-        left = {seat.name for seat in self.seats}
-        quorum = self._settings.quorum or len(left) // 2 + 1
 
-        def on_end(name: str, error: Error | None) -> None:
-            # Nobody will start a local client again, so there is no point in waiting for one.
-            left.discard(name)
-            if error and (not coordination.folder.summary["rounds"] or len(left) < quorum):
-                coordination.stop(error)
+class _Ends:
+    """Nobody will start a local client again, so the run does not wait for one that has ended."""
 
-        return on_end
+    def __init__(
+        self, coordination: Coordination, names: list[str], quorum: int | None, strict: bool
+    ) -> None:
+        self.running = set(names)
+        self._coordination, self._strict = coordination, strict
+        self._quorum = quorum or len(names) // 2 + 1
+        self._had_round = coordination.folder.summary["rounds"]
+        self._cause: Error | None = None
+        self._changed = threading.Condition()
+
+    def note(self, name: str, error: Error | None) -> None:
+        with self._changed:
+            self.running.discard(name)
+            left = len(self.running)
+            # Any other error is a client's report of the run's own failure.
+            if self._strict and isinstance(error, ClientError | InputError):
+                self._cause = self._cause or error
+            self._changed.notify()
+        begun = self._coordination.folder.summary["rounds"] > self._had_round
+        if error and (self._strict or not begun or left < self._quorum):
+            self._coordination.stop(type(error)(str(error).partition("\n")[0]))
+        elif left == self._quorum - 1:
+            too_few = RunError(f"{name} has ended, which leaves fewer than the quorum of {self._quorum}")
+            timer = threading.Timer(_TRAILING_SECONDS, self._coordination.stop, [too_few])
+            timer.daemon = True
+            timer.start()
+
+    def raise_cause(self, timeout: float) -> None:
+        """Wait until all have ended, and raise the first failure of a client's own as soon as it comes."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._cause or not self.running, timeout)
+        if self._cause:
+            raise type(self._cause)(_with_source(str(self._cause))) from None
 
 
-def _seats(settings: Settings) -> list[Seat]:
+def _with_source(traceback: str) -> str:
+    """The lines of a notebook's cells are known only to its own process."""
+
+    def add(frame: re.Match[str]) -> str:
+        return f"{frame[0]}\n    {linecache.getline(frame[1], int(frame[2])).strip()}".rstrip()
+
+    return re.sub(r'^  File "(.*)", line (\d+), in .*$(?!\n    )', add, traceback, flags=re.MULTILINE)
+
+
+def _task_seats(settings: Settings) -> list[Seat]:
     if not settings.task:
-        raise InputError("this run had no built-in task: resume it with the coordinator command")
+        raise InputError(
+            "this run had no built-in task: resume it with the coordinator command, or with its client="
+        )
     if settings.data and not settings.data.exists():
         raise InputError(f"there is no data at {settings.data}")
-    seats = get_task(settings.task).seats(settings.data, settings.clients, settings.params)
-    names = [check_name(seat.name) for seat in seats]
-    if settings.quorum and settings.quorum > len(seats):
-        raise InputError(f"a quorum of {settings.quorum} is more than the {len(seats)} clients")
+    return get_task(settings.task).seats(settings.data, settings.clients, settings.params)
+
+
+def _own_seats(settings: Settings, client: object) -> list[Seat]:
+    if not callable(client):
+        raise InputError(
+            f"client must be a function of a site, got {client!r:.80}; a number goes in clients="
+        )
+    if settings.task or settings.data:
+        raise InputError("a client function brings its own model and data: leave out task and data")
+    return [Seat(f"client-{index + 1}") for index in range(settings.clients or DEFAULT_CLIENTS)]
+
+
+def _check_names(settings: Settings, names: list[str]) -> None:
+    if settings.quorum and settings.quorum > len(names):
+        raise InputError(f"a quorum of {settings.quorum} is more than the {len(names)} clients")
     if unknown := sorted({*settings.tree, *settings.tree.values()} - {*names, ""}):
         raise InputError(f"the tree names {unknown[0]!r}, but the clients are {', '.join(names):.200}")
-    return seats
 
 
 def _slowdowns(settings: Settings, names: list[str]) -> dict[str, float]:

@@ -1,67 +1,87 @@
-"""A federation's clients on this machine: a few processes, each with many clients and their connections."""
+"""The launcher for this machine: a few processes, each with many clients and their connections."""
 
+import base64
 import math
+import pickle
 import subprocess
+import sys
+import tempfile
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import asdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
 import orjson
 
-from sdflmq_pso.errors import Error, InputError, RunError
-from sdflmq_pso.tasks import Seat
+from sdflmq_pso.errors import InputError, RunError
 from sdflmq_pso.testbed.children import dismiss, spawn
 from sdflmq_pso.testbed.crowding import usable_cores
+from sdflmq_pso.testbed.launcher import ClientError, ClientFunction, OnEnd, Placing
+from sdflmq_pso.testbed.shipping import Stored
 
 # Each process pays about 300 MB for torch.
 MAX_PROCESSES = 4
-# paho waits with select(), which takes descriptors below 1,024 only, and a client has three.
-MAX_CLIENTS_A_PROCESS = 250
+# A client has up to four descriptors, and many systems allow a process 1,024.
+MAX_CLIENTS_A_PROCESS = 200
 MAX_CLIENTS = 5_000
 
+_ERRORS = {kind.__name__: kind for kind in (InputError, RunError, ClientError)}
 
-@contextmanager
-def local_clients(
-    broker: str,
-    federation: str,
-    seats: Sequence[Seat],
-    slowdowns: Mapping[str, float],
-    on_end: Callable[[str, Error | None], None],
-) -> Iterator[None]:
-    """`on_end` is called, on some other thread, for each client that ends."""
-    cores = len(usable_cores())
-    count = max(min(cores, MAX_PROCESSES, len(seats)), math.ceil(len(seats) / MAX_CLIENTS_A_PROCESS))
-    # With an arena for each thread, glibc would hold on to much of what the clients free.
-    env = {"OMP_NUM_THREADS": str(max(1, cores // count)), "MALLOC_ARENA_MAX": "2"}
-    with ExitStack() as stack:
-        for index in range(count):
-            group = seats[index::count]
-            clients = [
-                {
-                    "name": seat.name,
-                    "data": seat.data and str(seat.data),
-                    "shard": seat.shard and asdict(seat.shard),
-                    "slowdown": slowdowns.get(seat.name, 1.0),
+
+class ProcessLauncher:
+    def __init__(self, function: ClientFunction | None = None) -> None:
+        self._function = function
+
+    @contextmanager
+    def launch(self, placings: Sequence[Placing], on_end: OnEnd) -> Iterator[Callable[[], None]]:
+        cores = len(usable_cores())
+        # A user's clients may sleep or keep globals, so a few get a process each even on few cores.
+        wanted = MAX_PROCESSES if self._function else min(cores, MAX_PROCESSES)
+        count = max(min(wanted, len(placings)), math.ceil(len(placings) / MAX_CLIENTS_A_PROCESS))
+        # With an arena for each thread, glibc would hold on to much of what the clients free.
+        env = {"OMP_NUM_THREADS": str(max(1, cores // count)), "MALLOC_ARENA_MAX": "2"}
+        processes = []
+        with ExitStack() as stack:
+            function = None
+            if self._function:
+                folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="sdflmq-client-"))
+                function = Stored.write(self._function, Path(folder, "function"))
+            for index in range(count):
+                group = placings[index::count]
+                work = {
+                    "clients": base64.b64encode(pickle.dumps((group, function))).decode(),
+                    "place": (index, count),
+                    "path": [str(entry) for entry in sys.path],
+                    "argv": sys.argv,
                 }
-                for seat in group
-            ]
-            orders = {"broker": broker, "federation": federation, "clients": clients, "place": (index, count)}
-            process = spawn("sdflmq_pso.testbed.clients_process", orders, env)
-            stack.callback(dismiss, process)
-            names = {seat.name for seat in group}
-            threading.Thread(target=_watch, args=(process, names, on_end), daemon=True).start()
-        yield
+                processes.append(process := spawn("sdflmq_pso.testbed.clients_process", work, env))
+                stack.callback(dismiss, process)
+                names = {placing.seat.name for placing in group}
+                threading.Thread(target=_watch, args=(process, names, on_end), daemon=True).start()
+            yield lambda: _let_leave(processes)
 
 
-def _watch(
-    process: subprocess.Popen[bytes], names: set[str], on_end: Callable[[str, Error | None], None]
-) -> None:
+def _let_leave(processes: Sequence[subprocess.Popen[bytes]]) -> None:
+    for process in processes:
+        assert process.stdin
+        with suppress(OSError):
+            process.stdin.write(b"\n")
+            process.stdin.flush()
+
+
+def _watch(process: subprocess.Popen[bytes], names: set[str], on_end: OnEnd) -> None:
     assert process.stdout
     with process.stdout as lines:
-        for name, reason, bad_input in map(orjson.loads, lines):
-            names.remove(name)
-            on_end(name, (InputError if bad_input else RunError)(f"{name}: {reason}") if reason else None)
+        for line in lines:
+            # A process that is killed may leave half a line.
+            match orjson.loads(line) if line.endswith(b"\n") else None:
+                case ["printed", text]:
+                    # Through this process's own stream, since that is what a notebook shows.
+                    with suppress(OSError, ValueError):
+                        print(text, end="", flush=True)
+                case ["ended", name, kind, reason]:
+                    names.remove(name)
+                    on_end(name, _ERRORS[kind](reason) if kind else None)
     status = process.wait()
     for name in sorted(names):
-        on_end(name, RunError(f"the process of {name} ended with status {status}"))
+        on_end(name, ClientError(f"the process of {name} ended with status {status}"))

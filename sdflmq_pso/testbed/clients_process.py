@@ -1,42 +1,76 @@
-"""The child process that hosts local clients. It writes a line to its parent for each that ends."""
+"""The child process that hosts local clients. It tells its parent what they print, and how each ends."""
 
+import base64
+import io
+import json
 import logging
 import os
+import pickle
+import shutil
+import sys
 import threading
-from pathlib import Path
+from contextlib import suppress
 from typing import Any
 
-import orjson
-
-from sdflmq_pso.errors import Error, InputError
-from sdflmq_pso.runtime.task_client import serve
-from sdflmq_pso.tasks import Seat, Shard
-from sdflmq_pso.testbed.children import read_orders, wait_for_dismissal
+from sdflmq_pso.testbed.children import read_orders
 from sdflmq_pso.testbed.crowding import make_room
-from sdflmq_pso.transport.address import Address
+from sdflmq_pso.testbed.launcher import Hosting
 
 
-def _host(broker: str, federation: str, client: dict[str, Any], reports: int) -> None:
-    seat = Seat(
-        client["name"], client["data"] and Path(client["data"]), client["shard"] and Shard(**client["shard"])
-    )
-    reason, bad_input = "", False
-    try:
-        serve(Address.parse(broker), federation, seat, slowdown=client["slowdown"])
-    except Error as error:
-        reason, bad_input = str(error)[:1000], isinstance(error, InputError)
-    os.write(reports, orjson.dumps([seat.name, reason, bad_input]) + b"\n")
+class _Parent(io.RawIOBase):
+    """The pipe to the parent, which also serves as the stream under `sys.stdout`."""
+
+    def __init__(self) -> None:
+        self._pipe, self._lock = os.fdopen(os.dup(1), "wb"), threading.Lock()
+        # What a library writes straight to the descriptor must not get between the lines.
+        os.dup2(2, 1)
+
+    def send(self, *news: str) -> None:
+        line = json.dumps(news, ensure_ascii=False).encode(errors="replace") + b"\n"
+        with self._lock, suppress(OSError):
+            self._pipe.write(line)
+            self._pipe.flush()
+
+    def write(self, printed: Any) -> int:
+        self.send("printed", str(printed, errors="replace"))
+        return len(printed)
+
+    def writable(self) -> bool:
+        return True
+
+    def fileno(self) -> int:
+        return 1
+
+
+def _host(name: str, hosting: Hosting, parent: _Parent) -> None:
+    error = hosting.run()
+    with suppress(ValueError):
+        sys.stdout.flush()
+    parent.send("ended", name, type(error).__name__ if error else "", str(error or ""))
+
+
+def main() -> None:
+    # The coordinator already tells what happens to each client.
+    logging.getLogger("sdflmq_pso").setLevel(logging.ERROR)
+    parent, work = _Parent(), read_orders()
+    sys.stdout = io.TextIOWrapper(io.BufferedWriter(parent), encoding="utf-8", line_buffering=True)
+    placings, function = pickle.loads(base64.b64decode(work["clients"]))
+    if function:
+        sys.path[:], sys.argv[:] = work["path"], work["argv"]
+    else:
+        sys.stdout = sys.stderr  # A task's own prints are no part of the command's output.
+    make_room(len(placings), *work["place"])
+    hostings = {placing.seat.name: Hosting(placing, function) for placing in placings}
+    for name, hosting in hostings.items():
+        threading.Thread(target=_host, args=(name, hosting, parent), daemon=True).start()
+    # Anything on standard input lets the clients leave, and its end is the end of this process.
+    while os.read(0, 1024):
+        for hosting in hostings.values():
+            hosting.dismiss()
+    if function:
+        shutil.rmtree(function.path.parent, ignore_errors=True)  # The parent may have been killed.
+    os._exit(0)  # A thread may be inside torch, where the interpreter's own exit would abort.
 
 
 if __name__ == "__main__":
-    # The coordinator already tells what happens to each client, and a task's own prints are no report.
-    logging.getLogger("sdflmq_pso").setLevel(logging.ERROR)
-    reports = os.dup(1)
-    os.dup2(2, 1)
-    orders = read_orders()
-    make_room(len(orders["clients"]), *orders["place"])
-    for client in orders["clients"]:
-        arguments = (orders["broker"], orders["federation"], client, reports)
-        threading.Thread(target=_host, args=arguments, daemon=True).start()
-    wait_for_dismissal()
-    os._exit(0)  # A thread may be inside torch, where the interpreter's own exit would abort.
+    main()
