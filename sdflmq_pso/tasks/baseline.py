@@ -27,16 +27,21 @@ class Comparison(NamedTuple):
         return not self.model < self.baseline and self.model != 0
 
 
-def comparisons(figures: Mapping[str, Any]) -> list[Comparison]:
-    """Each figure beside its baseline, which is `baseline_<metric>` or has one of the built-in names.
+def baselines(figures: Mapping[str, Any]) -> dict[str, str]:
+    """The name of each metric's baseline: `baseline_<metric>`, or one of the built-in tasks' names."""
+    metrics = {name: _NAMED.get(name, [name.removeprefix("baseline_")])[0] for name in figures}
+    return {metric: name for name, metric in metrics.items() if metric != name and metric in figures}
 
-    A confusion matrix is judged by macro-F1 in place of accuracy, which rewards ignoring a rare class.
-    """
-    found = {}
-    for name, baseline in figures.items():
-        metric, answer = _NAMED.get(name, (name.removeprefix("baseline_"), "its baseline"))
-        if metric != name and _is_number(baseline) and _is_number(figures.get(metric)):
-            found[metric] = Comparison(metric, figures[metric], baseline, answer)
+
+def comparisons(figures: Mapping[str, Any]) -> list[Comparison]:
+    """A confusion matrix is judged by macro-F1 in place of accuracy, which rewards ignoring a rare class."""
+    found = {
+        metric: Comparison(
+            metric, figures[metric], figures[name], _NAMED.get(name, [name, "its baseline"])[1]
+        )
+        for metric, name in baselines(figures).items()
+        if _is_number(figures[metric]) and _is_number(figures[name])
+    }
     matrix = figures.get("confusion")
     if isinstance(matrix, list) and _is_number(figures.get("macro_f1")) and "macro_f1" not in found:
         present = [count for count in map(sum, matrix) if count]
@@ -49,10 +54,10 @@ def comparisons(figures: Mapping[str, Any]) -> list[Comparison]:
 
 
 def losses(figures: Mapping[str, Any]) -> list[str]:
-    """A sentence for each baseline that the model does not beat, in a run's figures or in one client's."""
+    """A clause for each baseline that the model does not beat, in a run's figures or in one client's."""
     return [
-        f"The model does {'no better' if model == baseline else 'worse'} than {answer}: "
-        f"{metric} {model:.4g} against {baseline:.4g}."
+        f"the model does {'no better' if model == baseline else 'worse'} than {answer}: "
+        f"{metric} {model:.4g} against {baseline:.4g}"
         for metric, model, baseline, answer in filter(lambda pair: pair.lost, comparisons(figures))
     ]
 
