@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     from sdflmq_pso.metrics import Confusion, Mean, RootMean
     from sdflmq_pso.runtime.member import Member, Step
     from sdflmq_pso.runtime.own_model import join
-    from sdflmq_pso.store.records import Record, Trial
+    from sdflmq_pso.store.records import Record
+    from sdflmq_pso.store.trials import Trial
 
 __all__ = [
     "Confusion",
@@ -43,9 +44,10 @@ _HOMES = {
         "api.results": ("Run", "load_run"),
         "api.simulation": ("simulate",),
         "metrics": ("Confusion", "Mean", "RootMean"),
-        "store.records": ("Record", "Trial"),
         "runtime.member": ("Member", "Step"),
         "runtime.own_model": ("join",),
+        "store.records": ("Record",),
+        "store.trials": ("Trial",),
     }.items()
     for name in names
 }

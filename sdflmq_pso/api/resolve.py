@@ -4,17 +4,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from sdflmq_pso.api.settings import Settings, TuneSettings, check, gather
+from sdflmq_pso.api.settings import Settings
+from sdflmq_pso.api.sources import check, gather
+from sdflmq_pso.api.tune_settings import TuneSettings
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.store.folder import RUNS
 from sdflmq_pso.store.reading import SUMMARY, read_summary
 from sdflmq_pso.tasks import get_task
-from sdflmq_pso.tuning.space import PAPER_SPACE
 
 DEFAULT_TASK = "mlp"
-# What a checkpoint depends on. Every other setting may change when a run is resumed.
-_KEPT = ("task", "params", "placement", "optimiser", "seed")
-_KEPT_IN_A_SEARCH = (*_KEPT, "search", "space", "particles", "velocity", "rounds", "objective")
 
 
 def resolve(
@@ -31,25 +29,9 @@ def resolve(
     local = local or (isinstance(asked, TuneSettings) and asked.local)
     task = asked.task or (DEFAULT_TASK if local else None)
     settings = _with_params(asked.model_copy(update={"task": task}))
-    if isinstance(settings, TuneSettings):
-        return check(kind, dict(settings) | {"space": _whole_space(settings, fixed=asked.params)})
+    if isinstance(settings, TuneSettings) and isinstance(asked, TuneSettings):
+        return check(kind, dict(settings) | settings.completed(asked))
     return settings
-
-
-def _whole_space(settings: TuneSettings, fixed: dict[str, Any]) -> dict[str, Any]:
-    """The paper's three are searched unless they are fixed, or a model is known to have other parameters."""
-    if settings.task:
-        usual = settings.params.keys() & PAPER_SPACE
-    else:
-        usual = set() if settings.space.keys() - PAPER_SPACE else set(PAPER_SPACE)
-    space = {
-        name: spec for name, spec in PAPER_SPACE.items() if name in usual - fixed.keys()
-    } | settings.space
-    if not space:
-        raise InputError(
-            "there is nothing to search: give a parameter a range, as in --space lr=1e-4:0.1:log"
-        )
-    return space
 
 
 def _resumed(kind: type[Settings], folder: Path, given: dict[str, Any]) -> Settings:
@@ -66,8 +48,8 @@ def _resumed(kind: type[Settings], folder: Path, given: dict[str, Any]) -> Setti
     }
     settings = _with_params(check(kind, stored | given | tables | {"out": folder}))
     now = settings.stored()
-    for key in _KEPT_IN_A_SEARCH if kind is TuneSettings else _KEPT:
-        if now[key] != stored[key]:
+    for key in kind.kept:
+        if key in stored and now[key] != stored[key]:
             raise InputError(f"{key} cannot change when a run is resumed: in {folder} it is {stored[key]!r}")
     return settings
 

@@ -4,8 +4,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from sdflmq_pso.store.reading import read_model, read_rounds, read_summary, read_trials
-from sdflmq_pso.store.records import Record, Trial
+from sdflmq_pso.store.reading import read_model, read_rounds, read_summary
+from sdflmq_pso.store.records import Record
+from sdflmq_pso.store.trials import Trial, read_trials
 from sdflmq_pso.tensors.weights import Array
 
 

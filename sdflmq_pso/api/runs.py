@@ -12,7 +12,8 @@ from sdflmq_pso.api.local import LocalFederation
 from sdflmq_pso.api.resolve import resolve
 from sdflmq_pso.api.results import Run, load_run
 from sdflmq_pso.api.searching import search_of, tuning_of
-from sdflmq_pso.api.settings import Settings, TuneSettings
+from sdflmq_pso.api.settings import Settings
+from sdflmq_pso.api.tune_settings import TuneSettings
 from sdflmq_pso.coordinator.rounds import Steps
 from sdflmq_pso.coordinator.state import CoordinatorState, SessionConfig
 from sdflmq_pso.coordinator.training_loop import RunConfig, TrainingLoop
@@ -21,7 +22,8 @@ from sdflmq_pso.placement import Strategy, create_strategy
 from sdflmq_pso.protocol.topics import Topics
 from sdflmq_pso.runtime.coordination import Coordination
 from sdflmq_pso.store.folder import RunFolder
-from sdflmq_pso.store.records import Record, Trial
+from sdflmq_pso.store.records import Record
+from sdflmq_pso.store.trials import Trial
 from sdflmq_pso.tasks import get_task
 from sdflmq_pso.transport.address import Address
 

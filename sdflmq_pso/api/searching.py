@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from sdflmq_pso.api.settings import TuneSettings
+from sdflmq_pso.api.tune_settings import TuneSettings
 from sdflmq_pso.errors import InputError
-from sdflmq_pso.store.reading import read_leader, read_rounds, read_summary, read_trials
+from sdflmq_pso.store.reading import read_rounds, read_summary
+from sdflmq_pso.store.trials import read_leader, read_trials
 from sdflmq_pso.tasks import get_task
 from sdflmq_pso.tasks.params import Params
 from sdflmq_pso.tuning.plan import Aim, Tuning, best_of

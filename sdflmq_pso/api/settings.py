@@ -1,23 +1,20 @@
-"""A run's settings. An argument beats the environment, which beats the config file."""
+"""A run's settings, each with its check, its default and its help."""
 
-import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
     JsonValue,
-    ValidationError,
     field_serializer,
-    field_validator,
     model_validator,
 )
-from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
+from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from sdflmq_pso.aggregation.optimisers import OptimiserName
-from sdflmq_pso.errors import InputError, explain
+from sdflmq_pso.errors import InputError
 from sdflmq_pso.placement import Shape, Strategy
 from sdflmq_pso.protocol.messages import MAX_MEMBERS
 from sdflmq_pso.protocol.topics import DEFAULT_FEDERATION, check_name
@@ -25,8 +22,6 @@ from sdflmq_pso.tensors.codecs import Codec
 from sdflmq_pso.testbed.brokers import Engine
 from sdflmq_pso.testbed.clients import MAX_CLIENTS
 from sdflmq_pso.transport.address import Address
-from sdflmq_pso.tuning.searches import SearchName
-from sdflmq_pso.tuning.space import PAPER_SPACE, parse_space
 
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 Positive = Annotated[int, Field(ge=1, le=10**9)]
@@ -35,43 +30,94 @@ Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
 
 
+# The headings of `--help`.
+TRAINING, FEDERATION, ROUNDS, PLACEMENT = "Training", "Federation", "Rounds", "Placement"
+FOLDER, LOCAL, REMOTE = "Run folder", "Clients on this machine", "Clients elsewhere"
+
+
+def option(default: Any, topic: str, text: str, *, shown: str = "", flag: str = "") -> Any:
+    """A setting that is a command option too. `shown` describes a default that depends on other things."""
+    return Field(default, description=text, json_schema_extra={"topic": topic, "shown": shown, "flag": flag})
+
+
 class Settings(BaseSettings):
-    """docs/commands.md describes each."""
+    """Each is a keyword, a config key and a variable. docs/commands.md describes them."""
 
     model_config = SettingsConfigDict(
         env_prefix="SDFLMQ_", env_ignore_empty=True, extra="forbid", frozen=True
     )
 
-    broker: Annotated[str, AfterValidator(lambda url: str(Address.parse(url)))] | None = None
-    federation: Annotated[str, AfterValidator(lambda name: check_name(name, "federation"))] = (
-        DEFAULT_FEDERATION
-    )
-    credentials: UserPath | None = None
-    task: str | None = None
-    params: dict[str, JsonValue] = {}
-    rounds: Positive = 10
-    placement: str | type[Strategy] = "pso"
-    depth: Positive | None = None
-    width: Positive | None = None
-    tree: dict[str, str] = {}
-    codec: Annotated[Codec, AnyCase] = "json"
-    round_timeout: Seconds = 600.0
-    start_timeout: Seconds | None = None
-    min_clients: Members | None = None
-    quorum: Members | None = None
-    fraction: Annotated[float, Field(gt=0, le=1)] = 1.0
-    optimiser: Annotated[OptimiserName, AnyCase] = "fedavg"
-    server_lr: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
-    evaluate_every: Positive = 1
-    track: Annotated[str, AnyCase] | None = None
-    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
-    out: UserPath | None = None
-    resume: bool = False
+    # What a checkpoint depends on. Every other setting may change when a run is resumed.
+    kept: ClassVar[tuple[str, ...]] = ("task", "params", "placement", "optimiser", "seed")
+    # Keys of the table `short_for` that may stand beside the settings, with their option's type and help.
+    short_for: ClassVar[str] = "params"
+    shorthands: ClassVar[dict[str, tuple[type, str]]] = {
+        name: (int, f"Short for --param {name}=N.") for name in ("layers", "neurons", "epochs")
+    }
 
-    data: UserPath | None = None
-    clients: Annotated[int, Field(ge=1, le=MAX_CLIENTS)] | None = None
-    engine: Annotated[Engine, AnyCase] = "auto"
-    emulate_slow: dict[str, Annotated[float, Field(ge=1, le=1000)]] = {}
+    task: str | None = option(None, TRAINING, "traffic, mlp, maintenance or csv.")
+    params: dict[str, JsonValue] = option(
+        {}, TRAINING, "A hyperparameter, such as lr=0.01. May be repeated.", flag="param"
+    )
+    rounds: Positive = option(10, TRAINING, "Rounds in all.")
+    optimiser: Annotated[OptimiserName, AnyCase] = option(
+        "fedavg", TRAINING, "fedavg, fedavgm, fedadam or fedyogi."
+    )
+    server_lr: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = option(
+        None, TRAINING, "The optimiser's learning rate.", shown="1 for fedavgm, else 0.01"
+    )
+    evaluate_every: Positive = option(1, TRAINING, "Evaluate every Nth round, and the last.")
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = option(0, TRAINING, "Of everything that is random.")
+
+    data: UserPath | None = option(None, LOCAL, "A file or folder. Without it, data is generated.")
+    clients: Annotated[int, Field(ge=1, le=MAX_CLIENTS)] | None = option(
+        None, LOCAL, "How many.", shown="what the task finds in the data"
+    )
+    engine: Annotated[Engine, AnyCase] = option(
+        "auto", LOCAL, "The broker to start without --broker: auto, mosquitto or amqtt."
+    )
+    emulate_slow: dict[str, Annotated[float, Field(ge=1, le=1000)]] = option(
+        {}, LOCAL, "Emulate a slow device as NAME=FACTOR; NAME may hold *. May be repeated."
+    )
+
+    min_clients: Members | None = option(None, REMOTE, "Clients to wait for before the first round.")
+    credentials: UserPath | None = option(None, REMOTE, "The coordinator's folder from provision.")
+
+    broker: Annotated[str, AfterValidator(lambda url: str(Address.parse(url)))] | None = option(
+        None, FEDERATION, "mqtt://host:port or mqtts://host:port."
+    )
+    federation: Annotated[str, AfterValidator(lambda name: check_name(name, "federation"))] = option(
+        DEFAULT_FEDERATION, FEDERATION, "Its name on the broker."
+    )
+    codec: Annotated[Codec, AnyCase] = option(
+        "json", FEDERATION, "json, binary, or for thin links fp16 or int8."
+    )
+
+    round_timeout: Seconds = option(600.0, ROUNDS, "Seconds after which stragglers are left out.")
+    start_timeout: Seconds | None = option(
+        None, ROUNDS, "Seconds to wait for the first clients.", shown="no limit"
+    )
+    quorum: Members | None = option(None, ROUNDS, "Contributors that a round needs.", shown="a majority")
+    fraction: Annotated[float, Field(gt=0, le=1)] = option(
+        1.0, ROUNDS, "The share of clients that train in each round."
+    )
+
+    placement: str | type[Strategy] = option(
+        "pso", PLACEMENT, "pso, pso-total, flag-swap, random, round-robin or fixed."
+    )
+    depth: Positive | None = option(
+        None, PLACEMENT, "Levels of aggregators. Without --depth and --width, pso chooses the shape."
+    )
+    width: Positive | None = option(None, PLACEMENT, "Child aggregators of each aggregator.")
+    tree: dict[str, str] = {}
+
+    out: UserPath | None = option(None, FOLDER, "The run folder, new or empty.", shown="a new one in runs/")
+    resume: bool = option(
+        False, FOLDER, "Go on with the run in --out, or with the last unfinished one in runs/."
+    )
+    track: Annotated[str, AnyCase] | None = option(
+        None, FOLDER, "Also send each round's figures to tensorboard, mlflow, or both with a comma."
+    )
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -96,71 +142,9 @@ class Settings(BaseSettings):
         return Shape(self.depth or 2, self.width or 2) if self.depth or self.width else None
 
 
-class TuneSettings(Settings):
-    """docs/tuning.md describes each."""
+def __getattr__(name: str) -> Any:
+    if name != "TuneSettings":
+        raise AttributeError(name)
+    from sdflmq_pso.api.tune_settings import TuneSettings
 
-    rounds: Positive = 15
-    search: Annotated[SearchName, AnyCase] = "pso"
-    space: dict[str, Any] = {}
-    particles: Annotated[int, Field(ge=1, le=1000)] = 5
-    iterations: Annotated[int, Field(ge=1, le=10_000)] = 10
-    stall: Annotated[int, Field(ge=0)] = 1
-    velocity: Annotated[float, Field(gt=0, le=1)] = 0.1
-    trials: Annotated[int, Field(ge=1, le=100_000)] | None = None
-    prune: bool = False
-    objective: str | None = None
-
-    @property
-    def local(self) -> bool:
-        """With a broker, the clients are elsewhere, unless their number or data is given as to `run`."""
-        return not self.broker or (not self.min_clients and bool(self.clients or self.data))
-
-    @field_validator("space")
-    @classmethod
-    def _spell_out(cls, space: dict[str, Any]) -> dict[str, Any]:
-        return {name: dimension.spec() for name, dimension in parse_space(space).items()}
-
-
-def gather(kind: type[Settings], config: Path | str | None, arguments: dict[str, Any]) -> dict[str, Any]:
-    """All that the user has set. An argument of None is not set, and tables are merged key by key."""
-    try:
-        environment = EnvSettingsSource(kind)()
-    except SettingsError as error:
-        raise InputError(f"an SDFLMQ_ variable is not valid JSON: {error}") from error
-    given: dict[str, Any] = {}
-    for layer in (_read(Path(config).expanduser()) if config else {}, environment, arguments):
-        if isinstance(fixed := layer.get("params"), dict) and isinstance(given.get("space"), dict):
-            given["space"] = {name: spec for name, spec in given["space"].items() if name not in fixed}
-        # The paper's three parameters may stand beside the settings.
-        short = {key: layer[key] for key in PAPER_SPACE if layer.get(key) is not None}
-        items = [(key, value) for key, value in layer.items() if key not in PAPER_SPACE]
-        for key, value in [*items, ("space" if kind is TuneSettings else "params", short or None)]:
-            if isinstance(value, dict) and isinstance(given.get(key), dict):
-                given[key] = given[key] | value
-            elif value is not None:
-                given[key] = value
-    return given
-
-
-def check(kind: type[Settings], given: dict[str, Any]) -> Settings:
-    if unknown := sorted(given.keys() - kind.model_fields.keys()):
-        if unknown[0] in TuneSettings.model_fields:
-            raise InputError(f"{unknown[0]!r} is a setting of tune alone")
-        raise InputError(f"{unknown[0]!r} is not a known setting; a task's own go under [params]")
-    try:
-        return kind(**given)
-    except ValidationError as error:
-        raise InputError(explain(error)) from error
-
-
-def _read(config: Path) -> dict[str, Any]:
-    try:
-        table = tomllib.loads(config.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"cannot read the config {config}: {error.strerror}") from error
-    except ValueError as error:
-        raise InputError(f"the config {config} is not TOML in UTF-8: {error}") from error
-    settings = {key.lower().replace("-", "_"): value for key, value in table.items()}
-    if len(settings) < len(table):
-        raise InputError(f"the config {config} has one setting twice, in two spellings")
-    return settings
+    return TuneSettings

@@ -1,93 +1,129 @@
-"""The options that several commands share, each written once."""
+"""A command's options, made from the settings when that command is run or asked for its help."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
-from typing import Annotated, Any
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Annotated, Any, get_args, get_origin
 
-from typer import Option
+import typer
+from typer.core import TyperCommand
 
 from sdflmq_pso.errors import InputError
 
-# By setting: its type and its help. The defaults and the checks are those of `api.settings.Settings`.
-Options = dict[str, tuple[Any, str]]
+if TYPE_CHECKING:
+    from sdflmq_pso.api.settings import Settings
 
-RUN: Options = {
-    "task": (str, "traffic, mlp, maintenance or csv."),
-    "param": (list[str], "A hyperparameter as KEY=VALUE, such as lr=0.01. May be repeated."),
-    "layers": (int, "Short for --param layers=N."),
-    "neurons": (int, "Short for --param neurons=N."),
-    "epochs": (int, "Short for --param epochs=N."),
-    "broker": (str, "mqtt://host:port or mqtts://host:port."),
-    "federation": (str, "Its name on the broker. [default: default]"),
-    "rounds": (int, "[default: 10]"),
-    "placement": (str, "pso, pso-total, flag-swap, random, round-robin or fixed. [default: pso]"),
-    "depth": (int, "Levels of aggregators. Without --depth and --width, pso chooses the shape."),
-    "width": (int, "Child aggregators of each aggregator."),
-    "codec": (str, "json, binary, or for thin links fp16 or int8. [default: json]"),
-    "round_timeout": (float, "Seconds after which stragglers are left out. [default: 600]"),
-    "start_timeout": (float, "Seconds to wait for the first clients. [default: no limit]"),
-    "quorum": (int, "Contributors that a round needs. [default: a majority]"),
-    "fraction": (float, "The share of clients that train in each round. [default: 1]"),
-    "optimiser": (str, "fedavg, fedavgm, fedadam or fedyogi. [default: fedavg]"),
-    "server_lr": (float, "The optimiser's learning rate. [default: 1 for fedavgm, else 0.01]"),
-    "evaluate_every": (int, "Evaluate every Nth round, and the last. [default: 1]"),
-    "track": (str, "Also send each round's figures to tensorboard, mlflow, or both with a comma."),
-    "seed": (int, "[default: 0]"),
-    "out": (Path, "The run folder, new or empty. [default: a new one in runs/]"),
-    "resume": (bool, "Go on with the run in --out, or with the last unfinished one in runs/."),
-    "config": (Path, "A TOML file of settings."),
-}
-LOCAL: Options = {
-    "data": (Path, "A file or folder. Without it, data is generated."),
-    "clients": (int, "[default: what the task finds in the data]"),
-    "engine": (str, "The broker to start without --broker: auto, mosquitto or amqtt. [default: auto]"),
-    "emulate_slow": (list[str], "Emulate a slow device as NAME=FACTOR; NAME may hold *. May be repeated."),
-}
-REMOTE: Options = {
-    "min_clients": (int, "Clients to wait for before the first round."),
-    "credentials": (Path, "The coordinator's folder from provision."),
-}
+Function = Callable[..., None]
+# By command: the class that it is made with.
+CLASSES: dict[Function, type[TyperCommand]] = {}
+LOCAL: dict[str, Any] = {}
+RUN = LOCAL
 
 
-def with_options(options: Options) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Give a command that takes `**given` these options, each None unless the user sets it."""
+class _ByTopic(TyperCommand):
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        topics: dict[str, list[tuple[str, str]]] = {}
+        for parameter in self.get_params(ctx):
+            usual = f"{parameter.param_type_name.title()}s"
+            if row := parameter.get_help_record(ctx):
+                topics.setdefault(getattr(parameter, "rich_help_panel", None) or usual, []).append(row)
+        for topic, rows in topics.items():
+            with formatter.section(topic):
+                formatter.write_dl(rows)
 
-    def decorate(function: Callable[..., None]) -> Callable[..., None]:
-        parameters = [p for p in inspect.signature(function).parameters.values() if p.kind != p.VAR_KEYWORD]
-        for name, (kind, text) in options.items():
-            envvar = "SDFLMQ_CONFIG" if name == "config" else None
-            option = Option(f"--{name.replace('_', '-')}", help=text, envvar=envvar)
-            annotation = Annotated[kind | None, option]  # type: ignore[valid-type]
-            parameters.append(
-                inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
-            )
-        function.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        function.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+
+def with_options(
+    _: object = None, *, settings: str = "sdflmq_pso.api.settings:Settings", without: Collection[str] = ()
+) -> Callable[[Function], Function]:
+    """Give a command that takes `**given` an option for each setting, None unless the user sets it.
+
+    `without` names the settings to leave out.
+    """
+
+    def decorate(function: Function) -> Function:
+        own = [p for p in inspect.signature(function).parameters.values() if p.kind != p.VAR_KEYWORD]
+
+        @cache
+        def whole() -> Any:
+            config = typer.Option(help="A TOML file of settings.", envvar="SDFLMQ_CONFIG")
+            made = [_parameter("config", Path, config), *_options(resolve_name(settings), without)]
+            app = typer.Typer(add_completion=False, rich_markup_mode=None)
+            app.command(cls=_ByTopic)(_sign(function, own + made))
+            return typer.main.get_command(app)
+
+        class Deferred(TyperCommand):
+            """Stands in the list of commands, which is shown without importing the settings."""
+
+            params = property(lambda _: whole().params, lambda *_: None)  # type: ignore[assignment]
+
+            def make_context(self, *arguments: Any, **keywords: Any) -> Any:
+                return whole().make_context(*arguments, **keywords)
+
+        CLASSES[_sign(function, own)] = Deferred
         return function
 
     return decorate
 
 
+def _options(settings: "type[Settings]", without: Collection[str]) -> Iterator[inspect.Parameter]:
+    for name, field in settings.model_fields.items():
+        about = field.json_schema_extra
+        if name in without or not isinstance(about, dict):
+            continue
+        kind, topic, default = _kind(field.annotation), str(about["topic"]), field.default
+        shown = about["shown"] or (kind in (str, int, float) and default is not None and str(default))
+        option = typer.Option(
+            f"--{about['flag'] or name}".replace("_", "-"),
+            help=f"{field.description}  [default: {shown}]" if shown else field.description,
+            metavar="KEY=VALUE" if kind == list[str] else None,
+            rich_help_panel=topic,
+        )
+        yield _parameter(name, kind, option)
+        for short, (kind, text) in settings.shorthands.items() if name == settings.short_for else ():
+            yield _parameter(short, kind, typer.Option(help=text, rich_help_panel=topic))
+
+
+def _kind(annotation: Any) -> Any:
+    """The type of a setting's option. That of a union is its first member's."""
+    if get_origin(annotation) is dict:
+        return list[str]
+    if inner := get_args(annotation):
+        return _kind(inner[0])
+    return annotation if annotation in (bool, int, float, Path) else str
+
+
+def _parameter(name: str, kind: Any, option: Any) -> inspect.Parameter:
+    annotation = Annotated[kind | None, option]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
+def _sign(function: Function, parameters: list[inspect.Parameter]) -> Function:
+    function.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    function.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return function
+
+
 def as_arguments(given: dict[str, Any]) -> dict[str, Any]:
-    """Turn the options into settings."""
-    arguments = dict(given)
-    arguments["params"] = _pairs("--param", arguments.pop("param"))
-    for key in arguments.keys() & {"emulate_slow", "space"}:
-        arguments[key] = _pairs(f"--{key.replace('_', '-')}", arguments[key]) or None
-    return arguments
+    """Turn the options into settings. Those that may be repeated are tables."""
+    return {
+        name: _pairs(name, value) or None if isinstance(value, list | tuple) else value
+        for name, value in given.items()
+    }
 
 
-def _pairs(flag: str, texts: list[str] | None) -> dict[str, Any]:
+def _pairs(name: str, texts: Collection[str]) -> dict[str, Any]:
     """A value is read as in a config file where it can be, and is text otherwise."""
     import tomllib
 
     pairs: dict[str, Any] = {}
-    for text in texts or ():
+    for text in texts:
         key, equals, value = (part.strip() for part in text.partition("="))
         if not (key and equals):
-            raise InputError(f"{flag} takes KEY=VALUE, got {text!r}")
+            flag = "param" if name == "params" else name.replace("_", "-")
+            raise InputError(f"--{flag} takes KEY=VALUE, got {text!r}")
         pairs[key] = value
         with suppress(tomllib.TOMLDecodeError):
             if "#" not in value and isinstance(

@@ -1,15 +1,15 @@
 from typing import Any, Literal
 
-from sdflmq_pso.cli.options import LOCAL, REMOTE, RUN, as_arguments, with_options
+from sdflmq_pso.cli.options import as_arguments, with_options
 
 
-@with_options(LOCAL | RUN)
+@with_options(without=("min_clients", "credentials"))
 def run(**given: Any) -> None:
     """Run a whole federation on this machine. The default task is mlp."""
     carry_out("run", given)
 
 
-@with_options(REMOTE | RUN)
+@with_options(without=("data", "clients", "engine", "emulate_slow"))
 def coordinator(**given: Any) -> None:
     """Coordinate the clients that join at --broker. Without --task, they bring their own model."""
     carry_out("coordinator", given)

@@ -15,20 +15,18 @@ from filelock import FileLock, Timeout
 
 from sdflmq_pso.errors import Error, InputError, RunError
 from sdflmq_pso.protocol.messages import Ending
+from sdflmq_pso.store import files
 from sdflmq_pso.store.reading import (
     FORMAT,
     JOURNAL,
     MODEL,
     SUMMARY,
-    TRIALS,
     checkpoint_name,
-    leader_name,
     read_checkpoint,
     read_rounds,
     read_summary,
-    whole_lines,
 )
-from sdflmq_pso.store.records import Checkpoint, Entry, Record, Summary, TrialResult
+from sdflmq_pso.store.records import Attachment, Checkpoint, Entry, Record, Summary
 
 RUNS = Path("runs")
 _LOCK = ".lock"
@@ -82,8 +80,7 @@ class RunFolder:
                 raise InputError(
                     f"{self.path} lists {len(records)} rounds, but its model is of round {committed}"
                 )
-            for path in filter(Path.exists, (self.path / JOURNAL, self.path / TRIALS)):
-                os.truncate(path, sum(len(line) + 1 for line in whole_lines(path)))
+            files.cut_torn_line(self.path / JOURNAL)
         self.summary = earlier | {
             "status": "running",
             "epoch": earlier["epoch"] + 1,
@@ -108,12 +105,14 @@ class RunFolder:
                     return
                 case Record():
                     self._journal(item)
-                case TrialResult():
-                    self._judge(item)
+                case Attachment():
+                    item.store(self.path)
                     return
                 case Summary():
                     self.summary |= item.fields
-            _replace(self.path / SUMMARY, orjson.dumps(self.summary, option=orjson.OPT_INDENT_2) + b"\n")
+            files.replace_file(
+                self.path / SUMMARY, orjson.dumps(self.summary, option=orjson.OPT_INDENT_2) + b"\n"
+            )
 
     @property
     def exists(self) -> bool:
@@ -160,74 +159,22 @@ class RunFolder:
         record = checkpoint.record
         saved = {"record": record.model_dump_json(), "state": orjson.dumps(checkpoint.state).decode()}
         own = self.path / checkpoint_name(record.round)
-        _replace(own, safetensors.numpy.save(checkpoint.arrays, saved))
-        _replace(
+        files.replace_file(own, safetensors.numpy.save(checkpoint.arrays, saved))
+        files.replace_file(
             self.path / MODEL, safetensors.numpy.save(checkpoint.model.arrays(), {"round": str(record.round)})
         )
         # A search ends by storing its winner under the last round, which has its line already.
         self._unjournalled = record if record.round > self.summary["rounds"] else None
-        _sync_folder(self.path)
-        self._keep_only(own, checkpoint_name("*"))
-
-    def _judge(self, verdict: TrialResult) -> None:
-        """The line is the commit, so the earlier best model stays until it is written."""
-        own, leader = self.path / leader_name(verdict.trial.trial), verdict.leader
-        if leader:
-            about = {"agreed": orjson.dumps(leader.agreed).decode()}
-            _replace(own, safetensors.numpy.save(leader.model.arrays(), about))
-            _sync_folder(self.path)
-        append_line(self.path / TRIALS, verdict.trial.model_dump_json().encode())
-        if leader:
-            _sync_folder(self.path)
-            self._keep_only(own, leader_name("*"))
-
-    def _keep_only(self, own: Path, pattern: str) -> None:
-        for path in self.path.glob(pattern):
-            if path != own:
-                path.unlink()
+        files.sync_folder(self.path)
+        files.keep_only(self.path, checkpoint_name("*"), own.name)
 
     def _journal(self, record: Record | None) -> None:
         if record:
-            append_line(self.path / JOURNAL, record.model_dump_json().encode())
+            files.append_line(self.path / JOURNAL, record.model_dump_json().encode())
             self._unjournalled = None
             self.summary["rounds"] = record.round
             self.summary["total_delay"] += record.delay
             self.summary["metrics"] = record.metrics
-
-
-def append_line(path: Path, line: bytes) -> None:
-    """A write that fails, as on a full disk, leaves no half line for the next one to follow."""
-    size = path.stat().st_size if path.exists() else 0
-    try:
-        _write(path, "ab", line + b"\n")
-    except OSError:
-        os.truncate(path, size)
-        raise
-
-
-def _replace(path: Path, content: bytes) -> None:
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        _write(partial, "wb", content)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def _write(path: Path, mode: str, content: bytes) -> None:
-    with path.open(mode) as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-
-
-def _sync_folder(path: Path) -> None:
-    if os.name == "posix":
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
 
 
 @contextmanager

@@ -1,29 +1,26 @@
 """Reads a run folder, also one that is being written or was cut off."""
 
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import ml_dtypes  # noqa: F401  It lets NumPy, and so safetensors, read bfloat16.
 import orjson
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError, safe_open
 
 from sdflmq_pso.errors import InputError
-from sdflmq_pso.store.records import Checkpoint, Leader, Record, Trial
+from sdflmq_pso.store.files import whole_lines
+from sdflmq_pso.store.records import Checkpoint, Record
 from sdflmq_pso.tensors.weights import Array, Weights
 
 FORMAT = 1
-SUMMARY, JOURNAL, TRIALS, MODEL = "summary.json", "rounds.jsonl", "trials.jsonl", "model.safetensors"
+SUMMARY, JOURNAL, MODEL = "summary.json", "rounds.jsonl", "model.safetensors"
 
-Line = TypeVar("Line", Record, Trial)
+Line = TypeVar("Line", bound=BaseModel)
 
 
 def checkpoint_name(round: int | str) -> str:
     return f"checkpoint-{round}.safetensors"
-
-
-def leader_name(trial: int | str) -> str:
-    return f"trial-{trial}.safetensors"
 
 
 def read_summary(folder: Path) -> dict[str, Any]:
@@ -42,20 +39,11 @@ def read_summary(folder: Path) -> dict[str, Any]:
     return summary
 
 
-def whole_lines(path: Path) -> list[bytes]:
-    """What follows the last line end was torn by a crash, or is still being written."""
-    return path.read_bytes().split(b"\n")[:-1] if path.exists() else []
-
-
 def read_rounds(folder: Path) -> list[Record]:
-    return _read_lines(folder / JOURNAL, Record)
+    return read_lines(folder / JOURNAL, Record)
 
 
-def read_trials(folder: Path) -> list[Trial]:
-    return _read_lines(folder / TRIALS, Trial)
-
-
-def _read_lines(path: Path, kind: type[Line]) -> list[Line]:
+def read_lines(path: Path, kind: type[Line]) -> list[Line]:
     lines = []
     for number, line in enumerate(whole_lines(path), 1):
         try:
@@ -70,8 +58,8 @@ def read_checkpoint(folder: Path) -> Checkpoint | None:
     if not (folder / MODEL).exists():
         return None
     try:
-        tensors, about = _read_tensors(folder / MODEL)
-        arrays, saved = _read_tensors(folder / checkpoint_name(int(about["round"])))
+        tensors, about = read_tensors(folder / MODEL)
+        arrays, saved = read_tensors(folder / checkpoint_name(int(about["round"])))
         record = Record.model_validate_json(saved["record"])
         return Checkpoint(Weights.of(tensors), record, orjson.loads(saved["state"]), arrays)
     except (OSError, SafetensorError, KeyError, ValueError) as error:
@@ -80,19 +68,23 @@ def read_checkpoint(folder: Path) -> Checkpoint | None:
 
 def read_model(folder: Path) -> dict[str, Array]:
     try:
-        return _read_tensors(folder / MODEL)[0]
+        return read_tensors(folder / MODEL)[0]
     except (OSError, SafetensorError) as error:
         raise InputError(f"{folder / MODEL} is missing or damaged") from error
 
 
-def read_leader(folder: Path, trial: int) -> Leader:
-    try:
-        tensors, about = _read_tensors(folder / leader_name(trial))
-        return Leader(Weights.of(tensors), orjson.loads(about["agreed"]))
-    except (OSError, SafetensorError, KeyError, ValueError) as error:
-        raise InputError(f"the best model, {folder / leader_name(trial)}, is missing or damaged") from error
-
-
-def _read_tensors(path: Path) -> tuple[dict[str, Array], dict[str, str]]:
+def read_tensors(path: Path) -> tuple[dict[str, Array], dict[str, str]]:
     with safe_open(path, framework="np") as file:
         return {name: file.get_tensor(name) for name in file.keys()}, file.metadata() or {}  # noqa: SIM118
+
+
+if TYPE_CHECKING:
+    from sdflmq_pso.store.trials import read_trials as read_trials
+else:
+
+    def __getattr__(name):
+        if name not in ("read_trials",):
+            raise AttributeError(name)
+        from sdflmq_pso.store import trials
+
+        return getattr(trials, name)

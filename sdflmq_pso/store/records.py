@@ -1,7 +1,9 @@
 """What the coordinator hands to the run folder."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, Literal
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, ConfigDict
 
@@ -37,28 +39,6 @@ class Record(BaseModel):
     site_bytes: dict[str, dict[str, int]] = {}
 
 
-class Trial(BaseModel):
-    """One tried config, and one line of `trials.jsonl`.
-
-    `curve` has the score after each of its rounds, or None where there was no evaluation. `score` is the last
-    of those, or None, the worst, if it failed. Only a swarm gives `particle`, `iteration` and `position`.
-    """
-
-    model_config = ConfigDict(frozen=True)
-
-    trial: int
-    config: dict[str, Any]
-    score: float | None
-    rounds: int
-    status: Literal["finished", "pruned", "failed"]
-    first_round: int
-    curve: list[float | None] = []
-    reason: str = ""
-    particle: int | None = None
-    iteration: int | None = None
-    position: dict[str, float] | None = None
-
-
 @dataclass(frozen=True)
 class Checkpoint:
     """All that a run needs to go on after `record`. A round is committed once this is stored."""
@@ -76,20 +56,24 @@ class Summary:
     fields: dict[str, Any]
 
 
-@dataclass(frozen=True)
-class Leader:
-    """The model of the best trial so far, and what its clients had agreed on."""
+class Attachment(ABC):
+    """An entry that has files of its own in the run folder. It is stored after all entries before it."""
 
-    model: Weights
-    agreed: dict[str, Any]
-
-
-@dataclass(frozen=True)
-class TrialResult:
-    """A trial has ended. It is committed once this is stored. `leader` comes with a new best."""
-
-    trial: Trial
-    leader: Leader | None = None
+    @abstractmethod
+    def store(self, folder: Path) -> None:
+        """Write with `store.files`, in such an order that a crash at any point leaves a whole state."""
 
 
-Entry = Checkpoint | Record | Summary | TrialResult
+Entry = Checkpoint | Record | Summary | Attachment
+
+if TYPE_CHECKING:
+    from sdflmq_pso.store.trials import Trial as Trial
+    from sdflmq_pso.store.trials import TrialResult as TrialResult
+else:
+
+    def __getattr__(name):
+        if name not in ("Trial", "TrialResult"):
+            raise AttributeError(name)
+        from sdflmq_pso.store import trials
+
+        return getattr(trials, name)

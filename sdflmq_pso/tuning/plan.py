@@ -9,7 +9,8 @@ from sdflmq_pso.coordinator.activities import RoundError
 from sdflmq_pso.coordinator.rounds import Steps
 from sdflmq_pso.coordinator.training_loop import TrainingLoop
 from sdflmq_pso.errors import InputError, RunError
-from sdflmq_pso.store.records import Leader, Summary, Trial, TrialResult
+from sdflmq_pso.store.records import Summary
+from sdflmq_pso.store.trials import Leader, Trial, TrialResult
 from sdflmq_pso.tuning.scoring import Objective
 from sdflmq_pso.tuning.searches import Candidate, Search, advance
 
