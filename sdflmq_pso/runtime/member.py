@@ -78,6 +78,7 @@ class Member:
         self._global: Weights | None = None
         # Whether a step has had the model since the last global one was loaded.
         self._trained = False
+        self._fresh = True
         self._examples = 1
         self._pace = ExitStack()
         self._commands: queue.SimpleQueue[Command | End] = queue.SimpleQueue()
@@ -164,7 +165,7 @@ class Member:
             # Two models at once may not fit a small device.
             self.model = self._adapter = self._layout = self._global = None
             adapter = self._adapter = self._host.build(job)
-            self.model, self.config = adapter.model, job.params
+            self.model, self.config, self._fresh = adapter.model, job.params, True
             return Prepared(
                 schema=adapter.schema, first_weights=adapter.weights_hash(), frozen_base=adapter.frozen_base
             )
@@ -184,7 +185,8 @@ class Member:
         seed = xxhash.xxh32_intdigest(f"{self._seed}/{self.name}/{round}".encode())
         self._trained, self._pace = True, ExitStack()
         self._pace.enter_context(paced(self._slowdown))
-        return Step(round, self.model, self.config | work.config, self._submit, self._give_up, seed)
+        fresh, self._fresh = self._fresh, False
+        return Step(round, self.model, self.config | work.config, self._submit, self._give_up, seed, fresh)
 
     def _submit(self, examples: int, metrics: dict[str, Metric]) -> None:
         if self._slowdown > 1:
@@ -236,4 +238,6 @@ class Member:
 
 def _fit_to_tell(error: BaseException) -> Error:
     """The text of a user's own exception may hold their data, so only its kind is told."""
+    if isinstance(error, ImportError) and error.name:
+        return RunError(f"it raised {type(error).__name__} for {error.name!r}")
     return error if isinstance(error, Error) else RunError(f"it raised {type(error).__name__}")

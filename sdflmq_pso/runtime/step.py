@@ -15,8 +15,9 @@ Metrics = Mapping[str, SupportsFloat | Metric]
 class Step:
     """One round of training. `model` holds the global weights, and `config` this round's hyperparameters.
 
-    `seed` differs by client and round, and follows the run's seed. In a search, `round` counts from 1 in
-    each trial, and an exception in `with step:` fails only the trial.
+    `seed` differs by client and round, and follows the run's seed. `fresh` says that the model was just built
+    or reset, so that optimisers must be made anew. In a search, `round` counts from 1 in each trial, and an
+    exception in `with step:` fails only the trial.
     """
 
     def __init__(
@@ -27,8 +28,10 @@ class Step:
         hand_in: Callable[[int, dict[str, Metric]], None],
         give_up: Callable[[Exception], bool],
         seed: int = 0,
+        fresh: bool = False,
     ) -> None:
-        self.round, self.model, self.config, self.seed = round, model, config, seed
+        self.round, self.model, self.config = round, model, config
+        self.seed, self.fresh = seed, fresh
         self._hand_in: Callable[[int, dict[str, Metric]], None] | None = hand_in
         self._give_up = give_up
 
