@@ -22,15 +22,24 @@ def main() -> None:
         ("federation", str, DEFAULT_FEDERATION),
         ("credentials", Path, None),
         ("patience", float, DEFAULT_PATIENCE),
+        ("site", str, None),
+        ("client-id", str, None),
+        ("publish-rate", float, None),
     ):
-        value = os.environ.get(f"SDFLMQ_{flag.upper()}") or default
+        value = os.environ.get(f"SDFLMQ_{flag.upper().replace('-', '_')}") or default
         parser.add_argument(f"--{flag}", type=kind, default=value, required=value is ...)
     parser.add_argument("--never-aggregate", action="store_true")
     given = parser.parse_args()
     with command():
         seat = Seat(given.name, given.data, Shard.parse(given.shard) if given.shard else None)
         serve(
-            Address.parse(given.broker, given.credentials),
+            Address.parse(
+                given.broker,
+                given.credentials,
+                site=given.site,
+                client_id=given.client_id,
+                publish_rate=given.publish_rate,
+            ),
             given.federation,
             seat,
             aggregates=not given.never_aggregate,

@@ -55,10 +55,7 @@ def configuration(register: Register, folder: Path) -> str:
 
 def _configuration(register: Register, folder: Path) -> Iterator[str]:
     yield "# Written by sdflmq-pso provision, which overwrites it. Settings of your own go in conf.d/*.conf."
-    with suppress(KeyError, OSError):
-        owner = getpass.getuser()
-        yield "# The owner of the keys: started by root, Mosquitto becomes this user before it reads them."
-        yield f"user {owner}"
+    yield from run_as_owner()
     if all(map(is_loopback, register.hosts)):
         for host in sorted({"127.0.0.1" if host == "localhost" else host for host in register.hosts}):
             yield from _listener(register, folder, f"{register.port} {host}")
@@ -71,6 +68,13 @@ def _configuration(register: Register, folder: Path) -> Iterator[str]:
     yield f"max_packet_size {MAX_PACKET_BYTES}"
     yield "\nset_tcp_nodelay true\nmax_queued_messages 10000\npersistence false"
     yield f"include_dir {folder / 'conf.d'}"
+
+
+def run_as_owner() -> Iterator[str]:
+    with suppress(KeyError, OSError):
+        owner = getpass.getuser()
+        yield "# The owner of the keys: started by root, Mosquitto becomes this user before it reads them."
+        yield f"user {owner}"
 
 
 def _listener(register: Register, folder: Path, where: str) -> Iterator[str]:

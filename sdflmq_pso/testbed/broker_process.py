@@ -8,17 +8,17 @@ import tempfile
 import threading
 from pathlib import Path
 
-from sdflmq_pso.testbed.children import read_orders, wait_for_dismissal
+from sdflmq_pso.testbed.children import allow_many_files, read_orders, wait_for_dismissal
 
 # broker/mosquitto.conf gives the reasons.
 MOSQUITTO_SETTINGS = "allow_anonymous true\nset_tcp_nodelay true\nmax_queued_messages 10000\nlog_type error\n"
 MOSQUITTO_ENVIRONMENT = {"MALLOC_TRIM_THRESHOLD_": "67108864"}
 
 
-def _run_mosquitto(program: str, host: str, port: int) -> None:
+def _run_mosquitto(program: str, host: str, port: int, settings: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
         config = Path(folder, "mosquitto.conf")
-        config.write_text(f"listener {port} {host}\n{MOSQUITTO_SETTINGS}")
+        config.write_text(f"listener {port} {host}\n{MOSQUITTO_SETTINGS}{settings}\n", encoding="utf-8")
         env = MOSQUITTO_ENVIRONMENT | dict(os.environ)
         mosquitto = subprocess.Popen([program, "-c", config], stdin=subprocess.DEVNULL, env=env)
 
@@ -47,7 +47,8 @@ async def _run_amqtt(host: str, port: int) -> None:
 
 if __name__ == "__main__":
     orders = read_orders()
+    allow_many_files()
     if orders["mosquitto"]:
-        _run_mosquitto(orders["mosquitto"], orders["host"], orders["port"])
+        _run_mosquitto(orders["mosquitto"], orders["host"], orders["port"], orders["settings"])
     else:
         asyncio.run(_run_amqtt(orders["host"], orders["port"]))

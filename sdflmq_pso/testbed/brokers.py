@@ -1,6 +1,7 @@
 """A broker on this machine: Mosquitto where it is installed, and otherwise amqtt, which pip brings."""
 
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -12,11 +13,18 @@ from typing import Literal
 
 from sdflmq_pso.errors import InputError, RunError
 from sdflmq_pso.testbed.children import dismiss, spawn
+from sdflmq_pso.transport.address import Node
 
 Engine = Literal["auto", "mosquitto", "amqtt"]
 
 HOST = "127.0.0.1"
+INSTALL_MOSQUITTO = (
+    "run `apt install mosquitto`, `dnf install mosquitto` or `brew install mosquitto`, "
+    "or see https://mosquitto.org/download"
+)
 _START_SECONDS = 60
+# Where this machine reaches a broker that listens everywhere.
+_OWN_SIDE = {"0.0.0.0": HOST, "::": "::1"}
 # Packages put Mosquitto where an ordinary user's PATH does not look.
 _SYSTEM_FOLDERS = ("/usr/sbin", "/usr/local/sbin", "/opt/homebrew/sbin")
 
@@ -32,37 +40,43 @@ def find_mosquitto() -> str | None:
     return shutil.which("mosquitto", path=os.pathsep.join([*os.get_exec_path(), *_SYSTEM_FOLDERS]))
 
 
-def free_port(wanted: int = 0) -> int:
+def free_port(wanted: int = 0, host: str = HOST) -> int:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        with socket.create_server((HOST, wanted)) as server:
+        with socket.create_server((host, wanted), family=family) as server:
             return int(server.getsockname()[1])
-    except (OSError, OverflowError) as error:
-        raise InputError(f"cannot listen on port {wanted} of {HOST}: {error}") from error
+    except (OSError, OverflowError, TypeError, ValueError) as error:
+        raise InputError(f"cannot listen on port {wanted} of {host!r:.80}: {error}") from error
 
 
 @contextmanager
-def local_broker(engine: Engine = "auto", port: int = 0) -> Iterator[LocalBroker]:
-    """Listen on loopback, on any free port if `port` is 0."""
+def local_broker(
+    engine: Engine = "auto", port: int = 0, host: str = HOST, settings: str = ""
+) -> Iterator[LocalBroker]:
+    """Listen on any free port if `port` is 0. `settings` are further lines of Mosquitto's configuration."""
     mosquitto = None if engine == "amqtt" else find_mosquitto()
     if engine == "mosquitto" and not mosquitto:
-        raise InputError("Mosquitto is not installed: install it, or choose the engine amqtt")
-    port = free_port(port)
+        raise InputError(f"Mosquitto is not installed: {INSTALL_MOSQUITTO}, or choose the engine amqtt")
+    if not re.fullmatch(r"[\w.:-]+", host):
+        raise InputError(f"the host must be a name or an address of this machine, got {host!r:.80}")
+    node = Node(_OWN_SIDE.get(host, host), free_port(port, host), tls=False)
     name = "Mosquitto" if mosquitto else "amqtt"
-    process = spawn("sdflmq_pso.testbed.broker_process", {"mosquitto": mosquitto, "host": HOST, "port": port})
+    orders = {"mosquitto": mosquitto, "host": host, "port": node.port, "settings": settings}
+    process = spawn("sdflmq_pso.testbed.broker_process", orders)
     try:
         deadline = time.monotonic() + _START_SECONDS
-        while not _listens(port):
+        while not listens(node.port, node.host):
             if process.poll() is not None or time.monotonic() > deadline:
-                raise RunError(f"{name} did not start on port {port}")
+                raise RunError(f"{name} did not start on port {node.port}")
             time.sleep(0.05)
-        yield LocalBroker(f"mqtt://{HOST}:{port}", name, process)
+        yield LocalBroker(str(node), name, process)
     finally:
         dismiss(process)
         assert process.stdout
         process.stdout.close()
 
 
-def _listens(port: int) -> bool:
-    with suppress(OSError), socket.create_connection((HOST, port), timeout=1):
+def listens(port: int, host: str = HOST) -> bool:
+    with suppress(OSError), socket.create_connection((host, port), timeout=1):
         return True
     return False

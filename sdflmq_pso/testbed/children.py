@@ -9,6 +9,8 @@ from typing import Any
 
 import orjson
 
+_MANY_FILES = 65_536
+
 
 def spawn(module: str, orders: Any, env: Mapping[str, str] | None = None) -> subprocess.Popen[bytes]:
     # In a session of its own, it does not get the terminal's Ctrl-C, and so the parent can end it in order.
@@ -39,6 +41,17 @@ def dismiss(child: subprocess.Popen[bytes]) -> None:
 def read_orders() -> Any:
     """In the child: what `spawn` was given."""
     return orjson.loads(sys.stdin.buffer.readline())
+
+
+def allow_many_files() -> None:
+    """In the child: raise the limit on open files, often 1,024, as far as the system lets any process."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with suppress(ValueError, OSError):
+            wanted = _MANY_FILES if hard == resource.RLIM_INFINITY else min(hard, _MANY_FILES)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 
 def wait_for_dismissal() -> None:

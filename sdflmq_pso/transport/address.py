@@ -1,5 +1,6 @@
 """Where a broker is."""
 
+import re
 from dataclasses import dataclass
 from ipaddress import ip_address
 from pathlib import Path
@@ -9,7 +10,7 @@ from urllib.parse import urlsplit
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol.topics import check_site
 
-_PORTS = {"mqtt": 1883, "mqtts": 8883}
+_PORTS = {"mqtt": 1883, "mqtts": 8883, "ws": 80, "wss": 443}
 _MAX_ID = 256
 _MAX_RATE = 1_000_000
 
@@ -18,10 +19,16 @@ class Node(NamedTuple):
     host: str
     port: int
     tls: bool
+    # Only a WebSocket has one.
+    path: str = ""
+
+    @property
+    def scheme(self) -> str:
+        return ("ws" if self.path else "mqtt") + "s" * self.tls
 
     def __str__(self) -> str:
         host = f"[{self.host}]" if ":" in self.host else self.host
-        return f"{'mqtts' if self.tls else 'mqtt'}://{host}:{self.port}"
+        return f"{self.scheme}://{host}:{self.port}{self.path}"
 
 
 @dataclass(frozen=True)
@@ -54,7 +61,9 @@ class Address:
             )
         nodes = tuple(dict.fromkeys(map(_node, urls.replace(",", " ").split() or [urls])))
         if len({node.tls for node in nodes}) > 1:
-            raise InputError("the broker URLs mix mqtt:// and mqtts://, so a failover could lose encryption")
+            raise InputError(
+                "the broker URLs mix some with TLS and some without, so a failover could lose encryption"
+            )
         return cls(
             nodes,
             Path(credentials).expanduser() if credentials else None,
@@ -91,15 +100,22 @@ def is_loopback(host: str) -> bool:
 
 
 def _node(url: str) -> Node:
-    wrong = InputError(f"the broker URL must be mqtt://host:port or mqtts://host:port, got {url!r:.200}")
+    wrong = InputError(
+        "the broker URL must be mqtt://host:port, mqtts://host:port, ws://host:port/path "
+        f"or wss://host:port/path, got {url!r:.200}"
+    )
     try:
         parts = urlsplit(url)
         host, port = parts.hostname or "", parts.port
         host.encode("idna")
     except ValueError:
         raise wrong from None
-    if parts.scheme not in _PORTS or port == 0 or parts.path.strip("/") or parts.fragment:
+    websocket = parts.scheme in ("ws", "wss")
+    if parts.scheme not in _PORTS or port == 0 or parts.fragment:
+        raise wrong
+    if not re.fullmatch("[!-~]*" if websocket else "/*", parts.path):
         raise wrong
     if not (host and host.isprintable()) or "[" in host or "]" in host:
         raise wrong
-    return Node(host, port or _PORTS[parts.scheme], parts.scheme == "mqtts")
+    path = (parts.path or "/mqtt") if websocket else ""
+    return Node(host, port or _PORTS[parts.scheme], parts.scheme in ("mqtts", "wss"), path)

@@ -3,6 +3,7 @@
 import logging
 import os
 import ssl
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NoReturn, Self
@@ -13,6 +14,7 @@ from sdflmq_pso.transport.address import Address, is_loopback
 log = logging.getLogger(__name__)
 
 CA, CERTIFICATE, KEY, USERNAME, PASSWORD = "ca.crt", "client.crt", "client.key", "username", "password"
+ALPN = "alpn"
 # In the folder of a client that was provisioned for a site: the site's name.
 SITE = "site"
 # What a credentials folder may hold, and the variable that names each file where it does not.
@@ -22,6 +24,7 @@ _FILES = {
     KEY: "SDFLMQ_KEY_FILE",
     USERNAME: "SDFLMQ_USERNAME_FILE",
     PASSWORD: "SDFLMQ_PASSWORD_FILE",
+    ALPN: "SDFLMQ_ALPN_FILE",
 }
 # MQTT gives the length of a user name or password in two bytes.
 _MAX_BYTES = 65_535
@@ -32,6 +35,7 @@ class Credentials:
     username: str | None = None
     password: str | None = field(default=None, repr=False)
     tls: ssl.SSLContext | None = None
+    files: Mapping[str, Path] = field(default_factory=dict)
 
     @classmethod
     def load(cls, address: Address) -> Self:
@@ -42,13 +46,16 @@ class Credentials:
         if password and not username:
             raise InputError("there is a password but no user name: set SDFLMQ_USERNAME")
         if address.tls:
-            return cls(username, password, _context(files))
+            context = _context(files)
+            if protocols := _protocols(address, _text(ALPN, own, named), CERTIFICATE in files):
+                context.set_alpn_protocols(protocols)
+            return cls(username, password, context, files)
         remote = not all(is_loopback(node.host) for node in address.nodes)
         # Variables that were set for some other broker must not get in the way of one on this machine.
         if (files if remote else own).keys() & {CA, CERTIFICATE}:
-            raise InputError(f"the credentials are for TLS, but {address} has none: use mqtts://")
+            raise InputError(f"the credentials are for TLS, but {address} has none: use mqtts:// or wss://")
         if password and remote:
-            log.warning("the password travels to %s unencrypted: use mqtts://", address)
+            log.warning("the password travels to %s unencrypted: use mqtts:// or wss://", address)
         return cls(username, password)
 
 
@@ -85,6 +92,19 @@ def _text(name: str, own: dict[str, Path], named: dict[str, Path]) -> str | None
             f"the {name} in {path or variable} must be a first line of 1 to {_MAX_BYTES:,} bytes"
         )
     return value or None
+
+
+def _protocols(address: Address, given: str | None, certificate: bool) -> list[str]:
+    """What to offer by ALPN. On the port of HTTPS, that is how a server tells MQTT apart."""
+    if given:
+        names = given.replace(",", " ").split()
+        if not all(name.isascii() and len(name) < 256 for name in names):
+            raise InputError(f"an ALPN name has at most 255 characters of ASCII, got {given!r:.80}")
+        return names
+    if any(node.path or node.port != 443 for node in address.nodes):
+        return []
+    # The first is the name under which AWS IoT Core takes client certificates.
+    return ["x-amzn-mqtt-ca", "mqtt"] if certificate else ["mqtt"]
 
 
 def _context(files: dict[str, Path]) -> ssl.SSLContext:

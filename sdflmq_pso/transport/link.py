@@ -1,19 +1,16 @@
 """One socket to one broker, from CONNECT to its end. `Connection` replaces a link that breaks."""
 
-import logging
 import queue
 import re
-import socket
-import ssl
 import threading
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import paho.mqtt.client as paho
-from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode, MQTTProtocolVersion
+from paho.mqtt.enums import MQTTErrorCode, MQTTProtocolVersion
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
@@ -21,31 +18,25 @@ from paho.mqtt.reasoncodes import ReasonCode
 from sdflmq_pso.errors import Error, InputError, RunError
 from sdflmq_pso.protocol.messages import MIN_CHUNK_BYTES
 from sdflmq_pso.protocol.wire import MAX_MESSAGE_BYTES
+from sdflmq_pso.transport import failures
 from sdflmq_pso.transport.address import Node
 from sdflmq_pso.transport.credentials import Credentials
+from sdflmq_pso.transport.dial import dial
+from sdflmq_pso.transport.failures import DoubtfulError, DroppedError, NotSpokenError, UnreachableError
+from sdflmq_pso.transport.pump import Pump
+from sdflmq_pso.transport.throttle import Throttle
 
-log = logging.getLogger(__name__)
-
-# Several brokers disconnect a client that has more messages unacknowledged.
-MAX_IN_FLIGHT = 10
 # A packet holds the topic too, and two long names make a long one.
 TOPIC_BYTES = 800
 MAX_PACKET_BYTES = MAX_MESSAGE_BYTES + TOPIC_BYTES
 ECHO_SECONDS = 10.0
+# What the broker is told. AWS IoT Core allows no less.
+KEEPALIVE_SECONDS = 30
 _PUBLISH_HEADER_BYTES = 10
-_FAREWELL_SECONDS = 2.0
-
-
-class UnreachableError(RunError):
-    """Another try may succeed."""
-
-
-class NotSpokenError(UnreachableError):
-    """The broker took the socket but not the CONNECT. It may speak another version of MQTT."""
-
-
-class DoubtfulError(InputError):
-    """At the start, a setting is wrong. After a link has worked, a proxy or a sick broker is likelier."""
+# The limit of AWS IoT Core.
+_FILTERS_IN_A_SUBSCRIBE = 8
+# An answer is waited for while other bytes keep arriving with no longer gaps, and at most the longer time.
+_GAP_SECONDS, _LONGEST_BACKLOG = 2.0, 600.0
 
 
 @dataclass(frozen=True)
@@ -54,9 +45,9 @@ class Session:
 
     client_id: str
     credentials: Credentials
-    keepalive: int
-    subscriptions: list[str]
-    optional: Sequence[str]
+    # The seconds after which a silent link is given up.
+    silence: float
+    throttle: Throttle | None
     clustered: bool
     echoes: Sequence[str]
     will: tuple[str, bytes, bool] | None
@@ -65,137 +56,130 @@ class Session:
     on_end: Callable[["Link"], None]
 
 
-class _Client(paho.Client):
-    on_end: Callable[[bool], None] | None = None
-
-    def unacknowledged(self, number: int | None = None) -> paho.MQTTMessage | None:
-        """The message with this number, or else the oldest. A broker says no more of one that it refuses."""
-        with self._out_message_mutex:
-            return self._out_messages.get(number or next(iter(self._out_messages), 0))
-
-    def loop_forever(self, timeout: float = 1.0, retry_first_connection: bool = False) -> MQTTErrorCode:
-        # A packet that paho cannot read would end its thread in silence, with is_connected() still true.
-        try:
-            code = super().loop_forever(timeout, retry_first_connection)
-        except Exception:
-            log.debug("paho failed", exc_info=True)
-            code = MQTTErrorCode.MQTT_ERR_PROTOCOL
-        on_end = self.on_end
-        if sock := self.socket():
-            sock.close()
-        # paho closes its wake-up sockets only when it is freed, so no cycle may keep it alive.
-        self.on_end = self.on_connect = self.on_subscribe = self.on_disconnect = None
-        self.on_publish = self.on_message = self.on_log = None
-        if on_end:
-            on_end(code == MQTTErrorCode.MQTT_ERR_PROTOCOL)
-        return code
-
-
 class Link:
     def __init__(self, session: Session, node: Node, version: MQTTProtocolVersion) -> None:
         self.node, self.version = node, version
         self.ended = threading.Event()
         # Why it ended, where that is known.
         self.cause = ""
+        # The largest packet that the broker says it takes.
+        self.limit = MAX_PACKET_BYTES
         self._session = session
         self._steps: queue.SimpleQueue[Error | None] = queue.SimpleQueue()
         self._accepted = self._open = False
+        self._required: tuple[str, ...] = ()
+        self._optional: tuple[str, ...] = ()
+        # The filters of each SUBSCRIBE without an answer, by its number.
+        self._unanswered: dict[int | None, Sequence[str]] = {}
         self._unheard = set(session.echoes)
-        self._limit = MAX_PACKET_BYTES
+        self._longest_topic = ""
         # NATS, which speaks 3.1.1, stores QoS 1 on nodes of its own choice, so the loss of one silences or
         # disconnects the clients of all. Sessions are clean, so QoS 1 would deliver nothing again anyway.
         self._qos = 0 if session.clustered and version == paho.MQTTv311 else 1
-        self._last: paho.MQTTMessageInfo | None = None
-        self._client = _Client(
-            CallbackAPIVersion.VERSION2, session.client_id, protocol=version, reconnect_on_failure=False
-        )
 
-    def open(self, patience: float) -> None:
-        """Connect, subscribe, and see that messages pass. Each step may take `patience` seconds."""
+    def open(
+        self,
+        patience: float,
+        required: Sequence[str] = (),
+        optional: Sequence[str] = (),
+        *,
+        proven: bool = False,
+    ) -> None:
+        """Connect, subscribe, and see that messages pass. Each step may take `patience` seconds.
+
+        Where a link like this has been `proven`, one round trip does: SUBSCRIBE follows CONNECT at once, and
+        there is no echo.
+        """
+        self._required, self._optional = tuple(required), tuple(optional)
         self._connect(patience)
         try:
+            if proven:
+                self._pump.call(self._subscribe_all)
             if not self._await(patience):
                 raise NotSpokenError("it does not answer as an MQTT broker")
-            if self._session.subscriptions and not self._await(patience):
+            if not proven:
+                self._pump.call(self._subscribe_all)
+            if (required or optional) and not self._await(patience, lambda: bool(self._unanswered)):
                 raise UnreachableError("it does not confirm subscriptions")
-            self._echo()
+            if not proven:
+                self._echo()
         except BaseException:
             self.close()
             raise
         self._open = True
 
     def publish(self, topic: str, payload: bytes, *, retain: bool = False, qos: int = 1) -> None:
-        size = len(payload) + len(topic.encode()) + _PUBLISH_HEADER_BYTES
-        if size <= self._limit:
-            self._last = self._client.publish(topic, payload, min(qos, self._qos), retain)
+        length = len(topic.encode())
+        if length > failures.HOSTED_TOPIC_BYTES:
+            self._longest_topic = topic
+        if (size := len(payload) + length + _PUBLISH_HEADER_BYTES) <= self.limit:
+            send = partial(self._pump.publish, topic, payload, min(qos, self._qos), retain)
+            self._pump.call(send, publishes=True)
         elif qos:  # At QoS 0 the sender expects losses.
-            self._refuse(topic, size, f"the limit of {self._limit:,}")
+            self._refuse(topic, size, f"the limit of {self.limit:,}")
 
-    def subscribe(self, topic: str) -> None:
-        self._client.subscribe(topic, self._qos)
-
-    def unsubscribe(self, topic: str) -> None:
-        self._client.unsubscribe(topic)
+    def follow(self, required: Sequence[str], optional: Sequence[str]) -> None:
+        """Subscribe and unsubscribe until these are the link's filters."""
+        old, new = {*self._required, *self._optional}, {*required, *optional}
+        self._required, self._optional = tuple(required), tuple(optional)
+        for topic in new - old:
+            self._pump.call(partial(self._subscribe, [topic]))
+        for topic in old - new:
+            self._pump.call(partial(self._pump.unsubscribe, topic))
 
     def close(self) -> None:
         """Leave without the last will, once the last message is out."""
-        deadline = time.monotonic() + _FAREWELL_SECONDS
-        with suppress(RuntimeError, ValueError):
-            while self._open and self._last and not (self._last.is_published() or self.ended.is_set()):
-                self._last.wait_for_publish(0.1)
-                if time.monotonic() > deadline:
-                    break
-        self._client.disconnect()
-        # Behind a dead link, the DISCONNECT would wait for ever.
-        if not self.ended.wait(_FAREWELL_SECONDS) and isinstance(
-            sock := self._client.socket(), socket.socket
-        ):
-            with suppress(OSError):
-                sock.shutdown(socket.SHUT_RDWR)
+        self._pump.leave(patiently=self._open)
 
     def _connect(self, patience: float) -> None:
-        client, session, node = self._client, self._session, self.node
-        client.max_inflight_messages, client.connect_timeout = MAX_IN_FLIGHT, patience
+        session, node = self._session, self.node
+        stream = dial(node, session.credentials.tls, patience)
+        try:
+            self._pump = pump = Pump(
+                stream, session.client_id, self.version, session.silence, session.throttle
+            )
+        except OSError as error:
+            raise failures.from_system(error) from error
         if session.will:
-            client.will_set(session.will[0], session.will[1], qos=1, retain=session.will[2])
+            pump.will_set(session.will[0], session.will[1], qos=1, retain=session.will[2])
         if session.credentials.username:
-            client.username_pw_set(session.credentials.username, session.credentials.password)
-        if session.credentials.tls:
-            client.tls_set_context(session.credentials.tls)
+            pump.username_pw_set(session.credentials.username, session.credentials.password)
         properties = None
-        if self.version == paho.MQTTv5 and session.subscriptions:
+        if self.version == paho.MQTTv5 and (self._required or self._optional):
             # The broker then keeps a longer message from us, which paho would read whole.
             properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
             properties.MaximumPacketSize = MAX_PACKET_BYTES
-        # Nagle's algorithm would add 40 ms to every exchange.
-        client.on_socket_open = lambda _, __, sock: _no_delay(sock)
-        try:
-            client.connect(node.host, node.port, session.keepalive, properties=properties)
-        except ssl.SSLCertVerificationError as error:
-            why = error.verify_message.rstrip(".")
-            raise DoubtfulError(
-                f"cannot trust the broker at {node}: {why}; check the host name, the clock, "
-                "and the CA in --credentials or SDFLMQ_CA_FILE"
-            ) from error
-        except (ssl.SSLEOFError, ssl.SSLZeroReturnError, ConnectionResetError) as error:
-            raise UnreachableError(self._hung_up()) from error
-        except ssl.SSLError as error:
-            raise self._tls_failure(error.reason or "") from error
-        except OSError as error:
-            raise UnreachableError(error.strerror or str(error)) from error
-        client.on_connect, client.on_subscribe = self._connected, self._subscribed
-        client.on_disconnect, client.on_publish = self._disconnected, self._published
-        client.on_message, client.on_log, client.on_end = self._received, self._logged, self._finished
-        client.loop_start()
+        pump.connect(node.host, node.port, KEEPALIVE_SECONDS, properties=properties)
+        pump.on_connect, pump.on_subscribe = self._connected, self._subscribed
+        pump.on_disconnect, pump.on_publish = self._disconnected, self._published
+        pump.on_message, pump.on_log = self._received, self._logged
+        pump.start(self._finished)
 
-    def _await(self, seconds: float) -> bool:
-        try:
-            error = self._steps.get(timeout=seconds)
-        except queue.Empty:
-            return False
-        if error:
-            raise error
-        return True
+    def _subscribe_all(self) -> None:
+        for start in range(0, len(self._required), _FILTERS_IN_A_SUBSCRIBE):
+            self._subscribe(self._required[start : start + _FILTERS_IN_A_SUBSCRIBE])
+        # Each has its own packet, since some brokers refuse all that follow a refused one.
+        for topic in self._optional:
+            self._subscribe([topic])
+
+    def _subscribe(self, topics: Sequence[str]) -> None:
+        _, number = self._pump.subscribe([(topic, self._qos) for topic in topics])
+        self._unanswered[number] = topics
+
+    def _await(self, seconds: float, owed: Callable[[], bool] = bool) -> bool:
+        """While the broker `owed` an answer and bytes keep coming, the answer may be behind a backlog."""
+        last = time.monotonic() + _LONGEST_BACKLOG
+        while True:
+            try:
+                error = self._steps.get(timeout=seconds)
+            except queue.Empty:
+                now, seconds = time.monotonic(), _GAP_SECONDS
+                if owed() and now - self._pump.heard < _GAP_SECONDS and now < last:
+                    continue
+                return False
+            if error:
+                raise error
+            return True
 
     def _echo(self) -> None:
         """Mosquitto grants a subscription that its ACL denies, and MQTT 3.1.1 hides a denied publish."""
@@ -203,28 +187,18 @@ class Link:
         for _ in range(tries if self._session.echoes else 0):
             for topic in sorted(self._unheard.copy()):
                 self.publish(topic, b"")
-            if self._await(ECHO_SECONDS / tries):
+            if self._await(ECHO_SECONDS / tries, lambda: bool(self._pump.unacknowledged())):
                 return
         if unheard := self._unheard.copy():
+            hint = f"its ACL must let {self._who} both write and read there"
             raise DoubtfulError(
-                f"the broker at {self.node} passes nothing on {min(unheard)}: "
-                f"its ACL must let {self._who} both write and read there"
+                f"the broker at {self.node} passes nothing on {min(unheard)}: {_or_name(hint, unheard)}"
             )
 
     @property
     def _who(self) -> str:
         username = self._session.credentials.username
         return f"user {username!r}" if username else "this identity"
-
-    def _hung_up(self) -> str:
-        hint = "it may have no TLS, or refuse this certificate" if self.node.tls else "it may need mqtts://"
-        return f"it closes the connection; {hint}"
-
-    def _tls_failure(self, reason: str) -> DoubtfulError:
-        words = reason.rpartition("ALERT_")[2].replace("_", " ").lower()
-        if "certificate" in words or words == "unknown ca":
-            return DoubtfulError(f"the broker at {self.node} does not accept this client: {words}")
-        return DoubtfulError(f"TLS with the broker at {self.node} failed: {words}; it may have no TLS there")
 
     def _fail(self, error: Error) -> None:
         (self._session.on_error if self._open else self._steps.put)(error)
@@ -235,37 +209,48 @@ class Link:
     def _logged(self, _: Any, __: Any, level: int, text: str) -> None:
         # In TLS 1.3 a client's certificate is refused after the handshake, and paho only logs that.
         if level == paho.MQTT_LOG_ERR and (alert := re.search(r"\w+_ALERT_\w+", text)):
-            self._fail(self._tls_failure(alert[0]))
+            self._fail(failures.from_tls(self.node, alert[0]))
 
     def _connected(self, client: paho.Client, _: Any, __: Any, code: ReasonCode, properties: Any) -> None:
         client.on_log = None
-        if not code.is_failure:
+        broker = f"the broker at {self.node}"
+        if code == "Retain not supported" or not getattr(properties, "RetainAvailable", True):
+            self._fail(InputError(f"{broker} keeps no retained messages, which a federation needs"))
+        elif code == "QoS not supported" or not getattr(properties, "MaximumQoS", 1):
+            self._fail(InputError(f"{broker} does not offer QoS 1, which a federation needs"))
+        elif not code.is_failure:
             self._accepted = True
-            self._limit = min(self._limit, getattr(properties, "MaximumPacketSize", self._limit))
+            self.limit = min(self.limit, getattr(properties, "MaximumPacketSize", self.limit))
             self._steps.put(None)
-            if topics := self._session.subscriptions:
-                client.subscribe([(topic, self._qos) for topic in topics])
         elif code in ("Bad user name or password", "Not authorized", "Banned"):
             if self._session.credentials.username:
                 hint = f"the password of {self._who} is wrong, or the user is unknown or revoked"
             else:
-                hint = "give --credentials, or SDFLMQ_USERNAME and SDFLMQ_PASSWORD"
-            self._fail(InputError(f"the broker at {self.node} refused the connection ({code}): {hint}"))
+                hint = "give --credentials, or SDFLMQ_USERNAME and SDFLMQ_PASSWORD, or the --client-id it expects"
+            self._fail(InputError(f"{broker} refused the connection ({code}): {hint}"))
+        elif code == "Client identifier not valid":
+            self._fail(
+                DoubtfulError(f"{broker} refused the client id {self._session.client_id!r}: see --client-id")
+            )
         else:
             self._fail(NotSpokenError(f"it refuses the connection: {code}"))
 
-    def _subscribed(self, _: Any, __: Any, ___: int, codes: list[ReasonCode], ____: Any) -> None:
-        for topic, code in zip(self._session.subscriptions, codes, strict=False):
-            if code.is_failure and topic not in self._session.optional:
-                kind = InputError if code == "Not authorized" else DoubtfulError
-                self._fail(kind(f"the broker at {self.node} does not let {self._who} read {topic} ({code})"))
+    def _subscribed(self, _: Any, __: Any, number: int, codes: list[ReasonCode], ___: Any) -> None:
+        for topic, code in zip(self._unanswered.pop(number, ()), codes, strict=False):
+            if code.is_failure and topic in self._required:
+                refusal = f"the broker at {self.node} does not let {self._who} read {topic} ({code})"
+                denied = code == "Not authorized"
+                self._fail(InputError(refusal) if denied else DoubtfulError(_or_name(refusal, [topic])))
                 return
-        self._steps.put(None)
+        if not (self._unanswered or self._open):
+            self._steps.put(None)
 
     def _received(self, _: Any, __: Any, message: paho.MQTTMessage) -> None:
         topic = message.topic
         # amqtt sends a newcomer the retained messages of everyone's subscriptions.
-        if message.retain and not any(paho.topic_matches_sub(s, topic) for s in self._session.subscriptions):
+        if message.retain and not any(
+            paho.topic_matches_sub(s, topic) for s in self._required + self._optional
+        ):
             return
         if message.payload or topic not in self._session.echoes:
             self._session.on_message(topic, bytes(message.payload))
@@ -279,29 +264,44 @@ class Link:
             self._check_denial(code, number)
 
     def _check_denial(self, code: ReasonCode, number: int | None = None) -> None:
-        if code == "Not authorized" and (message := self._client.unacknowledged(number)):
+        if not (message := self._pump.unacknowledged(number)):
+            return
+        if code == "Not authorized":
             denial = f"the broker at {self.node} does not let {self._who} publish on {message.topic}"
             self._fail(InputError(f"{denial}: check the name and the federation against its ACL"))
+        elif code == "Topic name invalid":
+            topic = self._longest_topic or message.topic
+            self._fail(InputError(_or_name(f"the broker at {self.node} refuses a topic", [topic])))
 
     def _disconnected(self, _: Any, __: Any, flags: paho.DisconnectFlags, code: ReasonCode, ___: Any) -> None:
         if flags.is_disconnect_packet_from_server and code.is_failure:
             self.cause = str(code)
+            if code in ("Message rate too high", "Quota exceeded"):
+                self.cause += "; set --publish-rate to what the broker allows"
             self._check_denial(code)
 
-    def _finished(self, unreadable: bool) -> None:
-        if unreadable:
+    def _finished(self, code: MQTTErrorCode) -> None:
+        if code == MQTTErrorCode.MQTT_ERR_PROTOCOL:
             self.cause = "its answer is not MQTT"
             # Past its message_size_limit, Mosquitto acknowledges with a code that MQTT does not allow there.
-            if (message := self._client.unacknowledged()) and len(message.payload) > MIN_CHUNK_BYTES:
+            if (message := self._pump.unacknowledged()) and len(message.payload) > MIN_CHUNK_BYTES:
                 self._refuse(message.topic, len(message.payload), "the message size limit")
+        elif code == MQTTErrorCode.MQTT_ERR_KEEPALIVE:
+            self.cause = f"nothing has come for {self._session.silence:g} s"
+        elif self._longest_topic and self._open:
+            self.cause = _or_name(self.cause or "the connection broke", [self._longest_topic])
         if self._accepted:
             why = self.cause or f"its ACL may not let {self._who} use these topics"
-            self._steps.put(UnreachableError(f"it accepts the connection and then ends it; {why}"))
+            self._steps.put(DroppedError(f"it accepts the connection and then ends it; {why}"))
         else:
-            self._steps.put(NotSpokenError(self.cause or self._hung_up()))
+            self._steps.put(NotSpokenError(self.cause or failures.hung_up(self.node)))
+        # The callbacks tie the pump to this link in a cycle, and the pump holds unsent messages.
+        pump = self._pump
+        pump.on_connect = pump.on_subscribe = pump.on_disconnect = None
+        pump.on_publish = pump.on_message = pump.on_log = None
         self.ended.set()
         self._session.on_end(self)
 
 
-def _no_delay(sock: Any) -> None:
-    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+def _or_name(text: str, topics: Iterable[str]) -> str:
+    return f"{text}; {why}" if (why := failures.suspicion(topics)) else text

@@ -3,18 +3,17 @@
 import queue
 import re
 import shutil
-import socket
 import subprocess
 import time
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from threading import Thread
 
 import numpy as np
 
 import sdflmq_pso as fl
 from sdflmq_pso.api.functions import coordinate
-from sdflmq_pso.testbed.brokers import find_mosquitto, free_port
+from sdflmq_pso.testbed.brokers import find_mosquitto, free_port, listens
 from sdflmq_pso.transport.address import Address
 from sdflmq_pso.transport.connection import Connection
 from tests.needs import ROOT, need
@@ -25,12 +24,6 @@ def until(condition, seconds=60):
     while not condition():
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.02)
-
-
-def listens(port):
-    with suppress(OSError), socket.create_connection(("127.0.0.1", port), timeout=1):
-        return True
-    return False
 
 
 class Server:
@@ -91,18 +84,26 @@ def shipped(kind, folder, *names, extra=""):
     return servers
 
 
+def plain(folder, extra="", name="broker"):
+    """A Mosquitto from broker/mosquitto.conf, with `extra` lines."""
+    (folder / name).mkdir(exist_ok=True)
+    return shipped(mosquitto, folder / name, "mosquitto.conf", extra=extra)[0]
+
+
 class Party:
     """A connection that keeps what happens to it."""
 
-    def __init__(self, url, subscriptions, credentials=None, echoes=()):
+    def __init__(self, url, subscriptions, credentials=None, echoes=(), optional=(), will=None, **address):
         self.messages, self.states, self.errors = queue.Queue(), queue.Queue(), queue.Queue()
         self.connection = Connection(
-            Address.parse(url, credentials),
+            Address.parse(url, credentials, **address),
             subscriptions,
             on_message=lambda *message: self.messages.put(message),
             on_state=self.states.put,
             on_error=self.errors.put,
             echoes=echoes,
+            optional=optional,
+            will=will,
         )
         self.publish = self.connection.publish
 
@@ -116,6 +117,25 @@ class Party:
 
     def hear(self):
         return self.messages.get(timeout=30)
+
+    def hear_up_to(self, payload):
+        """The messages before the one with this payload."""
+        heard = []
+        while (message := self.hear())[1] != payload:
+            heard.append(message)
+        return heard
+
+
+def await_passage(speaker, listener, topic):
+    """Return once a message on `topic` has passed, as it does when the bridges on the way are up."""
+
+    def passed():
+        speaker.publish(topic, b"passage?")
+        return not listener.messages.empty()
+
+    until(passed)
+    speaker.publish(topic, b"passage!")
+    listener.hear_up_to(b"passage!")
 
 
 def background(function, *arguments, **options):

@@ -12,17 +12,11 @@ from sdflmq_pso.runtime.probe import largest_chunk
 from sdflmq_pso.testbed.brokers import free_port
 from sdflmq_pso.transport import connection
 from sdflmq_pso.transport.address import Address
-from tests.brokers import servers
-from tests.brokers.servers import Party, background, federate, running, shipped, until
-
-
-def plain(folder, extra="", name="broker"):
-    (folder / name).mkdir(exist_ok=True)
-    return shipped(servers.mosquitto, folder / name, "mosquitto.conf", extra=extra)[0]
+from tests.brokers.servers import Party, background, federate, plain, running, until
 
 
 def no_delay(party):
-    return party.connection._link._client.socket().getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
+    return party.connection._link._pump.socket().getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
 
 
 def test_after_a_restart_it_is_subscribed_again_with_nagle_off_and_nothing_leaked(tmp_path):

@@ -146,7 +146,7 @@ def test_a_denying_acl_is_an_error(password_site, impatient, tmp_path, right):
 def test_a_denied_publish_is_an_error_in_mqtt_3_too(password_site, impatient):
     topic = T.inbox("ann", "bob")
     party = password_site.party("ann", topic, echoes=[topic])
-    party.connection._versions.reverse()
+    party.connection._versions = party.connection._versions[::-1]
     with pytest.raises(InputError, match=f"passes nothing on {topic}"):
         party.connection.open()
 
@@ -182,7 +182,8 @@ def test_any_name_gets_its_own_rights_and_folder(site, name):
 def test_the_broker_refuses_an_oversized_message(password_site):
     topic = T.inbox("bob", "ann")
     with password_site.party("bob", topic) as bob, password_site.party("ann", "unused") as ann:
-        ann.connection._link._client.publish(topic, bytes(link.MAX_PACKET_BYTES))
+        ann.connection._link.limit *= 2
+        ann.publish(topic, bytes(link.MAX_PACKET_BYTES), qos=0)
         until(lambda: ann.states.qsize() == 2)
         ann.publish(topic, bytes(MAX_MESSAGE_BYTES))
         assert len(bob.hear()[1]) == MAX_MESSAGE_BYTES
@@ -190,6 +191,7 @@ def test_the_broker_refuses_an_oversized_message(password_site):
 
 def test_an_open_broker_is_asked_to_hold_back_an_oversized_message(mosquitto, federation):
     with Party(mosquitto, [federation]) as receiver, Party(mosquitto, ["unused"]) as sender:
-        sender.connection._link._client.publish(federation, bytes(link.MAX_PACKET_BYTES), qos=1)
+        sender.connection._link.limit *= 2
+        sender.publish(federation, bytes(link.MAX_PACKET_BYTES))
         sender.publish(federation, b"small")
         assert receiver.hear()[1] == b"small"
