@@ -28,7 +28,7 @@ def bridge(
             raise InputError(f"Mosquitto's {key} cannot hold a control character, or a space at one end")
         yield f"{key} {text}"
     yield "# The protocol repeats what was lost, so a backlog from an outage would only be stale."
-    yield "cleansession true\nrestart_timeout 1\nkeepalive_interval 15"
+    yield "cleansession true\nrestart_timeout 1 2\nkeepalive_interval 15"
     yield "# Clients learn their site from this retained message. It is 1 while the link is up, and else 0."
     yield f"notification_topic {ANNOUNCEMENTS}/{site}\nnotifications_local_only true"
     yield "# At QoS 0 nothing waits for the hub's acknowledgement."

@@ -31,6 +31,8 @@ log = logging.getLogger(__name__)
 CONNECT_SECONDS = 20.0
 # The protocol's own heartbeats find the dead. This only has to find a link that broke without a word.
 SILENCE_SECONDS = 20
+# What the broker is told. AWS IoT Core allows no less.
+KEEPALIVE_SECONDS = 30
 # With another broker to turn to, a silent one is given up sooner.
 FAILOVER_SECONDS = 10
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
@@ -67,6 +69,7 @@ class Connection:
         self._session = Session(
             client_id=self._new_id(),
             credentials=Credentials.load(address),
+            keepalive=FAILOVER_SECONDS if several else KEEPALIVE_SECONDS,
             silence=FAILOVER_SECONDS if several else SILENCE_SECONDS,
             throttle=Throttle(address.publish_rate) if address.publish_rate else None,
             clustered=several,

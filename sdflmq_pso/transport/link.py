@@ -30,8 +30,6 @@ from sdflmq_pso.transport.throttle import Throttle
 TOPIC_BYTES = 800
 MAX_PACKET_BYTES = MAX_MESSAGE_BYTES + TOPIC_BYTES
 ECHO_SECONDS = 10.0
-# What the broker is told. AWS IoT Core allows no less.
-KEEPALIVE_SECONDS = 30
 _PUBLISH_HEADER_BYTES = 10
 # The limit of AWS IoT Core.
 _FILTERS_IN_A_SUBSCRIBE = 8
@@ -45,7 +43,8 @@ class Session:
 
     client_id: str
     credentials: Credentials
-    # The seconds after which a silent link is given up.
+    # The seconds that the broker is told, and those after which this end gives up a silent link.
+    keepalive: int
     silence: float
     throttle: Throttle | None
     clustered: bool
@@ -149,7 +148,7 @@ class Link:
             # The broker then keeps a longer message from us, which paho would read whole.
             properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
             properties.MaximumPacketSize = MAX_PACKET_BYTES
-        pump.connect(node.host, node.port, KEEPALIVE_SECONDS, properties=properties)
+        pump.connect(node.host, node.port, session.keepalive, properties=properties)
         pump.on_connect, pump.on_subscribe = self._connected, self._subscribed
         pump.on_disconnect, pump.on_publish = self._disconnected, self._published
         pump.on_message, pump.on_log = self._received, self._logged
@@ -226,7 +225,7 @@ class Link:
             if self._session.credentials.username:
                 hint = f"the password of {self._who} is wrong, or the user is unknown or revoked"
             else:
-                hint = "give --credentials, or SDFLMQ_USERNAME and SDFLMQ_PASSWORD, or the --client-id it expects"
+                hint = "give --credentials, or SDFLMQ_USERNAME and SDFLMQ_PASSWORD, or --client-id"
             self._fail(InputError(f"{broker} refused the connection ({code}): {hint}"))
         elif code == "Client identifier not valid":
             self._fail(

@@ -71,7 +71,7 @@ def test_the_brokers_folder_works_alone_where_it_was_meant_to_go(tmp_path):
     moved = done.configuration.parent.rename(tmp_path / "moved")
     server = mosquitto(moved / "mosquitto.conf", done.register.port)
     with running(server), Party(done.url, ["t"], done.credentials("operator")) as party:
-        assert isinstance(party.connection._link._client.socket(), ssl.SSLSocket)
+        assert isinstance(party.connection._link._pump.socket(), ssl.SSLSocket)
 
 
 BAD = [
