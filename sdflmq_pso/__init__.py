@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from sdflmq_pso.runtime.own_model import join
     from sdflmq_pso.store.records import Record
     from sdflmq_pso.store.trials import Trial
+    from sdflmq_pso.testbed.launcher import Site
+    from sdflmq_pso.testbed.partition import partition
 
 __all__ = [
     "Confusion",
@@ -25,11 +27,13 @@ __all__ = [
     "RootMean",
     "Run",
     "RunError",
+    "Site",
     "Step",
     "Trial",
     "coordinate",
     "join",
     "load_run",
+    "partition",
     "run",
     "simulate",
     "start_coordinator",
@@ -48,6 +52,8 @@ _HOMES = {
         "runtime.own_model": ("join",),
         "store.records": ("Record",),
         "store.trials": ("Trial",),
+        "testbed.launcher": ("Site",),
+        "testbed.partition": ("partition",),
     }.items()
     for name in names
 }

@@ -6,13 +6,14 @@ Callbacks run on the calling thread while the run goes on. One that raises fails
 import atexit
 import logging
 import threading
-from concurrent.futures import Future
+from concurrent.futures import Executor, Future
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
 from sdflmq_pso.api.results import Run
 from sdflmq_pso.api.runs import Launch, OnRound, OnTrial
+from sdflmq_pso.testbed.launcher import ClientFunction
 
 log = logging.getLogger(__name__)
 
@@ -20,10 +21,20 @@ Config = Path | str | None
 
 
 def run(
-    task: str | None = None, *, on_round: OnRound | None = None, config: Config = None, **settings: Any
+    task: str | None = None,
+    *,
+    client: ClientFunction | None = None,
+    executor: Executor | None = None,
+    on_round: OnRound | None = None,
+    config: Config = None,
+    **settings: Any,
 ) -> Run:
-    """Run a whole federation on this machine, as in `run("traffic", data="sensors/", rounds=15)`."""
-    return Launch("run", config, settings | {"task": task}).carry_out(on_round)
+    """Run a whole federation on this machine, as in `run("traffic", data="sensors/", rounds=15)`.
+
+    For a model of your own, `client` is a function of a `Site`, which each of the `clients` runs.
+    With `executor` they run there, and otherwise in child processes.
+    """
+    return Launch("run", config, settings | {"task": task}, client, executor).carry_out(on_round)
 
 
 def coordinate(
@@ -36,6 +47,8 @@ def coordinate(
 def tune(
     task: str | None = None,
     *,
+    client: ClientFunction | None = None,
+    executor: Executor | None = None,
     on_round: OnRound | None = None,
     on_trial: OnTrial | None = None,
     config: Config = None,
@@ -45,7 +58,7 @@ def tune(
 
     `space` gives each parameter a range or choices, as in `{"lr": "1e-4:0.1:log", "batch_size": [32, 64]}`.
     """
-    return Launch("tune", config, settings | {"task": task}).carry_out(on_round, on_trial)
+    return Launch("tune", config, settings | {"task": task}, client, executor).carry_out(on_round, on_trial)
 
 
 class Background:

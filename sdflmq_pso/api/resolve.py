@@ -16,7 +16,12 @@ DEFAULT_TASK = "mlp"
 
 
 def resolve(
-    config: Path | str | None, arguments: dict[str, Any], *, local: bool, tune: bool = False
+    config: Path | str | None,
+    arguments: dict[str, Any],
+    *,
+    local: bool,
+    tune: bool = False,
+    own_model: bool = False,
 ) -> Settings:
     """`local` says that the clients run on this machine. The settings of a search can say so themselves."""
     kind = TuneSettings if tune else Settings
@@ -27,7 +32,7 @@ def resolve(
         return _resumed(kind, asked.out or _last_unfinished(asked.federation, kind), given)
     asked = check(kind, given)
     local = local or (isinstance(asked, TuneSettings) and asked.local)
-    task = asked.task or (DEFAULT_TASK if local else None)
+    task = asked.task or (DEFAULT_TASK if local and not own_model else None)
     settings = _with_params(asked.model_copy(update={"task": task}))
     if isinstance(settings, TuneSettings) and isinstance(asked, TuneSettings):
         return check(kind, dict(settings) | settings.completed(asked))

@@ -43,6 +43,12 @@ class Run:
         """The latest global model, or a finished search's winner, by tensor name."""
         return read_model(self.folder)
 
+    def load_into(self, model: Any) -> None:
+        """Put the stored tensors into `model`, in place. It may be wrapped, or have more, as with `share`."""
+        from sdflmq_pso.tensors.models import load_into
+
+        load_into(model, self.weights())
+
 
 def load_run(folder: Path | str) -> Run:
     """Read a run folder, also one that is still being written."""

@@ -3,6 +3,7 @@
 import logging
 import secrets
 from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -25,6 +26,7 @@ from sdflmq_pso.store.folder import RunFolder
 from sdflmq_pso.store.records import Record
 from sdflmq_pso.store.trials import Trial
 from sdflmq_pso.tasks import get_task
+from sdflmq_pso.testbed.launcher import ClientFunction
 from sdflmq_pso.transport.address import Address
 
 log = logging.getLogger(__name__)
@@ -37,13 +39,23 @@ OnTrial = Callable[[Trial], object]
 class Launch:
     """Bad settings are refused when this is made. `carry_out` may be called once, on any thread."""
 
-    def __init__(self, command: Command, config: Path | str | None, arguments: dict[str, Any]) -> None:
-        settings = self.settings = resolve(config, arguments, local=command == "run", tune=command == "tune")
-        local = settings.local if isinstance(settings, TuneSettings) else command == "run"
-        self._local = LocalFederation(settings) if local else None
+    def __init__(
+        self,
+        command: Command,
+        config: Path | str | None,
+        arguments: dict[str, Any],
+        client: ClientFunction | None = None,
+        executor: Executor | None = None,
+    ) -> None:
+        local = command == "run" or client is not None or executor is not None
+        settings = self.settings = resolve(
+            config, arguments, local=local, tune=command == "tune", own_model=client is not None
+        )
+        local = local or (isinstance(settings, TuneSettings) and settings.local)
+        self._local = LocalFederation(settings, client, executor) if local else None
         if not (self._local or (settings.broker and settings.min_clients)):
             raise InputError(f"a coordinator needs {'--min-clients' if settings.broker else '--broker'}")
-        self._address = None if self._local else Address.parse(settings.broker or "", settings.credentials)
+        self._address = None if self._local else _address(settings)
         self._tuning = tuning_of(settings) if isinstance(settings, TuneSettings) else None
         # The most that there can be.
         self.trials = search_of(settings).budget if isinstance(settings, TuneSettings) else 0
@@ -152,9 +164,16 @@ class Launch:
             yield hear
 
 
+def _address(settings: Settings) -> Address:
+    own = settings.model_dump(include={"credentials", "client_id", "publish_rate"})
+    return Address.parse(settings.broker or "", **own)
+
+
 def _strategy(settings: Settings, rounds: int) -> Strategy:
     options: dict[str, Any] = {"tree": settings.tree} if settings.tree else {}
-    return create_strategy(settings.placement, settings.shape, rounds, settings.seed, **options)
+    return create_strategy(
+        settings.placement, settings.shape, rounds, settings.seed, roots=settings.roots, **options
+    )
 
 
 def _draw(folder: Path) -> None:

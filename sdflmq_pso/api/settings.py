@@ -1,13 +1,16 @@
 """A run's settings, each with its check, its default and its help."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
     JsonValue,
+    ValidationError,
+    WrapValidator,
     field_serializer,
     model_validator,
 )
@@ -21,7 +24,7 @@ from sdflmq_pso.protocol.topics import DEFAULT_FEDERATION, check_name
 from sdflmq_pso.tensors.codecs import Codec
 from sdflmq_pso.testbed.brokers import Engine
 from sdflmq_pso.testbed.clients import MAX_CLIENTS
-from sdflmq_pso.transport.address import Address
+from sdflmq_pso.transport.address import Address, check_client_id, check_publish_rate
 
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 Positive = Annotated[int, Field(ge=1, le=10**9)]
@@ -33,6 +36,15 @@ UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
 # The headings of `--help`.
 TRAINING, FEDERATION, ROUNDS, PLACEMENT = "Training", "Federation", "Rounds", "Placement"
 FOLDER, LOCAL, REMOTE = "Run folder", "Clients on this machine", "Clients elsewhere"
+
+
+def _roots(value: Any, check: Callable[[Any], Any]) -> Any:
+    try:
+        return check(value.strip().lower() if isinstance(value, str) else value)
+    except ValidationError:
+        raise InputError(
+            f"roots must be auto or a number from 1 to {MAX_MEMBERS:,}, got {value!r:.80}"
+        ) from None
 
 
 def option(default: Any, topic: str, text: str, *, shown: str = "", flag: str = "") -> Any:
@@ -82,9 +94,15 @@ class Settings(BaseSettings):
 
     min_clients: Members | None = option(None, REMOTE, "Clients to wait for before the first round.")
     credentials: UserPath | None = option(None, REMOTE, "The coordinator's folder from provision.")
+    client_id: Annotated[str, AfterValidator(check_client_id)] | None = option(
+        None, REMOTE, "The coordinator's MQTT client id, for a broker that prescribes it.", shown="random"
+    )
+    publish_rate: Annotated[float, AfterValidator(check_publish_rate)] | None = option(
+        None, REMOTE, "The most messages a second that the coordinator sends.", shown="no limit"
+    )
 
     broker: Annotated[str, AfterValidator(lambda url: str(Address.parse(url)))] | None = option(
-        None, FEDERATION, "mqtt://host:port or mqtts://host:port."
+        None, FEDERATION, "mqtt://host:port, mqtts://host:port, or ws:// or wss:// with a path."
     )
     federation: Annotated[str, AfterValidator(lambda name: check_name(name, "federation"))] = option(
         DEFAULT_FEDERATION, FEDERATION, "Its name on the broker."
@@ -103,12 +121,15 @@ class Settings(BaseSettings):
     )
 
     placement: str | type[Strategy] = option(
-        "pso", PLACEMENT, "pso, pso-total, flag-swap, random, round-robin or fixed."
+        "pso", PLACEMENT, "pso, pso-total, flag-swap, random, round-robin, fixed, or module:Class."
     )
     depth: Positive | None = option(
         None, PLACEMENT, "Levels of aggregators. Without --depth and --width, pso chooses the shape."
     )
     width: Positive | None = option(None, PLACEMENT, "Child aggregators of each aggregator.")
+    roots: Annotated[Literal["auto"] | Members, WrapValidator(_roots)] = option(
+        1, PLACEMENT, "How many clients may send straight to the coordinator, or auto."
+    )
     tree: dict[str, str] = {}
 
     out: UserPath | None = option(None, FOLDER, "The run folder, new or empty.", shown="a new one in runs/")

@@ -1,5 +1,8 @@
 """The command line. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+import sys
+from typing import Annotated
+
 import typer
 
 from sdflmq_pso.cli.broker import broker
@@ -29,6 +32,26 @@ for function in (*_FEDERATING, status, report, predict, data, simulate):
     app.command(cls=CLASSES.get(function))(function)
 
 
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"sdflmq-pso {version('sdflmq-pso')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before(
+    _: Annotated[
+        bool,
+        typer.Option("--version", help="Show the version and exit.", callback=_show_version, is_eager=True),
+    ] = False,
+) -> None:
+    pass
+
+
 def main() -> None:
+    # A module:Class may be in the working folder. That comes last, so it shadows no package.
+    sys.path.append("")
     with command():
         app(prog_name="sdflmq-pso")

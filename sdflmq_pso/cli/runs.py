@@ -3,7 +3,7 @@ from typing import Any, Literal
 from sdflmq_pso.cli.options import as_arguments, with_options
 
 
-@with_options(without=("min_clients", "credentials"))
+@with_options(without=("min_clients", "credentials", "client_id", "publish_rate"))
 def run(**given: Any) -> None:
     """Run a whole federation on this machine. The default task is mlp."""
     carry_out("run", given)

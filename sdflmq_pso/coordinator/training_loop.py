@@ -1,6 +1,6 @@
 """A run from start to end, written as generators: each `yield` waits for an activity or stores something."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -119,6 +119,10 @@ class TrainingLoop:
         self._first_round = self.round + 1
         yield from self.evaluate("sync")
 
+    def expect(self, names: Iterable[str]) -> None:
+        """Have the next `begin` wait a little for these clients too."""
+        self._rounds.synced = sorted({*self._rounds.synced, *names})
+
     def resume(self, params: dict[str, Any]) -> Steps[None]:
         """Take up the job that the checkpoint was made in."""
         assert self.saved
@@ -152,7 +156,7 @@ class TrainingLoop:
             "agreed": self.agreed,
             "synced": self._rounds.synced,
             "strategy": self._strategy.state(),
-            "beliefs": self._strategy.beliefs(),
+            "beliefs": self._strategy.all_beliefs(),
         }
         return Checkpoint(self.model, self.latest, saved | self.notes, self.moments)
 

@@ -14,7 +14,8 @@ class Record(BaseModel):
     """One committed round, and one line of `rounds.jsonl`.
 
     `delay` is what placement learns from. `elapsed` adds the checkpoint, the download and the evaluation.
-    `notices` are seconds since the round began, and `failed` says who broke an attempt and how.
+    `notices` and `arrivals` are seconds since the round began, until a client's update was on its way and
+    until it was whole at its parent. `failed` says who broke an attempt and how.
     In a search, `round` counts on through all trials, and `metrics` are those of the validation data.
     `clients` has the figures of each client that evaluated the round's model. `bytes` has the model bytes
     that went `up` and `down` each client's link, and `site_bytes` each site's. `sites` says who sits where.
@@ -31,6 +32,7 @@ class Record(BaseModel):
     metrics: dict[str, Any]
     elapsed: float = 0.0
     notices: dict[str, float] = {}
+    arrivals: dict[str, float] = {}
     failed: dict[str, str] = {}
     trial: int | None = None
     clients: dict[str, dict[str, Any]] = {}

@@ -8,7 +8,7 @@ import pytest
 import sdflmq_pso as fl
 from sdflmq_pso import report
 from sdflmq_pso.api.functions import coordinate, run, start_coordinator, tune
-from sdflmq_pso.api.resolve import settle
+from sdflmq_pso.api.resolve import resolve
 from sdflmq_pso.api.results import load_run
 from sdflmq_pso.api.simulation import simulate
 from sdflmq_pso.placement import Strategy
@@ -164,7 +164,7 @@ def test_bad_settings_are_refused_before_anything_starts(tmp_path, monkeypatch, 
     ],
 )
 def test_what_is_searched(arguments, searched):
-    assert list(settle(None, arguments, local=False, tune=True).space) == searched.split()
+    assert list(resolve(None, arguments, local=False, tune=True).space) == searched.split()
 
 
 def test_an_argument_beats_the_environment_and_that_beats_the_file(tmp_path, monkeypatch):
@@ -175,7 +175,9 @@ def test_an_argument_beats_the_environment_and_that_beats_the_file(tmp_path, mon
     )
     monkeypatch.setenv("SDFLMQ_PARTICLES", "3")
     monkeypatch.setenv("SDFLMQ_ITERATIONS", "3")
-    settings = settle(config, {"iterations": 4, "epochs": "7", "params": {"mu": 0.5}}, local=False, tune=True)
+    settings = resolve(
+        config, {"iterations": 4, "epochs": "7", "params": {"mu": 0.5}}, local=False, tune=True
+    )
     assert (settings.particles, settings.iterations, settings.rounds, settings.params["mu"]) == (
         3,
         4,
