@@ -11,9 +11,11 @@ from sdflmq_pso.protocol import wire
 from sdflmq_pso.protocol.topics import DEFAULT_FEDERATION, Topics
 from sdflmq_pso.transport.address import Address
 from sdflmq_pso.transport.connection import Connection
+from tests.faults import trainer
 from tests.faults.link import Link
 from tests.faults.processes import Mosquitto, Process, command_line, until
 from tests.faults.trainer import contribution, sample, train
+from tests.release.released import installed, run_released
 
 TREE = {"middle": "root", "side": "root", "left": "middle", "right": "middle"}
 NAMES = sorted({*TREE, "root"})
@@ -36,7 +38,9 @@ class Rig(ExitStack):
     def __init__(self, folder):
         super().__init__()
         self.folder, self.out = folder, folder / "run"
-        self.size = SIZE
+        self.size, self.tolerance = SIZE, TOLERANCE
+        # The parties, of which `coordinator` may be one, that run the release's code.
+        self.released = set()
         self.clients, self.links = {}, {}
         self.coordinator = self.broker = None
         self._gates, self._started = {}, 0
@@ -71,6 +75,8 @@ class Rig(ExitStack):
             config = self.folder / "tree.toml"
             config.write_text("[tree]\n" + "".join(f'{child} = "{above}"\n' for child, above in tree.items()))
             words += ["--config", str(config)]
+        if "coordinator" in self.released:
+            return self.spawn_released("coordinator", words)
         return self.spawn("coordinator", command_line, prepare=prepare, words=words)
 
     def resume(self, **settings):
@@ -78,7 +84,10 @@ class Rig(ExitStack):
 
     def start_client(self, name, **options):
         given = {"url": self._url(name), "folder": self.folder, "name": name, "size": self.size} | options
-        self.clients[name] = self.spawn(name, train, **given)
+        if name in self.released:
+            self.clients[name] = self.spawn_released(name, [json.dumps(given, default=str)], trainer.__file__)
+        else:
+            self.clients[name] = self.spawn(name, train, **given)
         return self.clients[name]
 
     def spawn(self, label, function, **arguments):
@@ -86,6 +95,12 @@ class Rig(ExitStack):
         process = Process(self.folder / f"{self._started:03}-{label}.log", function, **arguments)
         self.callback(process.kill)
         return process
+
+    def spawn_released(self, label, words, script=None):
+        """The released command, or a `script` that imports the released package."""
+        package = installed()
+        script = script or f"{package}/sdflmq_pso/__main__.py"
+        return self.spawn(f"{label}-released", run_released, package=package, script=script, words=words)
 
     def _url(self, name):
         return self.links.get(name, self.broker).url
@@ -192,11 +207,12 @@ class Rig(ExitStack):
             model += velocity
             samples.append(sample(model))
         stored = safetensors.numpy.load_file(self.out / "model.safetensors")["w"]
-        np.testing.assert_allclose(stored, model, atol=TOLERANCE)
+        np.testing.assert_allclose(stored, model, atol=self.tolerance)
         for name in self.clients:
             for event in self.events(name):
                 if event["event"] == "began":
-                    np.testing.assert_allclose(event["sample"], samples[event["round"] - 1], atol=TOLERANCE)
+                    expected = samples[event["round"] - 1]
+                    np.testing.assert_allclose(event["sample"], expected, atol=self.tolerance)
         return stored
 
     def trained_once(self, names, round):

@@ -14,6 +14,8 @@ from sdflmq_pso.store.reading import read_checkpoint
 from tests.faults.processes import command_line, die_at_sync, fill_disk_at_sync, until
 from tests.faults.rig import BRIEF, FIXED, NAMES, without
 
+pytestmark = pytest.mark.long
+
 # With momentum, a model is right only if the optimiser's state survived every restart.
 STATEFUL = {"optimiser": "fedavgm", "quorum": len(NAMES)}
 

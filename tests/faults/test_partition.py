@@ -8,6 +8,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import docker
+import pytest
 
 from tests.faults.processes import PATIENCE, until
 from tests.faults.rig import BRIEF, FIXED, NAMES, without
@@ -55,6 +56,7 @@ class Site:
         return container
 
 
+@pytest.mark.long
 def test_a_partitioned_branch_is_left_out_and_comes_back(rig):
     site = Site(rig)
     broker = site.run("mosquitto", "-c", "/mosquitto.conf")

@@ -1,8 +1,11 @@
 from statistics import median
 
+import pytest
+
 from tests.faults.soak import soak
 
 
+@pytest.mark.long
 def test_200_rounds_with_random_kills_end_with_the_right_model_and_flat_memory(rig):
     rig.size = 100_000
     kinds, memory = soak(rig, rounds=200, kills=50, seed=0, codec="binary")
