@@ -120,7 +120,12 @@ class Member:
     def rounds(self) -> Iterator[Step]:
         """A step for each round that this client trains in. Afterwards the model holds the global weights."""
         while not (self._end and self._commands.empty()):
-            step = self._carry_out(self._next_command())
+            try:
+                step = self._carry_out(self._next_command())
+            except Exception as error:
+                # Without a `with`, the heartbeats would go on, and the coordinator wait out the round.
+                self.abandon(_fit_to_tell(error))
+                raise
             if step:
                 yield step
                 if step._hand_in:
