@@ -25,6 +25,8 @@ ENV OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 PYTHONUNBUFFERED=1 \
 HEALTHCHECK --interval=30s --timeout=20s --start-period=5m CMD find /tmp/alive -mmin -1 | grep -q .
 ENTRYPOINT ["sh", "/client.sh"]
 
+# The scripts may come from a checkout with CRLF line ends, which sh cannot read.
 COPY . /tmp/source
-RUN pip install --quiet --no-deps /tmp/source && install -m 644 /tmp/source/compose/c*.sh / && rm -r /tmp/source
+RUN pip install --quiet --no-deps /tmp/source && install -m 644 /tmp/source/compose/c*.sh / \
+ && sed -i 's/\r$//' /c*.sh && rm -r /tmp/source
 USER 10001

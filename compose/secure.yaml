@@ -9,7 +9,8 @@ services:
   provision:
     image: sdflmq-pso
     pull_policy: never
-    entrypoint: [sh, /secure.sh]
+    # The script may have CRLF line ends.
+    entrypoint: [sh, -c, 'tr -d "\r" </secure.sh >/tmp/secure.sh && exec sh /tmp/secure.sh']
     # New volumes belong to root.
     user: root
     cap_drop: [ALL]

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from sdflmq_pso.cli.options import LOCAL, RUN, as_arguments, with_options
+from sdflmq_pso.cli.options import as_arguments, with_options
 from sdflmq_pso.errors import InputError, RunError
 
 
@@ -21,6 +21,8 @@ class Action(StrEnum):
 
 # A fleet starts a new run with its own broker and clients, on a network that reaches nothing else.
 _FIXED = (
+    "init",
+    "client_id",
     "broker",
     "federation",
     "resume",
@@ -33,7 +35,7 @@ _FIXED = (
 )
 
 
-@with_options({key: option for key, option in (LOCAL | RUN).items() if key not in _FIXED})
+@with_options(without=_FIXED)
 def fleet(
     action: Annotated[Action, typer.Argument(case_sensitive=False, show_default=False)],
     which: Annotated[

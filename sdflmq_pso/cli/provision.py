@@ -1,5 +1,5 @@
 from enum import StrEnum
-from pathlib import Path
+from pathlib import Path, PurePath, PureWindowsPath
 from typing import Annotated
 
 from typer import Argument, Option
@@ -14,7 +14,8 @@ def provision(
     folder: Annotated[Path, Argument(help="New, or from an earlier provision.")],
     names: Annotated[list[str] | None, Argument(help="Clients to add. One that exists is kept.")] = None,
     revoke: Annotated[
-        list[str] | None, Option(metavar="NAME", help="Take an identity's access away. May be repeated.")
+        list[str] | None,
+        Option(metavar="NAME", help="Take access from an identity, or sites/NAME. May be repeated."),
     ] = None,
     host: Annotated[
         list[str] | None,
@@ -26,17 +27,29 @@ def provision(
     federation: Annotated[str | None, Option(help="[default: default]")] = None,
     auth: Annotated[Auth | None, Option(case_sensitive=False, help="[default: password]")] = None,
     broker_path: Annotated[
-        Path | None, Option(help="Where the broker's files will be copied to. [default: FOLDER/broker]")
+        str | None,
+        Option(metavar="PATH", help="Where the broker's files will be copied to. [default: FOLDER/broker]"),
+    ] = None,
+    site: Annotated[
+        str | None, Option(metavar="NAME", help="Write this site's broker too, and put NAMES at it.")
+    ] = None,
+    site_host: Annotated[list[str] | None, Option(help="As --host, for the site's broker.")] = None,
+    site_port: Annotated[int | None, Option(help="As --port, for the site's broker.")] = None,
+    site_path: Annotated[
+        str | None, Option(metavar="PATH", help="As --broker-path. [default: FOLDER/sites/NAME]")
+    ] = None,
+    mosquitto_plugins: Annotated[
+        str | None,
+        Option(metavar="PATH", help="From Mosquitto 2.1: its plugins' folder at the hub, or at the --site."),
     ] = None,
 ) -> None:
     """Write a private CA, an identity for each party, and Mosquitto's configuration and ACL.
 
-    Run it again to add or revoke clients. Options that are left out then stay as they were.
+    Run it again to add or revoke clients and sites. Options that are left out then stay as they were.
     """
-    import shlex
-
     from sdflmq_pso.security import provision as provisioning
 
+    plugins = _absolute(mosquitto_plugins)
     done = provisioning.provision(
         folder,
         names or (),
@@ -45,16 +58,43 @@ def provision(
         port=port,
         federation=federation,
         auth=auth and auth.value,
-        broker_path=broker_path and str(broker_path.absolute()),
+        broker_path=_absolute(broker_path),
+        plugins=None if site else plugins,
+        site=site,
+        site_settings={
+            "hosts": site_host or None,
+            "port": site_port,
+            "broker_path": _absolute(site_path),
+            "plugins": plugins if site else None,
+        },
     )
     register = done.register
     for name in done.revoked:
         print(f"revoked {name}")
     for name in done.issued:
-        print(f"{name}: --credentials {shlex.quote(str(done.credentials(name)))}")
+        print(f"{name}: --credentials {_quoted(done.credentials(name))}")
     print(f"federation {register.federation!r} at {done.url}; clients: {len(register.clients):,}")
-    configuration = Path(register.broker_path or done.configuration.parent, done.configuration.name)
-    if register.broker_path:
-        print(f"copy {done.configuration.parent} to {register.broker_path} on the broker's machine")
-    print(f"start the broker with: mosquitto -c {shlex.quote(str(configuration))}")
+    for place, broker in {None: register, **register.sites}.items():
+        if place:
+            print(f"site {place!r} at {broker.node}; clients: {len(register.at(place)):,}")
+        if broker.broker_path:
+            print(f"copy {done.broker_folder(place)} to {broker.broker_path} on the broker's machine")
+        path = done.broker_path(place) if broker.broker_path else done.broker_folder(place)
+        print(f"start the broker with: mosquitto -c {_quoted(path / 'mosquitto.conf')}")
     print("a running broker takes up added and revoked clients on SIGHUP")
+
+
+def _absolute(text: str | None) -> str | None:
+    """A path that is absolute on any system stays as it is, since it may be another machine's."""
+    from sdflmq_pso.security.register import remote_path
+
+    if text is None:
+        return None
+    return str(path if (path := remote_path(text)).is_absolute() else Path(text).absolute())
+
+
+def _quoted(path: PurePath) -> str:
+    import shlex
+    from subprocess import list2cmdline
+
+    return list2cmdline([str(path)]) if isinstance(path, PureWindowsPath) else shlex.quote(str(path))

@@ -1,4 +1,4 @@
-"""Mosquitto's configuration, ACL and password file for a provisioned federation."""
+"""Mosquitto's configuration, ACL and password file for the hub or a site of a provisioned federation."""
 
 import getpass
 import hashlib
@@ -6,11 +6,13 @@ import secrets
 from base64 import b64encode
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
+from pathlib import PurePath, PureWindowsPath
 
-from sdflmq_pso.protocol.topics import COORDINATOR, Topics
-from sdflmq_pso.security.register import OPERATOR, Register
+from sdflmq_pso.security import rights
+from sdflmq_pso.security.register import Broker, Register, remote_path
 from sdflmq_pso.transport.address import is_loopback
+from sdflmq_pso.transport.bridge import bridge
+from sdflmq_pso.transport.credentials import CA, CERTIFICATE, KEY, PASSWORD, USERNAME
 from sdflmq_pso.transport.link import MAX_PACKET_BYTES
 
 # Mosquitto's own default. The passwords are random 256 bits, so more would slow the broker and stop no guess.
@@ -23,51 +25,23 @@ def password_hash(password: str) -> str:
     return f"$7${_ITERATIONS}${b64encode(salt).decode()}${b64encode(digest).decode()}"
 
 
-def passwords(register: Register) -> str:
-    return "".join(f"{one.username}:{one.password_hash}\n" for one in register.identities.values())
+def passwords(register: Register, site: str | None = None) -> str:
+    return "".join(f"{one.username}:{one.password_hash}\n" for one, _ in rights.of_users(register, site))
 
 
-def acl(register: Register) -> str:
+def acl(register: Register, site: str | None = None) -> str:
     """Each user has its own lines. A `pattern` would also hold for the operator, and for the revoked."""
-    topics = Topics(register.federation)
     lines = ["# Written by sdflmq-pso provision, which overwrites it. What is not listed is denied."]
-    for name, identity in register.identities.items():
-        reads, writes = _rights(topics, name)
+    for identity, (reads, writes) in rights.of_users(register, site):
         lines += ["", f"user {identity.username}"]
         lines += [*(f"topic read {topic}" for topic in reads), *(f"topic write {topic}" for topic in writes)]
     return "\n".join(lines) + "\n"
 
 
-def _rights(topics: Topics, name: str) -> tuple[list[str], list[str]]:
-    """Every topic has one writer, whose name `Topics.origin` reads from it."""
-    if name == COORDINATOR:
-        own = [topics.coordinator, topics.model, topics.role("+"), topics.inbox("+", COORDINATOR)]
-        return topics.of_coordinator(), own
-    if name == OPERATOR:
-        return [topics.coordinator, topics.member("+"), topics.role("+")], [topics.control("+")]
-    own = [topics.member(name), topics.timing(name), topics.aggregator("+", "+", name)]
-    return topics.of_client(name), [*own, topics.inbox("+", name)]
-
-
-def configuration(register: Register, folder: Path) -> str:
-    return "\n".join(_configuration(register, folder)) + "\n"
-
-
-def _configuration(register: Register, folder: Path) -> Iterator[str]:
-    yield "# Written by sdflmq-pso provision, which overwrites it. Settings of your own go in conf.d/*.conf."
-    yield from run_as_owner()
-    if all(map(is_loopback, register.hosts)):
-        for host in sorted({"127.0.0.1" if host == "localhost" else host for host in register.hosts}):
-            yield from _listener(register, folder, f"{register.port} {host}")
-    else:
-        yield from _listener(register, folder, str(register.port))
-    yield "\nallow_anonymous false"
-    if register.auth == "password":
-        yield f"password_file {folder / 'passwords'}"
-    yield f"acl_file {folder / 'acl'}"
-    yield f"max_packet_size {MAX_PACKET_BYTES}"
-    yield "\nset_tcp_nodelay true\nmax_queued_messages 10000\npersistence false"
-    yield f"include_dir {folder / 'conf.d'}"
+def configuration(register: Register, folder: PurePath, site: str | None = None) -> str:
+    lines = [*_configuration(register, register.sites[site] if site else register, folder)]
+    lines += _bridge(register, site, folder) if site else []
+    return "\n".join([*lines, f"\ninclude_dir {folder / 'conf.d'}\n"])
 
 
 def run_as_owner() -> Iterator[str]:
@@ -77,9 +51,49 @@ def run_as_owner() -> Iterator[str]:
         yield f"user {owner}"
 
 
-def _listener(register: Register, folder: Path, where: str) -> Iterator[str]:
+def _configuration(register: Register, broker: Broker, folder: PurePath) -> Iterator[str]:
+    yield "# Written by sdflmq-pso provision, which overwrites it. Settings of your own go in conf.d/*.conf."
+    yield from run_as_owner()
+    if all(map(is_loopback, broker.hosts)):
+        for host in sorted({"127.0.0.1" if host == "localhost" else host for host in broker.hosts}):
+            yield from _listener(register, folder, f"{broker.port} {host}")
+    else:
+        yield from _listener(register, folder, str(broker.port))
+    yield "\nallow_anonymous false"
+    if register.auth == "password":
+        yield _file_option(broker, "password_file", folder / "passwords")
+    yield _file_option(broker, "acl_file", folder / "acl")
+    yield f"max_packet_size {MAX_PACKET_BYTES}"
+    yield "\nset_tcp_nodelay true\nmax_queued_messages 10000\npersistence false"
+
+
+def _listener(register: Register, folder: PurePath, where: str) -> Iterator[str]:
     yield f"\nlistener {where}"
     yield f"certfile {folder / 'server.crt'}\nkeyfile {folder / 'server.key'}"
     if register.auth == "certificate":
-        yield f"cafile {folder / 'ca.crt'}\ncrlfile {folder / 'revoked.crl'}"
+        yield f"cafile {folder / CA}\ncrlfile {folder / 'revoked.crl'}"
         yield "require_certificate true\nuse_identity_as_username true"
+
+
+def _file_option(broker: Broker, option: str, path: PurePath) -> str:
+    """Mosquitto 2.1 deprecates these options for plugins that read the same files. 2.0 lacks those."""
+    if not broker.plugins:
+        return f"{option} {path}"
+    plugins = remote_path(broker.plugins)
+    library = f"mosquitto_{option}.{'dll' if isinstance(plugins, PureWindowsPath) else 'so'}"
+    return f"global_plugin {plugins / library}\nplugin_opt_{option} {path}"
+
+
+def _bridge(register: Register, site: str, folder: PurePath) -> Iterator[str]:
+    login: dict[str, object] = {"bridge_cafile": folder / CA}
+    if register.auth == "password":
+        files = register.sites[site].secrets
+        login |= {"remote_username": files[USERNAME].strip(), "remote_password": files[PASSWORD].strip()}
+    else:
+        login |= {"bridge_certfile": folder / CERTIFICATE, "bridge_keyfile": folder / KEY}
+    yield from bridge(site, [register.node], login)
+    yield "# For a client or coordinator that knows nothing of sites."
+    for name in register.at(site):
+        reads, writes = rights.across_a_bridge(register, name)
+        for way, topics in (("in", reads), ("out", writes)):
+            yield from (f"topic {topic} {way} 0" for topic in topics if " " not in topic)

@@ -2,12 +2,15 @@
 
 import re
 from ipaddress import ip_address
+from pathlib import PurePath, PurePosixPath, PureWindowsPath
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol.topics import COORDINATOR, DEFAULT_FEDERATION, check_name
+from sdflmq_pso.transport.address import Node
+from sdflmq_pso.transport.bridge import check_bridged
 
 OPERATOR = "operator"
 STAFF = (COORDINATOR, OPERATOR)
@@ -35,37 +38,75 @@ def _line(text: str) -> str:
     return text
 
 
+def remote_path(text: str) -> PurePath:
+    """A path on the broker's machine, whose system need not be this one's."""
+    windows = PureWindowsPath(text)
+    return windows if windows.is_absolute() and not text.startswith("/") else PurePosixPath(text)
+
+
+Line = Annotated[str, AfterValidator(_line)]
+
+
 class Identity(BaseModel):
     """It has the hash of a password, or the serial number of a certificate."""
 
-    username: Annotated[str, AfterValidator(_line)]
-    password_hash: Annotated[str, AfterValidator(_line)] | None = None
+    username: Line
+    password_hash: Line | None = None
     serial: int | None = None
+    # The site at whose broker a client is let in. Without one, that is the hub.
+    site: str | None = None
 
 
-class Register(BaseModel):
+class Broker(BaseModel):
     model_config = ConfigDict(extra="forbid", validate_assignment=True)
 
-    format: Literal[1] = 1
-    federation: Annotated[str, AfterValidator(lambda name: check_name(name, "federation"))] = (
-        DEFAULT_FEDERATION
-    )
-    auth: Auth = "password"
     hosts: Annotated[list[Annotated[str, AfterValidator(_host)]], Field(min_length=1)] = [
         "localhost",
         "127.0.0.1",
     ]
     port: Annotated[int, Field(ge=1, le=65535)] = 8883
     # Where the broker's folder will be, if it is to be moved.
-    broker_path: Annotated[str, AfterValidator(_line)] | None = None
+    broker_path: Line | None = None
+    # The folder of Mosquitto's plugins, from version 2.1, on the broker's machine.
+    plugins: Line | None = None
+
+    @property
+    def node(self) -> Node:
+        return Node(self.hosts[0], self.port, tls=True)
+
+
+class Site(Broker):
+    """A site's broker, and its identity at the hub."""
+
+    identity: Identity | None = None
+    # The files of that identity. Its password stands in a configuration that is written anew each time.
+    secrets: dict[str, str] = {}
+
+
+class Register(Broker):
+    """Its own address is the hub's."""
+
+    format: Literal[1] = 1
+    federation: Annotated[str, AfterValidator(lambda name: check_name(name, "federation"))] = (
+        DEFAULT_FEDERATION
+    )
+    auth: Auth = "password"
     identities: dict[
         Annotated[str, AfterValidator(lambda name: name if name in STAFF else check_name(name))], Identity
     ] = {}
+    sites: dict[Annotated[str, AfterValidator(check_bridged)], Site] = {}
     revoked_serials: list[int] = []
 
     @property
     def clients(self) -> list[str]:
         return sorted(self.identities.keys() - set(STAFF))
+
+    def at(self, site: str | None) -> dict[str, Identity]:
+        return {name: identity for name, identity in self.identities.items() if identity.site == site}
+
+    def dump(self) -> str:
+        """Without sites, it is a register that version 0.1 reads too."""
+        return self.model_dump_json(indent=1, exclude_none=True, exclude=None if self.sites else {"sites"})
 
 
 def escaped(name: str) -> str:

@@ -8,17 +8,15 @@ from sdflmq_pso.transport.address import Node
 from sdflmq_pso.transport.site import ANNOUNCEMENTS
 
 
-def check_bridged(name: str, what: str) -> str:
-    if " " in name:
-        raise InputError(f"{what} {name!r} holds a space, which a Mosquitto bridge cannot carry: use - or _")
+def check_bridged(name: str) -> str:
+    if " " in check_site(name):
+        raise InputError(f"site {name!r} holds a space, which a Mosquitto bridge cannot carry: use - or _")
     return name
 
 
-def bridge(
-    site: str, hub: Sequence[Node], login: Mapping[str, object], federation: str = "+"
-) -> Iterator[str]:
+def bridge(site: str, hub: Sequence[Node], login: Mapping[str, object]) -> Iterator[str]:
     """`login` holds Mosquitto's options for passwords and TLS. Further `topic` lines may follow."""
-    check_bridged(check_site(site), "site")
+    check_bridged(site)
     if any(node.path for node in hub):
         raise InputError("a Mosquitto bridge cannot use WebSockets: give the hub as mqtt:// or mqtts://")
     yield "\nconnection hub"
@@ -28,9 +26,9 @@ def bridge(
             raise InputError(f"Mosquitto's {key} cannot hold a control character, or a space at one end")
         yield f"{key} {text}"
     yield "# The protocol repeats what was lost, so a backlog from an outage would only be stale."
-    yield "cleansession true\nrestart_timeout 1 2\nkeepalive_interval 15"
+    yield "cleansession true\nrestart_timeout 1 2\nkeepalive_interval 15\nbridge_attempt_unsubscribe false"
     yield "# Clients learn their site from this retained message. It is 1 while the link is up, and else 0."
     yield f"notification_topic {ANNOUNCEMENTS}/{site}\nnotifications_local_only true"
     yield "# At QoS 0 nothing waits for the hub's acknowledgement."
-    root = f"{PREFIX}/{check_bridged(federation, 'federation')}"
+    root = f"{PREFIX}/+"
     yield f"topic {root}/{COORDINATOR} in 0\ntopic {root}/down/{site}/# in 0\ntopic {root}/up/{site}/# out 0"

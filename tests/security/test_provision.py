@@ -87,6 +87,12 @@ BAD = [
     ({"broker_path": "/a\nallow_anonymous true"}, "cannot hold"),
     ({"federation": "#"}, "meaning in MQTT"),
     ({"port": 70_000}, "65535"),
+    ({"site": "north plant"}, "space"),
+    ({"site": ""}, "1 to"),
+    ({"site_settings": {"port": 1}}, "need --site"),
+    ({"site": "a", "site_settings": {"hosts": ["a.example"]}}, "cannot reach a hub"),
+    ({"site": "a", "hosts": ["a.example"], "site_settings": {"hosts": ["a.example"]}}, "both called"),
+    ({"revoke": ["sites/nowhere"]}, "no such identity"),
 ]
 
 
