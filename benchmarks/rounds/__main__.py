@@ -6,19 +6,15 @@ python -m benchmarks.rounds --flower PYTHON_WITH_FLWR [CASE ...]
 import argparse
 import json
 import os
-import socket
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
 from pathlib import Path
 from statistics import median
 
-import numpy as np
-
-from benchmarks.rounds.client import first_model, step_size
-from benchmarks.rounds.processes import PIPE, Processes
+from benchmarks.rounds.client import check_mean
+from benchmarks.rounds.processes import Processes
 from sdflmq_pso.testbed.brokers import free_port
 
 HERE = Path(__file__).parent
@@ -52,31 +48,18 @@ def measure(flower, system="ours", clients=10, parameters=PARAMETERS, rounds=12,
     total = WARM + rounds + 2
     with tempfile.TemporaryDirectory(dir=HERE) as out, Processes() as processes:
         if system == "ours":
-            python, address, options = sys.executable, processes.broker(), {}
-            settings["out"] = out
+            python, address, settings["out"] = sys.executable, processes.broker(), out
         else:
-            python, address, options = flower, f"127.0.0.1:{free_port()}", {"stderr": subprocess.DEVNULL}
-        given = json.dumps({"address": address, "clients": clients, "rounds": total, **settings})
-        server = processes.start("coordinator", python, HERE / "server.py", system, given, **PIPE, **options)
-        while not listens(address):
-            assert server.poll() is None, "the server did not start"
-            time.sleep(0.1)
+            python, address, settings["parameters"] = flower, f"127.0.0.1:{free_port()}", parameters
+        server = processes.server(
+            system, python, {"address": address, "clients": clients, "rounds": total, **settings}
+        )
         for index in range(clients):
-            processes.start(
-                f"c{index}", python, HERE / "client.py", system, address, parameters, index, **options
-            )
+            words = python, HERE / "client.py", system, address, parameters, index
+            processes.start(f"c{index}", *words, quiet=system == "flower")
         cost = processes.follow(server, WARM, rounds)
-        found = float(server.stdout.read())
-    start = np.concatenate(list(first_model(parameters).values())).mean(dtype=float)
-    expected = start + total * np.mean([step_size(index) for index in range(clients)])
-    assert abs(found - expected) < 1e-4, f"the model's mean is {found}, not {expected}"
+        check_mean(float(server.stdout.read()), parameters, [range(clients)] * total)
     return cost
-
-
-def listens(address):
-    with suppress(OSError), socket.create_connection(("127.0.0.1", int(address.rpartition(":")[2]))):
-        return True
-    return False
 
 
 def time_help():

@@ -18,6 +18,13 @@ def step_size(index):
     return np.float32(1e-3 * (index + 1))
 
 
+def check_mean(found, parameters, rounds):
+    """`rounds` has the indices of each round's contributors."""
+    start = np.concatenate(list(first_model(parameters).values())).mean(dtype=float)
+    expected = start + sum(np.mean([step_size(index) for index in indices]) for indices in rounds)
+    assert abs(found - expected) < 1e-4, f"the model's mean is {found}, not {expected}"
+
+
 def ours(address, index, parameters):
     import sdflmq_pso as fl
 
@@ -33,9 +40,6 @@ def flower(address, index, parameters):
     import flwr
 
     class Client(flwr.client.NumPyClient):
-        def get_parameters(self, config):
-            return list(first_model(parameters).values())
-
         def fit(self, arrays, config):
             for values in arrays:
                 values += step_size(index)

@@ -1,4 +1,4 @@
-"""Ten clients on unequal links, emulated by a relay that sleeps: `python -m benchmarks.rounds.links`."""
+"""Ten clients on unequal links, with each codec and placement: `python -m benchmarks.rounds.links`."""
 
 import sys
 import tempfile
@@ -14,8 +14,8 @@ from tests.faults.link import Link
 HERE = Path(__file__).parent
 PARAMETERS, ROUNDS, SEEDS = 100_000, 30, (0, 1)
 FAST = {"c2", "c5", "c7"}
-# Each way, in bits a second.
-FAST_RATE, SLOW_RATE = 40e6, 4e6
+# Each way, in Mbit/s.
+FAST_RATE, SLOW_RATE = 40, 4
 
 
 def measure(codec, placement, seed):
@@ -23,7 +23,7 @@ def measure(codec, placement, seed):
         url = processes.broker()
         for index in range(10):
             rate = FAST_RATE if f"c{index}" in FAST else SLOW_RATE
-            link = Link(int(url.rpartition(":")[2]), rate / 8)
+            link = Link(int(url.rpartition(":")[2]), rate)
             processes.callback(link.close)
             processes.start(index, sys.executable, HERE / "client.py", "ours", link.url, PARAMETERS, index)
         settings = {"codec": codec, "placement": placement, "seed": seed, "depth": 2, "width": 2}

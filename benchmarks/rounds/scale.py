@@ -7,7 +7,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from benchmarks.rounds.processes import PIPE, Processes
+from benchmarks.rounds.processes import Processes
 from sdflmq_pso import load_run
 from tests.runs.commands import listening
 
@@ -20,8 +20,8 @@ def measure(clients):
         url = processes.broker()
         _, heard = processes.enter_context(listening(url, "default", "member/+", "inbox/coordinator/+"))
         total = WARM + ROUNDS + 2
-        given = json.dumps({"address": url, "clients": clients, "rounds": total, "out": out})
-        server = processes.start("coordinator", sys.executable, HERE / "server.py", "ours", given, **PIPE)
+        given = {"address": url, "clients": clients, "rounds": total, "out": out}
+        server = processes.server("ours", sys.executable, given)
         began, hosts = time.monotonic(), max(2, -(-clients // A_PROCESS))
         for host in range(hosts):
             indices = range(host, clients, hosts)

@@ -5,6 +5,8 @@ import sys
 
 import numpy as np
 
+from benchmarks.rounds.client import first_model
+
 
 def ours(address, clients, rounds, **settings):
     import safetensors.numpy
@@ -17,7 +19,7 @@ def ours(address, clients, rounds, **settings):
     return safetensors.numpy.load_file(run.folder / "model.safetensors").values()
 
 
-def flower(address, clients, rounds):
+def flower(address, clients, rounds, parameters):
     import flwr
 
     latest = []
@@ -28,9 +30,15 @@ def flower(address, clients, rounds):
             print(flush=True)
 
     everyone = {"min_fit_clients": clients, "min_available_clients": clients}
-    strategy = flwr.server.strategy.FedAvg(fraction_evaluate=0, evaluate_fn=committed, **everyone)
+    first = flwr.common.ndarrays_to_parameters(list(first_model(parameters).values()))
+    strategy = flwr.server.strategy.FedAvg(
+        fraction_evaluate=0, evaluate_fn=committed, initial_parameters=first, **everyone
+    )
+    server = flwr.server.Server(client_manager=flwr.server.SimpleClientManager(), strategy=strategy)
+    # By itself it serves only four clients more than it has cores, and the others wait.
+    server.set_max_workers(clients)
     config = flwr.server.ServerConfig(num_rounds=rounds)
-    flwr.server.start_server(server_address=address, config=config, strategy=strategy)
+    flwr.server.start_server(server_address=address, config=config, server=server)
     return latest
 
 

@@ -56,7 +56,7 @@ class Rig(ExitStack):
         if not self.broker:
             self.start_broker()
         for name in linked:
-            self.links[name] = Link(self.broker.port)
+            self.links[name] = Link(self.broker.port, packets=True)
             self.callback(self.links[name].close)
         self.coordinator = self.start_coordinator(**{"min_clients": len(names), "rounds": 3} | settings)
         for name in names:
