@@ -18,12 +18,15 @@ _LOG_FROM = 20
 
 @dataclass(frozen=True)
 class Series:
-    """`colour` counts through the page's palette. `notes` are shown when the pointer rests on a point."""
+    """`colour` counts through the page's palette. `notes` are shown when the pointer rests on a point.
+
+    The points of a `band`, and of the darker `core`, go round an area.
+    """
 
     label: str
     points: Sequence[Point]
     colour: int = 0
-    style: Literal["line", "steps", "dots", "alarms"] = "line"
+    style: Literal["line", "dashes", "steps", "dots", "alarms", "band", "core"] = "line"
     notes: Sequence[str] = ()
 
 
@@ -71,7 +74,10 @@ def _measuring(values: Sequence[float], from_zero: bool, log: bool | None) -> Sc
 
 
 class Chart:
-    """At least one series must have a point. Without `log`, the values decide on the scale."""
+    """At least one series must have a point. Without `log`, the values decide on the scale.
+
+    `mark` is a place across, with its label.
+    """
 
     def __init__(
         self,
@@ -81,12 +87,14 @@ class Chart:
         *,
         from_zero: bool = False,
         log: bool | None = None,
+        mark: tuple[int, str] | None = None,
     ) -> None:
         self.series = [one for one in series if one.points]
         points = [point for one in self.series for point in one.points]
         self.x = _counting([x for x, _ in points])
         self.y = _measuring([y for _, y in points], from_zero, log)
         self.title, self.across = f"{title} (log scale)" if self.y.log else title, across
+        self.mark = mark if mark and self.x.low < mark[0] < self.x.high else None
 
     @property
     def legend(self) -> list[Series]:

@@ -8,10 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from sdflmq_pso.report.charts import Chart, Series, curves, retries
-from sdflmq_pso.report.pages import flatten, numbers, seconds, write_page
+from sdflmq_pso.report.links import total
+from sdflmq_pso.report.outcome import shortfalls
+from sdflmq_pso.report.pages import flatten, numbers, seconds, size, write_page
+from sdflmq_pso.report.roles import count_clients
 from sdflmq_pso.report.search import best_so_far, describe, goal
-from sdflmq_pso.store.reading import read_rounds, read_summary, read_trials
+from sdflmq_pso.store.reading import read_rounds, read_summary
 from sdflmq_pso.store.records import Record
+from sdflmq_pso.store.trials import read_trials
 
 
 def write_comparison(folders: Sequence[Path], out: Path) -> Path:
@@ -54,14 +58,23 @@ def _rows(columns: Sequence[dict[str, Any]]) -> dict[str, list[Any]]:
 def _outcome(summary: dict[str, Any], records: Sequence[Record]) -> dict[str, Any]:
     delays = [record.delay for record in records]
     best = summary.get("best")
-    return {
+    loads = [total(record.bytes) for record in records if record.bytes]
+    links = [total(record.site_bytes) for record in records if record.site_bytes]
+    rows = {
         "status": summary["status"],
         "rounds": len(records),
-        "clients": len({name for record in records for name in record.parent}),
+        "clients": count_clients(summary, records),
         "total delay": seconds(sum(delays)),
         "median delay": seconds(statistics.median(delays)) if delays else None,
         "rounds tried again": sum(record.attempts > 1 for record in records),
-    } | ({"best score": best["score"], "best config": describe(best["config"])} if best else {})
+        "bytes on clients' links": size(sum(load.up + load.down for load in loads)) if loads else None,
+        "bytes on sites' links": size(sum(load.up + load.down for load in links)) if links else None,
+        "best round": summary.get("best_round"),
+        "best score": best["score"] if best else None,
+        "best config": describe(best["config"]) if best else None,
+        "warning": "; ".join(found.headline for found in shortfalls(summary, records)) or None,
+    }
+    return {label: value for label, value in rows.items() if value is not None}
 
 
 def _delays(runs: dict[str, list[Record]]) -> list[Chart]:

@@ -1,5 +1,6 @@
 """Fills a template and stores the page. Every value is escaped, so users' names stay text."""
 
+import re
 import secrets
 from collections.abc import Mapping
 from contextlib import suppress
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from rich.filesize import decimal
 
 from sdflmq_pso.errors import InputError
 
@@ -36,6 +38,20 @@ def seconds(value: float) -> str:
     return f"{value:,.0f} s" if value >= 100 else f"{value:.3g} s"
 
 
+def size(count: float) -> str:
+    return decimal(round(count))
+
+
+def printable(text: str) -> str:
+    """Anyone may publish on an open broker, and a control character would command the terminal."""
+    return text if text.isprintable() else ascii(text)
+
+
+def natural(name: str) -> list[str | int]:
+    """A key that sorts client-2 before client-10."""
+    return [int(part) if odd % 2 else part for odd, part in enumerate(re.split(r"([0-9]+)", name))]
+
+
 @cache
 def _templates() -> Environment:
     templates = Environment(
@@ -45,7 +61,7 @@ def _templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"figure": figure, "seconds": seconds}
+    templates.filters |= {"figure": figure, "seconds": seconds, "size": size}
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return templates
 

@@ -17,7 +17,7 @@ def record(number, parent, delay=1.0, **fields):
     return Record(round=number, delay=delay, parent=parent, **plain | fields)
 
 
-def write_run(path, records, beliefs=None, status="finished", reason=None, **settings):
+def write_run(path, records, beliefs=None, status="finished", reason=None, summary=None, **settings):
     folder = RunFolder(path, {"task": None, "settings": {"placement": "pso"} | settings})
     folder.write(Summary({}))
     for one in records:
@@ -25,6 +25,7 @@ def write_run(path, records, beliefs=None, status="finished", reason=None, **set
             model = Weights.of({"w": np.zeros(2, np.float32)})
             folder.write(Checkpoint(model, one, {"beliefs": beliefs or {}}, {}))
         folder.write(one)
+    folder.write(Summary({"clients": records[-1].clients if records else {}} | (summary or {})))
     folder.close(status, RunError(reason) if reason else None)
     return path
 
@@ -36,6 +37,27 @@ def simulated_run(path, clients, rounds, placement="pso"):
     played = simulate(strategy, Scenario(clients=clients, rounds=rounds))
     records = [record(n, one.tree.parent, one.delay, notices=told[-1]) for n, one in enumerate(played, 1)]
     return write_run(path, records, strategy.beliefs(), placement=placement)
+
+
+def sited_run(path, sizes, loners=1, rounds=3):
+    """A star at each site, whose first client is its root. Every update and model is 1 MB."""
+    sites = {f"{site}-{i}": site for site, count in sizes.items() for i in range(count)}
+    parent = {name: None if name.endswith("-0") else f"{site}-0" for name, site in sites.items()}
+    parent |= {f"loner-{i}": None for i in range(loners)}
+    arrivals = {
+        name: (2 if above is None else 1) + i / len(parent) for i, (name, above) in enumerate(parent.items())
+    }
+    fields = {
+        "sites": sites,
+        "arrivals": arrivals,
+        "bytes": {
+            name: {"up": 10**6, "down": 10**6 * (1 + list(parent.values()).count(name))} for name in parent
+        },
+        "site_bytes": {site: {"up": 10**6, "down": 10**6 * (1 + i)} for i, site in enumerate(sizes)},
+    }
+    return write_run(
+        path, [record(n, parent, max(arrivals.values()), **fields) for n in range(1, rounds + 1)]
+    )
 
 
 def write_search(path, trials, best=None):

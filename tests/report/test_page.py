@@ -4,8 +4,8 @@ import pytest
 
 from sdflmq_pso.report import write_comparison, write_report
 from sdflmq_pso.store.reading import read_rounds
-from sdflmq_pso.store.records import Trial
-from tests.report.folders import record, simulated_run, write_run, write_search
+from sdflmq_pso.store.trials import Trial
+from tests.report.folders import record, simulated_run, sited_run, write_run, write_search
 
 STAR, CHAIN = {"a": None, "b": "a", "c": "a"}, {"b": None, "c": "b", "a": "c"}
 MARKUP = ["<img src=x onerror=alert(1)>", "<!--<script>", "{{ 7*7 }} &amp; \"'", "__proto__", "工場 🏭"]
@@ -61,7 +61,7 @@ def test_every_role_has_the_colour_of_its_key(visit, small):
     assert page.evaluate(READ_STRIPS) == {
         "a": ["root", "trainer", "root", "root"],
         "b": ["trainer", "root", "trainer", "trainer"],
-        "c": ["trainer", "aggregator", "failed", "absent"],
+        "c": ["trainer", "aggregator", "failed", "took no part"],
     }
 
 
@@ -104,16 +104,77 @@ def test_853_clients_stay_readable(visit, tmp_path):
     assert [row[0] for row in cells(page, "#clients")] == ["client-0007"]
 
 
+def test_several_roots_hang_from_the_coordinator(visit, tmp_path):
+    forest = {"a": None, "b": "a", "c": None}
+    times = {"notices": {"a": 2.0, "b": 1.0, "c": 0.5}, "arrivals": {"a": 2.5, "b": 1.5, "c": 9.0}}
+    page = visit(write_report(write_run(tmp_path, [record(1, STAR), record(2, forest, 9.0, **times)])))
+    assert page.evaluate(READ_STRIPS) == {"a": ["root"] * 2, "b": ["trainer"] * 2, "c": ["trainer", "root"]}
+    assert page.locator("#outline bdi").all_inner_texts() == ["coordinator", "c", "a", "b"]
+    assert page.locator("#drawing circle.root").count() == 2
+    assert "waited for c, which took 9 s to train and send" in page.inner_text("#verdict")
+
+
+def test_clients_are_grouped_by_site_with_the_bytes_on_its_link(visit, tmp_path):
+    page = visit(write_report(sited_run(tmp_path, {"mill": 1, "farm": 2})), width=380)
+    assert page.locator("#roles > *").all_inner_texts() == [
+        *("site farm", "farm-0", "farm-1", "site mill", "mill-0", "no site", "loner-0")
+    ]
+    assert page.locator("#outline bdi").all_inner_texts() == [
+        *("coordinator", "loner-0", "site farm", "farm-0", "farm-1", "site mill", "mill-0")
+    ]
+    assert cells(page, "#sites") == [
+        ["farm", "2", "1.0 MB", "2.0 MB", "3.0 MB", "6.0 MB"],
+        ["mill", "1", "1.0 MB", "1.0 MB", "3.0 MB", "3.0 MB"],
+    ]
+    assert cells(page, "#clients")[0] == ["farm-0", "farm", "3", "3", "0", "0", "1.0 MB", "2.0 MB"]
+    assert "down, round 3: 5.0 MB" in page.locator("#traffic title").all_text_contents()
+    assert fits(page)
+
+
+def test_the_spread_the_baseline_and_the_best_round_are_drawn(visit, tmp_path):
+    def scored(number):
+        clients = {f"c{i}": {"rmse": float(i * number), "rmse_last": 9.0} for i in range(1, 6)}
+        return record(number, STAR, metrics={"rmse": 3.0 * number, "rmse_last": 9.0}, clients=clients)
+
+    page = visit(write_report(write_run(tmp_path, [scored(1), scored(2)], summary={"best_round": 1})))
+    chart = page.locator("#learning figure")
+    ticks = chart.locator("text[x='-8']").all()
+    top = max(float(tick.text_content()) for tick in ticks)
+
+    def edges(kind):
+        points = chart.locator(f"g.{kind} polygon").get_attribute("points").split()
+        return [round(top * (1 - float(point.split(",")[1]) / 100), 3) for point in points]
+
+    assert (edges("band"), edges("core")) == ([1, 2, 10, 5], [2, 4, 8, 4])
+    notes = chart.locator("circle").all_text_contents()
+    assert notes[1:] == ["round 2: 6; from 2 at c1 to 10 at c5", "round 2: 9"]
+    assert chart.locator(".mark line").get_attribute("x1") == chart.locator("circle").first.get_attribute(
+        "cx"
+    )
+    assert "The model loses to its baseline at 1 of 5 clients" in page.inner_text(".baseline summary")
+    assert cells(page, "#scores")[:2] == [["c5", "10", "9", "loses"], ["c1", "2", "9", ""]]
+
+
 def test_users_text_stays_text(visit, tmp_path):
     end = "</script></title><script>alert(1)</script>"
     parent = dict.fromkeys(MARKUP, MARKUP[0]) | {MARKUP[0]: None}
-    records = [record(1, parent, attempts=2, failed={MARKUP[1]: end}, metrics={end: 1.0})]
+    fields = {
+        "clients": {name: {end: 1.0, "rmse": 2.0, "rmse_last": 1.0} for name in MARKUP},
+        "sites": dict.fromkeys(MARKUP, end),
+        "site_bytes": {end: {"up": 1, "down": 0}},
+    }
+    records = [record(1, parent, attempts=2, failed={MARKUP[1]: end}, metrics={end: 1.0}, **fields)]
     beliefs = {name: {end: 1.0} for name in MARKUP}
     folder = write_run(tmp_path / MARKUP[0], records, beliefs, "failed", end, federation=end)
     page = visit(write_report(folder))
-    for place in ("#roles", "#outline", "#clients"):
+    for place in ("#roles", "#outline .row:not(.place)", "#clients", "#scores"):
         assert sorted(page.locator(f"{place} bdi").all_text_contents()) == sorted(MARKUP)
-    assert page.inner_text("#reason") == page.inner_text("#learning figcaption") == end
+    assert (
+        page.inner_text("#reason")
+        == page.inner_text("#learning figcaption b")
+        == page.inner_text("#sites bdi")
+        == end
+    )
     assert end in page.inner_text("#verdict")
     assert (page.locator("img").count(), page.locator("script").count()) == (0, 3)
     page = visit(write_comparison([folder, write_run(tmp_path / "other", [])], tmp_path / "both.html"))

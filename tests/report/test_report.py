@@ -10,6 +10,7 @@ from sdflmq_pso.cli import app
 from sdflmq_pso.report import write_report
 from sdflmq_pso.report.charts import Chart, Series
 from sdflmq_pso.report.roles import slowest_path
+from tests.needs import ROOT
 from tests.report.folders import record, write_run
 
 PAIR = {"a": None, "b": "a"}
@@ -41,6 +42,49 @@ def test_the_slowest_path_adds_up_to_the_delay_although_a_notice_was_lost():
     parent = {"root": None, "left": "root", "right": "root", "x": "left", "y": "right"}
     path = slowest_path(record(1, parent, 10.0, notices={"x": 1, "left": 2, "y": 7, "root": 9}))
     assert path == {"root": 3, "right": 0, "y": 7}
+
+
+@given(st.data(), st.integers(1, 12))
+def test_the_slowest_path_of_any_forest_ends_at_its_latest_root(data, count):
+    names = [str(i) for i in range(count)]
+    parent = {name: data.draw(st.sampled_from([None, *names[:i]])) for i, name in enumerate(names)}
+    arrivals = dict.fromkeys(names, 0)
+    for name in reversed(names):
+        below = [arrivals[child] for child in names if parent[child] == name]
+        arrivals[name] = max(below, default=0) + data.draw(st.integers(1, 9))
+    delay = max(arrivals.values())
+    path = slowest_path(record(1, parent, delay, arrivals=arrivals))
+    assert (sum(path.values()), arrivals[next(iter(path))]) == (delay, delay)
+    assert [parent[name] for name in path] == [None, *path][:-1]
+
+
+def test_the_page_grows_linearly_under_churn(tmp_path):
+    def grown(rounds):
+        trees = [{f"c{n}-{i}": f"c{n}-0" if i else None for i in range(10)} for n in range(rounds)]
+        records = [
+            record(n, tree, notices=dict.fromkeys(tree, 0.5), clients={name: {"loss": 1.0} for name in tree})
+            for n, tree in enumerate(trees, 1)
+        ]
+        return write_report(write_run(tmp_path / str(rounds), records)).stat().st_size
+
+    small, middle, large = map(grown, (70, 140, 210))
+    assert large - middle < 1.05 * (middle - small)
+
+
+@pytest.mark.parametrize(
+    ("fields", "settings"),
+    [({"clients": {name: {} for name in "abcdef"}}, {}), ({}, {"clients": 6}), ({}, {"min_clients": 6})],
+)
+def test_clients_that_were_never_drawn_to_train_are_counted(tmp_path, fields, settings):
+    page = write_report(write_run(tmp_path, [record(1, PAIR, **fields)], **settings)).read_text()
+    assert "<dt>clients</dt><dd>6</dd>" in page
+    assert "<dt>in a usual round</dt><dd>2</dd>" in page
+
+
+@pytest.mark.parametrize("name", ["run", "search"])
+def test_a_folder_of_the_release_is_drawn_and_shows_that_its_model_loses(tmp_path, name):
+    page = write_report(ROOT / "tests/release/format-1" / name, tmp_path / "report.html").read_text()
+    assert "The model loses to its baseline overall." in page
 
 
 def test_metrics_that_are_not_numbers_are_left_out(tmp_path):

@@ -1,9 +1,9 @@
 "use strict";
 
-// A client is its place in `names`. A parent of -1 marks the root, and null a client that was absent.
+// A client is its place in `names`. A round's `parent` and `ms` follow its `clients`, and a root's parent is -1.
 const { names, rounds } = JSON.parse(document.getElementById("trees").textContent);
-const [number, slider, verdict, drawing, outline, roles] = [
-  "number", "slider", "verdict", "drawing", "outline", "roles",
+const [number, slider, verdict, drawing, times, outline, roles] = [
+  "number", "slider", "verdict", "drawing", "times", "outline", "roles",
 ].map((id) => document.getElementById(id));
 
 const MAX_STRIP_WIDTH = 4000;
@@ -25,43 +25,60 @@ function paintRoles() {
   const colours = Object.fromEntries(
     ["root", "aggregator", "trainer", "failure"].map((role) => [role, style.getPropertyValue(`--${role}`)]),
   );
-  const slots = rounds.map((round) => new Set(round.parent));
   const width = Math.min(rounds.length, MAX_STRIP_WIDTH);
-  roles.querySelectorAll("canvas").forEach((canvas, client) => {
-    canvas.width = width;
-    const pen = canvas.getContext("2d");
-    rounds.forEach((round, i) => {
-      const parent = round.parent[client];
-      const held = parent === null ? null : parent < 0 ? "root" : slots[i].has(client) ? "aggregator" : "trainer";
-      const role = round.failed.includes(client) ? "failure" : held;
-      if (!role) return;
-      pen.fillStyle = colours[role];
-      pen.fillRect(Math.floor((i * width) / rounds.length), 0, 1, 1);
-    });
+  const pens = [...roles.querySelectorAll("canvas")].map((canvas) => Object.assign(canvas, { width }).getContext("2d"));
+  rounds.forEach((round, i) => {
+    const slots = new Set(round.parent);
+    const paint = (client, role) => {
+      pens[client].fillStyle = colours[role];
+      pens[client].fillRect(Math.floor((i * width) / rounds.length), 0, 1, 1);
+    };
+    round.clients.forEach((client, k) =>
+      paint(client, round.parent[k] < 0 ? "root" : slots.has(client) ? "aggregator" : "trainer"),
+    );
+    for (const client of round.failed) paint(client, "failure");
   });
 }
 
-// The round's clients, parents first, each with its depth and its place across the leaves.
-function grow(round) {
+// The top of the round's tree. That is its root, unless it takes the coordinator to join several, or sites.
+function join(round) {
   const path = new Map(round.path);
-  const nodes = names.map((name, client) => ({
-    name,
+  const nodes = new Map(round.clients.map((client, k) => [client, {
+    name: names[client],
     children: [],
-    time: round.noticeMs[client] === null ? null : round.noticeMs[client] / 1000,
+    time: round.ms[k] === null ? null : round.ms[k] / 1000,
     late: path.has(client),
     awaited: client === round.waitedFor,
-  }));
-  round.parent.forEach((parent, client) => nodes[parent]?.children.push(nodes[client]));
+  }]));
+  const [top, sites] = [{ name: "coordinator", role: "place", children: [], time: round.delay, late: true }, new Map()];
+  round.clients.forEach((client, k) => {
+    const [node, parent, name] = [nodes.get(client), round.parent[k], round.sites[client]];
+    if (parent >= 0) return nodes.get(parent).children.push(node);
+    node.role = "root";
+    if (name === undefined) return top.children.push(node);
+    if (!sites.has(name)) {
+      sites.set(name, { name: `site ${name}`, role: "place", children: [], time: null, late: false });
+      top.children.push(sites.get(name));
+    }
+    const site = sites.get(name);
+    site.children.push(node);
+    site.late ||= node.late;
+    if (node.time !== null) site.time = Math.max(site.time, node.time);
+  });
+  return top.children.length > 1 || sites.size ? top : top.children[0];
+}
+
+// The tree's nodes, parents first, each with its depth and its place across the leaves.
+function grow(round) {
   const order = [];
   let leaves = 0;
   (function visit(node, parent) {
     order.push(Object.assign(node, { parent, depth: parent ? parent.depth + 1 : 0 }));
-    const before = order.length;
-    node.role = !parent ? "root" : node.children.length ? "aggregator" : "trainer";
+    node.role ??= node.children.length ? "aggregator" : "trainer";
     node.children.sort((a, b) => b.late - a.late || b.time - a.time).forEach((child) => visit(child, node));
     node.place = node.children.length ? (node.children[0].place + node.children.at(-1).place) / 2 : leaves++;
-    node.below = order.length - before;
-  })(nodes[round.path[0][0]], null);
+    node.below = node.children.reduce((sum, child) => sum + child.below + (child.role !== "place"), 0);
+  })(join(round), null);
   return { order, leaves, depth: Math.max(1, ...order.map((node) => node.depth)) };
 }
 
@@ -85,15 +102,18 @@ function draw({ order, leaves, depth }) {
   }
   for (const node of lateLast) {
     const r = node.awaited ? 7 : small || node.late ? 5 : node.children.length ? 3 : 2;
-    const dot = add(drawing, "circle", { class: node.role + (node.awaited ? " late" : ""), cx: node.x, cy: node.y, r });
+    const dot = node.role === "place"
+      ? add(drawing, "rect", { class: "place", x: node.x - 5, y: node.y - 5, width: 10, height: 10 })
+      : add(drawing, "circle", { class: node.role + (node.awaited ? " late" : ""), cx: node.x, cy: node.y, r });
     add(dot, "title", {}, node.name);
   }
-  for (const node of order.filter((node) => small || node.awaited || !node.parent)) {
+  for (const node of order.filter((node) => small || node.awaited || !node.parent || (node.role === "place" && node.late))) {
     const beside = !small || !node.children.length;
     const letters = [...node.name];
     const label = letters.length > 17 ? `${letters.slice(0, 8).join("")}…${letters.slice(-8).join("")}` : node.name;
-    const place = beside ? { x: node.x + 11, y: node.y + 4 } : { x: node.x, y: node.y - 11, "text-anchor": "middle" };
-    add(drawing, "text", { class: node.awaited ? "late" : "", ...place }, label);
+    const above = { x: node.x, y: node.y - 11, "text-anchor": !node.parent && node.role === "place" ? "end" : "middle" };
+    const place = beside ? { x: node.x + 11, y: node.y + 4 } : above;
+    add(drawing, "text", { class: node.awaited ? "late" : node.role, ...place }, label);
   }
 }
 
@@ -120,7 +140,8 @@ function judge(round) {
   if (round.waitedFor >= 0) {
     verdict.append("The round waited for ");
     add(verdict, "bdi", { class: "late" }, names[round.waitedFor]);
-    const task = round.parent.includes(round.waitedFor) ? "after its latest child" : "to train";
+    const alone = round.arrivals || round.path.length === 1 ? "to train and send" : "to train";
+    const task = round.parent.includes(round.waitedFor) ? "after its latest child" : alone;
     const added = new Map(round.path).get(round.waitedFor);
     verdict.append(round.trouble ? ". " : `, which took ${seconds(added)} ${task}.`);
   }
@@ -133,6 +154,7 @@ function show(wanted) {
   number.value = slider.value = wanted;
   const tree = grow(round);
   draw(tree);
+  times.textContent = `When each update ${round.arrivals ? "had arrived" : "was on its way"}, latest first`;
   outline.replaceChildren();
   list(outline, tree.order[0], round.delay, tree.leaves <= MAX_NAMED_LEAVES);
   judge(round);
