@@ -1,7 +1,8 @@
-"""Shows a run: a log line for each round, and on a terminal a progress bar below them."""
+"""Shows a run: a log line for each round, on a terminal a progress bar below them, and its last lines."""
 
 import logging
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -10,33 +11,46 @@ from sdflmq_pso.api.results import Run
 from sdflmq_pso.api.runs import OnRound, OnTrial
 from sdflmq_pso.api.settings import Settings
 from sdflmq_pso.placement import Tree
-from sdflmq_pso.store.reading import read_trials
-from sdflmq_pso.store.records import Record, Trial
+from sdflmq_pso.report.links import total
+from sdflmq_pso.report.outcome import Shortfall, best_record, shortfalls
+from sdflmq_pso.report.pages import printable
+from sdflmq_pso.report.roles import present
+from sdflmq_pso.report.run_page import REPORT
+from sdflmq_pso.store.reading import read_rounds
+from sdflmq_pso.store.records import Record
+from sdflmq_pso.store.trials import Trial
 
 log = logging.getLogger(__name__)
 
 _LABELS = {"rmse_last": "next-equals-last rmse"}
+_NAMED = 4
+_DETAILS = 6
 
 
 def _figures(metrics: Mapping[str, Any]) -> list[str]:
     numbers = {name: value for name, value in metrics.items() if isinstance(value, int | float)}
-    return [
-        f"{_LABELS.get(name, name if name.isprintable() else repr(name))} {v:.4g}"
-        for name, v in numbers.items()
-    ]
+    return [f"{_LABELS.get(name, printable(name))} {value:.4g}" for name, value in numbers.items()]
+
+
+def _placement(tree: Tree) -> list[str]:
+    several = len(tree.roots) > 1
+    names = tree.aggregators or (() if several else tree.roots)
+    more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
+    parts = [f"{len(tree.roots)} roots"] if several else []
+    return [*parts, f"aggregators {', '.join(names[:_NAMED])}{more}"] if names else parts
 
 
 def _log_round(record: Record, label: str) -> None:
-    tree = Tree(record.parent)
-    names = tree.aggregators or (tree.root,)
-    more = f" and {len(names) - 4} more" if len(names) > 4 else ""
+    count, everyone = len(record.contributors), len(present(record))
     parts = [
         label,
         f"delay {record.delay:.2f} s",
         *_figures(record.metrics),
-        f"{len(record.contributors)} clients",
+        f"{count} of {everyone} clients" if count < everyone else f"{count} clients",
         *([f"{record.attempts} attempts"] if record.attempts > 1 else []),
-        f"aggregators {', '.join(names[:4])}{more}",
+        *([str(total(record.bytes))] if record.bytes else []),
+        *([f"sites' links {total(record.site_bytes)}"] if record.site_bytes else []),
+        *_placement(Tree.forest(record.parent)),
     ]
     log.info("%s", "  ".join(parts))
 
@@ -52,7 +66,7 @@ def _log_trial(trial: Trial) -> None:
 
 
 @contextmanager
-def _bar(unit: str, total: int) -> Iterator[Callable[[int, str], None]]:
+def _bar(unit: str, count: int) -> Iterator[Callable[[int, str], None]]:
     if not sys.stderr.isatty():
         yield lambda done, text: None
         return
@@ -63,29 +77,29 @@ def _bar(unit: str, total: int) -> Iterator[Callable[[int, str], None]]:
     with Progress(
         *columns, TextColumn("{task.description}", markup=False), console=Console(stderr=True, soft_wrap=True)
     ) as bar:
-        task = bar.add_task("starting", total=total)
+        task = bar.add_task("starting", total=count)
         yield lambda done, text: bar.update(task, completed=done, description=text)
 
 
 @contextmanager
 def progress(settings: Settings, trials: int) -> Iterator[tuple[OnRound, OnTrial]]:
     """`trials` is the most that a search can take, and 0 for an ordinary run."""
-    earlier = read_trials(settings.out) if settings.resume and settings.out else []
-    before = sum(trial.rounds for trial in earlier)
+    budget = getattr(settings, "budget", None)
+    # A trial may pause while others train, so its rounds are counted.
+    trained = Counter[int | None]()
 
     def on_round(record: Record) -> None:
-        label = f"round {record.round - before}/{settings.rounds}"
-        _log_round(record, f"trial {record.trial}  {label}" if record.trial else label)
+        if record.trial and not trained and settings.resume and settings.out:
+            trained.update(earlier.trial for earlier in read_rounds(settings.out)[: record.round - 1])
+        trained[record.trial] += 1
+        own = f"trial {record.trial}  round {trained[record.trial]}" if record.trial else None
+        _log_round(record, f"{own or f'round {record.round}'}/{settings.rounds}")
         latest = "  ".join([f"delay {record.delay:.2f} s", *_figures(record.metrics)[:1]])
-        show(record.trial or record.round, latest)
+        show(len(trained) if by_trial else record.round, latest)
 
-    def on_trial(trial: Trial) -> None:
-        nonlocal before
-        before += trial.rounds
-        _log_trial(trial)
-
-    with _bar("trial" if trials else "round", trials or settings.rounds) as show:
-        yield on_round, on_trial
+    by_trial = bool(trials and not budget)
+    with _bar(*(("trial", trials) if by_trial else ("round", budget or settings.rounds))) as show:
+        yield on_round, _log_trial
 
 
 def describe(run: Run) -> str:
@@ -101,4 +115,18 @@ def describe(run: Run) -> str:
         lines.append(f"best: trial {best.trial}, {_spelled(best.config)}, validation {score}")
         if run.status == "finished" and _figures(run.metrics):
             lines.append(f"test: {', '.join(_figures(run.metrics))}")
-    return "\n".join([*lines, f"run folder: {run.folder}"])
+    lines += map(printable, summary.get("findings", []))
+    if kept := best_record(summary, run.rounds):
+        lines.append(", ".join([f"best: round {kept.round}", *_figures(kept.metrics)]))
+    for shortfall in shortfalls(summary, run.rounds):
+        lines += _warning(shortfall)
+    lines.append(f"run folder: {run.folder}")
+    if (run.folder / REPORT).exists():
+        lines.append(f"report: {run.folder / REPORT}")
+    return "\n".join(lines)
+
+
+def _warning(shortfall: Shortfall) -> list[str]:
+    details = [f"  {printable(f'{place}: {sentence}')}" for place, sentence in shortfall.details]
+    more = [f"  and {len(details) - _DETAILS} more, in the report"] if len(details) > _DETAILS else []
+    return [f"warning: {shortfall.headline}", *details[:_DETAILS], *more]
