@@ -30,7 +30,9 @@ def score(model, x, y):
 
 if args.site == 1:
     space = {"width": "4:64", "lr": "1e-3:0.1:log", "activation": ["relu", "tanh"]}
-    search = fl.start_coordinator(args.broker, min_clients=args.sites, search="pso", space=space, rounds=3)
+    search = fl.start_coordinator(
+        args.broker, min_clients=args.sites, search="pso-race", space=space, rounds=4, budget=40
+    )
 
 with fl.join(
     args.broker,

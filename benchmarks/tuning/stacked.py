@@ -11,8 +11,8 @@ import numpy as np
 import torch
 
 from sdflmq_pso.metrics import figures, pool
-from sdflmq_pso.tasks.examples import batches, generator
-from sdflmq_pso.tasks.torch_learner import adam
+from sdflmq_pso.tasks.learners.examples import batches, generator
+from sdflmq_pso.tasks.learners.torch_learner import adam
 
 aten = torch.ops.aten
 

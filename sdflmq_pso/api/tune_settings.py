@@ -2,14 +2,25 @@
 
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import Field, field_validator
+from pydantic import field_validator
 
 from sdflmq_pso.api.settings import TRAINING, AnyCase, Positive, Settings, option
 from sdflmq_pso.errors import InputError
-from sdflmq_pso.tuning.searches import SearchName
-from sdflmq_pso.tuning.space import PAPER_SPACE, parse_space
+from sdflmq_pso.tuning.race import WORTH
+from sdflmq_pso.tuning.searches import (
+    Iterations,
+    Particles,
+    Rounds,
+    SearchName,
+    Seconds,
+    Stall,
+    Trials,
+    Velocity,
+    options_of,
+)
+from sdflmq_pso.tuning.space import PAPER_SPACE, parse_space, small_space
 
-SEARCH = "Search"
+SEARCH, SWARM = "Search", "The paper's swarm: any of these makes pso the default search"
 
 
 class TuneSettings(Settings):
@@ -18,33 +29,38 @@ class TuneSettings(Settings):
     kept: ClassVar = (*Settings.kept, "search", "space", "particles", "velocity", "rounds", "objective")
     short_for: ClassVar = "space"
     shorthands: ClassVar = {
-        "layers": (str, "A range LOW:HIGH[:STEP], choices A,B,C, or one value.  [default: 1:5]"),
-        "neurons": (str, "Likewise.  [default: 1:200]"),
-        "epochs": (str, "Likewise.  [default: 1:50]"),
+        "layers": (str, "A range LOW:HIGH[:STEP], choices A,B,C, or one value.  [default: 1:2]"),
+        "neurons": (str, "Likewise.  [default: 8:64:log]"),
+        "epochs": (str, "Likewise.  [default: 1:3]"),
     }
 
-    rounds: Positive = option(15, TRAINING, "Rounds of each trial.")
-    search: Annotated[SearchName, AnyCase] = option("pso", SEARCH, "pso, grid or random.")
+    rounds: Positive = option(15, TRAINING, "Rounds of a whole trial.")
+    search: Annotated[SearchName, AnyCase] = option(
+        "pso-race", SEARCH, "pso-race, pso (the paper's swarm), grid or random."
+    )
+    budget: Rounds | None = option(
+        None, SEARCH, "The most rounds of all trials together.", shown=f"{WORTH} x --rounds for pso-race"
+    )
+    budget_seconds: Seconds | None = option(
+        None, SEARCH, "The time for all trials together. pso-race then favours quick configs."
+    )
+    trials: Trials | None = option(None, SEARCH, "The most configs to try.")
     space: dict[str, Any] = option(
         {}, SEARCH, "Search a parameter, as lr=1e-4:0.1:log or batch_size=32,64. May be repeated."
     )
-    particles: Annotated[int, Field(ge=1, le=1000)] = option(5, SEARCH, "The size of the swarm.")
-    iterations: Annotated[int, Field(ge=1, le=10_000)] = option(
-        10, SEARCH, "Turns of each particle, the first included."
-    )
-    stall: Annotated[int, Field(ge=0)] = option(
-        1, SEARCH, "Stop the swarm after this many iterations without a better best; 0 never."
-    )
-    velocity: Annotated[float, Field(gt=0, le=1)] = option(
-        0.1, SEARCH, "The share of a range that a particle may cross in one move."
-    )
-    trials: Annotated[int, Field(ge=1, le=100_000)] | None = option(
-        None, SEARCH, "The most trials.", shown="particles x iterations, or the whole grid"
-    )
-    prune: bool = option(False, SEARCH, "End a trial early when it is behind most earlier ones.")
+    paper_space: bool = option(False, SEARCH, "Have pso-race search the paper's ranges: 1:5, 1:200 and 1:50.")
     objective: str | None = option(
         None, SEARCH, "The validation figure to improve, as NAME:min or NAME:max.", shown="the task's"
     )
+    prune: bool = option(
+        False, SEARCH, "End a trial early when it is behind most earlier ones. pso-race needs no telling."
+    )
+    particles: Particles = option(5, SWARM, "The size of the swarm.")
+    iterations: Iterations = option(10, SWARM, "Turns of each particle, the first included.")
+    stall: Stall = option(
+        1, SWARM, "Stop the swarm after this many iterations without a better best; 0 never."
+    )
+    velocity: Velocity = option(0.1, SWARM, "The share of a range that a particle may cross in one move.")
 
     @property
     def local(self) -> bool:
@@ -55,18 +71,31 @@ class TuneSettings(Settings):
         """What a new search adds to these settings, which have the task's defaults. `asked` are the user's.
 
         The paper's three are searched unless they are fixed, or a model is known to have other parameters.
+        `pso-race` takes smaller ranges, and a task's learning rate too if the user gave no range at all.
         """
+        given = asked.model_fields_set
+        swarm_options = sorted(given & options_of("pso"))
+        search = "pso" if swarm_options and "search" not in given else self.search
+        if search == "pso-race" and (
+            foreign := [name for name in swarm_options if name not in options_of(search)]
+        ):
+            raise InputError(f"{foreign[0]} is an option of the search pso, and pso-race goes by a budget")
+        small = search == "pso-race" and not self.paper_space
+        usual = small_space(self.params if self.task else {}) if small else dict(PAPER_SPACE)
+        if self.space:
+            usual.pop("lr", None)
         if self.task:
-            usual = self.params.keys() & PAPER_SPACE
+            free = usual.keys() & self.params.keys()
         else:
-            usual = set() if self.space.keys() - PAPER_SPACE else set(PAPER_SPACE)
-        free = usual - asked.params.keys()
-        space = {name: spec for name, spec in PAPER_SPACE.items() if name in free} | self.space
+            free = set() if self.space.keys() - PAPER_SPACE else set(usual)
+        space = {
+            name: spec for name, spec in usual.items() if name in free - asked.params.keys()
+        } | self.space
         if not space:
             raise InputError(
                 "there is nothing to search: give a parameter a range, as in --space lr=1e-4:0.1:log"
             )
-        return {"space": space}
+        return {"search": search, "space": space}
 
     @field_validator("space")
     @classmethod

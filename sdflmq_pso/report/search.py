@@ -7,7 +7,8 @@ from typing import Any
 
 from sdflmq_pso.report.charts import GREY, Chart, Point, Series, curves
 from sdflmq_pso.report.pages import figure
-from sdflmq_pso.store.records import Record, Trial
+from sdflmq_pso.store.records import Record
+from sdflmq_pso.store.trials import Trial
 
 
 @dataclass(frozen=True)

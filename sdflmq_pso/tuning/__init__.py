@@ -1,1 +1,6 @@
-"""The search for hyperparameters. Each trial is an ordinary run on the connected clients."""
+"""The search for hyperparameters. `create_search` gives one that needs no broker and no torch."""
+
+from sdflmq_pso.tuning.search import Proposal, Search
+from sdflmq_pso.tuning.searches import create_search
+
+__all__ = ["Proposal", "Search", "create_search"]

@@ -1,159 +1,190 @@
-"""The course of a search: trial after trial, and then the winner's one test."""
+"""The course of a search: stint after stint, and then the winner's one test."""
 
-import math
+import logging
+import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, replace
 from typing import Any
 
 from sdflmq_pso.coordinator.activities import RoundError
 from sdflmq_pso.coordinator.rounds import Steps
 from sdflmq_pso.coordinator.training_loop import TrainingLoop
-from sdflmq_pso.errors import InputError, RunError
+from sdflmq_pso.errors import RunError
 from sdflmq_pso.store.records import Summary
-from sdflmq_pso.store.trials import Leader, Trial, TrialResult
-from sdflmq_pso.tuning.scoring import Objective
-from sdflmq_pso.tuning.searches import Candidate, Search, advance
+from sdflmq_pso.store.trials import Shelf, Stint, Trial, TrialModel, TrialResult, TrialUpdate
+from sdflmq_pso.tuning.findings import conclude
+from sdflmq_pso.tuning.ledger import beats, best_of, history_of, told_of
+from sdflmq_pso.tuning.scoring import Score, listed
+from sdflmq_pso.tuning.search import Curve, Proposal, Search
+from sdflmq_pso.tuning.trainer import Aim, Trainer, TrialError
 
-
-class _TrialError(Exception):
-    """The coordinator itself finds that this config cannot be trained or scored."""
-
-
-@dataclass(frozen=True)
-class Aim:
-    """`params` makes a job's params from a config. With `resurvey`, a config can change how data is read."""
-
-    search: Search
-    params: Callable[[Mapping[str, Any]], dict[str, Any]]
-    objective: Objective | None = None
-    prune: bool = False
-    resurvey: bool = False
-
-
-def best_of(trials: Sequence[Trial], objective: Objective | None) -> Trial | None:
-    """A pruned trial's model is half trained, so it cannot win. A tie goes to the earlier trial."""
-    scored = [trial for trial in trials if trial.status == "finished"]
-    return min(scored, key=lambda trial: objective.cost(trial.score)) if scored and objective else None
+log = logging.getLogger(__name__)
 
 
 class Tuning:
-    """`trials` and `leader` are what an interrupted search has stored. They are checked here, at once."""
+    """`trials`, the models on the `shelf` and the checkpoint's `notes` are what an interrupted search stored.
 
-    def __init__(self, aim: Aim, trials: Sequence[Trial] = (), leader: Leader | None = None) -> None:
-        self._aim, self._objective, self._leader = aim, aim.objective, leader
-        self._trials = list(trials)
-        self._proposals = aim.search.proposals()
-        self._next = advance(self._proposals)
-        for trial in trials:
-            if not self._next or self._next.config != trial.config:
-                raise InputError(
-                    f"these settings would not have tried trial {trial.trial}, so cannot resume it"
-                )
-            self._next = advance(self._proposals, self._cost(trial))
+    They are checked here, at once. `notes` are given only if a stint was under way.
+    """
+
+    def __init__(
+        self,
+        search: Search,
+        aim: Aim,
+        trials: Sequence[Trial] = (),
+        shelf: Shelf | None = None,
+        notes: Mapping[str, Any] = {},
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self.search = search
+        self._aim, self._shelf, self._clock = aim, shelf or Shelf(), clock
+        self._trials = {trial.trial: trial for trial in trials}
+        self._paused = {trial.trial for trial in trials if trial.status == "paused"}
+        self._rounds = sum(trial.rounds for trial in trials)
+        self._best = best_of(trials, aim.objective)
+        self._leader = self._shelf.read(self._best) if self._best else None
+        self._seconds_before = notes.get("seconds", 0.0)
+        asked = Proposal(**notes["proposal"]) if "proposal" in notes else None
+        search.restore(history_of(trials, aim.objective), self._paused, asked)
+        for number in search.paused:
+            self._shelf.read(self._trials[number])
 
     @property
     def over(self) -> bool:
-        return self._next is None
+        return self.search.ask() is None
 
     def run(self, loop: TrainingLoop) -> Steps[None]:
-        yield self._standing()
+        self._loop, self._trainer = loop, Trainer(loop, self._aim)
+        yield Summary(self._standing() | dict.fromkeys(("stopped", "importance")) | {"findings": []})
         yield from loop.enrol()
-        while self._next:
-            trial = yield from self._try(loop, self._next)
-            self._trials.append(trial)
-            leads = best_of(self._trials, self._objective) is trial
-            if leads:
-                self._leader = Leader(loop.model, loop.agreed)
-            yield TrialResult(trial, self._leader if leads else None)
-            yield self._standing()
-            self._next = advance(self._proposals, self._cost(trial))
-        yield from self._crown(loop)
+        while True:
+            proposal = self.search.ask()
+            for number in sorted(self._paused - self.search.paused):
+                yield self._update(self._trials[number].model_copy(update={"status": "pruned"}))
+            if not proposal:
+                break
+            trial, model = yield from self._stint(proposal)
+            yield self._update(trial, model)
+            yield Summary(self._standing())
+            *_, (_, told) = told_of(trial, self._trainer.objective)
+            self.search.tell(proposal, told.curve, told.seconds, pruned=trial.status == "pruned")
+        yield from self._crown()
 
-    def _cost(self, trial: Trial) -> float:
-        return self._objective.cost(trial.score) if self._objective else math.inf
+    def _standing(self) -> dict[str, Any]:
+        best, objective = self._best, self._trainer.objective
+        return {
+            "trials": len(self._trials),
+            "best": best and best.model_dump(include={"trial", "config", "score", "rounds"}),
+            "objective": objective and asdict(objective),
+        }
 
-    def _standing(self) -> Summary:
-        best = best_of(self._trials, self._objective)
-        return Summary(
-            {
-                "trials": len(self._trials),
-                "best": best and best.model_dump(include={"trial", "config", "score", "rounds"}),
-                "objective": self._objective and asdict(self._objective),
-            }
-        )
-
-    def _try(self, loop: TrainingLoop, candidate: Candidate) -> Steps[Trial]:
-        loop.trial = len(self._trials) + 1
-        loop.rounds_before = sum(trial.rounds for trial in self._trials)
-        curve: list[float | None] = []
-        reason = ""
-        try:
-            yield from self._train(loop, candidate.config, curve)
-        except (RoundError, _TrialError) as error:
-            reason = str(error)
-        rounds = loop.round - loop.rounds_before
-        return Trial(
-            trial=loop.trial,
-            score=None if reason else curve[-1],
-            rounds=rounds,
-            status="failed" if reason else "finished" if rounds == loop.config.rounds else "pruned",
-            first_round=loop.rounds_before + 1,
-            curve=curve + [None] * (rounds - len(curve)),
-            reason=reason,
-            **asdict(candidate),
-        )
-
-    def _train(self, loop: TrainingLoop, config: dict[str, Any], curve: list[float | None]) -> Steps[None]:
-        interrupted = loop.saved if loop.round > loop.rounds_before else None
-        try:
-            params = self._aim.params(config)
-            if self._aim.resurvey and not interrupted:
-                yield from loop.survey(params)
-        except InputError as error:
-            raise _TrialError(error) from error
-        if interrupted:
-            curve += interrupted.state["curve"]
-            yield from loop.resume(params)
-            if loop.due(loop.round):
-                yield from loop.evaluate("validation")
-            yield from self._note(loop, params, curve)
+    def _update(self, trial: Trial, model: TrialModel | None = None) -> TrialUpdate:
+        is_new, objective = trial.trial not in self._trials, self._trainer.objective
+        self._trials[trial.trial] = trial
+        self._paused.discard(trial.trial)
+        if trial.status == "paused":
+            self._paused.add(trial.trial)
+        elif model and objective and beats(trial, self._best, objective):
+            model = self._leader = replace(model, moments={})
+            self._best = trial
         else:
-            yield from loop.begin(params)
-        while len(curve) < loop.config.rounds and not self._hopeless(curve, loop.config.rounds):
-            # A checkpoint comes before its round's evaluation, so it holds the curve up to the round before.
-            loop.notes = {"curve": list(curve)}
-            yield from loop.train("validation" if loop.due(loop.round + 1) else "sync")
-            yield from self._note(loop, params, curve)
+            model = None
+        kept = [self._trials[number] for number in self._paused] + ([self._best] if self._best else [])
+        kind = TrialUpdate if trial.status == "paused" else TrialResult
+        return kind(self._shelf, trial, is_new, kept, model)
 
-    def _note(self, loop: TrainingLoop, params: dict[str, Any], curve: list[float | None]) -> Steps[None]:
-        if not curve:
-            # The summary describes model.safetensors, so `predict` works on a search that was stopped too.
-            yield Summary({"params": params, "agreed": loop.agreed})
-        if not loop.due(loop.round):
-            curve.append(None)
-            return
-        if not self._objective:
-            self._objective = Objective.among(loop.scores)
-            yield self._standing()
-        score = self._objective.read(loop.scores)
-        if not math.isfinite(score):
-            raise _TrialError(f"it diverged: its {self._objective.metric} is {score}")
-        curve.append(score)
-
-    def _hopeless(self, curve: list[float | None], rounds: int) -> bool:
-        objective = self._objective
-        return bool(self._aim.prune and objective and objective.hopeless(curve, rounds, self._trials))
-
-    def _crown(self, loop: TrainingLoop) -> Steps[None]:
-        best = best_of(self._trials, self._objective)
-        if not (best and self._leader):
-            raise RunError(
-                f"none of the {len(self._trials)} trials worked; the first: {self._trials[0].reason}"
+    def _stint(self, proposal: Proposal) -> Steps[tuple[Trial, TrialModel | None]]:
+        loop, earlier = self._loop, self._trials.get(proposal.number)
+        loop.trial, loop.rounds_before = proposal.number, self._rounds - proposal.trained
+        seconds = self._stopwatch()
+        curve: Curve = list(earlier.curve) if earlier else []
+        trial = earlier or Trial(
+            trial=proposal.number,
+            score=None,
+            rounds=0,
+            status="paused",
+            first_round=self._rounds + 1,
+            **{name: getattr(proposal, name) for name in ("config", "particle", "iteration", "position")},
+        )
+        model, outcome = None, dict[str, Any]()
+        try:
+            score = yield from self._trainer.train(
+                proposal,
+                curve,
+                lambda: self._shelf.read(trial),
+                self._hopeless,
+                lambda: {"proposal": asdict(proposal), "seconds": seconds()},
             )
+            model = self._trainer.model
+            if len(curve) == loop.config.rounds:
+                score, outcome["rival"] = yield from self._compare(trial, model, score)
+                curve[-1], outcome["status"] = score.value, "finished"
+            elif len(curve) < proposal.rounds:
+                outcome["status"] = "pruned"
+            outcome |= {"score": score.value, "evaluators": score.evaluators, "baseline": score.baseline}
+        except (RoundError, TrialError) as error:
+            self._trainer.forget()
+            outcome = {"status": "failed", "score": None, "reason": str(error)}
+        rounds, step = loop.round - loop.rounds_before, len(self.search.history) + 1
+        stint = Stint(
+            step=step, first_round=self._rounds + 1, rounds=loop.round - self._rounds, seconds=seconds()
+        )
+        self._rounds, curve = loop.round, curve + [None] * (rounds - len(curve))
+        outcome |= {"rounds": rounds, "curve": curve, "stints": [*trial.stints, stint]}
+        return trial.model_copy(update=outcome), model
+
+    def _stopwatch(self) -> Callable[[], float]:
+        """The first stint after a start waits for the clients to join, so it is timed from its round."""
+        before, self._seconds_before = self._seconds_before, 0.0
+        loop = self._loop
+        began = (
+            self._clock() if loop.latest and not (loop.saved and loop.latest is loop.saved.record) else None
+        )
+
+        def seconds() -> float:
+            nonlocal began
+            began = self._clock() if began is None else began
+            return before + self._clock() - began if self.search.limits.seconds else 0.0
+
+        return seconds
+
+    def _hopeless(self, curve: Curve) -> bool:
+        objective, rounds = self._trainer.objective, self._loop.config.rounds
+        return bool(
+            self._aim.prune and objective and objective.hopeless(curve, rounds, [*self._trials.values()])
+        )
+
+    def _compare(self, trial: Trial, model: TrialModel, score: Score) -> Steps[tuple[Score, float | None]]:
+        """A finished trial's score, and the leader's with the same clients if its own was with others."""
+        best = self._best
+        if not (best and self._leader) or score.evaluators == best.evaluators:
+            return score, None
+        if differing := best.evaluators and set(best.evaluators) ^ set(score.evaluators):
+            message = "only one of trials %d and %d was scored by %s, so they are scored again"
+            log.warning(message, best.trial, trial.trial, listed(differing))
+        for _ in range(2):
+            rival = yield from self._trainer.rescore(
+                best, self._leader, {*best.evaluators, *score.evaluators}
+            )
+            if rival.evaluators != score.evaluators:
+                score = yield from self._trainer.rescore(trial, model, rival.evaluators)
+            if rival.evaluators == score.evaluators:
+                return score, rival.value
+        raise TrialError(f"its clients kept changing, so it could not be compared with trial {best.trial}")
+
+    def _crown(self) -> Steps[None]:
+        loop, best, trials = self._loop, self._best, list(self._trials.values())
+        if not (best and self._leader and self._trainer.objective):
+            failed = [trial for trial in trials if trial.status == "failed"]
+            if len(failed) == len(trials):
+                raise RunError(f"none of the {len(trials)} trials worked; the first: {failed[0].reason}")
+            cause = f"; {len(failed)} failed, the first: {failed[0].reason}" if failed else ""
+            raise RunError(f"no trial has finished, and {self.search.stopped}{cause}")
         params = self._aim.params(best.config)
         loop.trial, loop.notes, loop.agreed = 0, {}, self._leader.agreed
-        loop.model = self._leader.model
+        loop.model, loop.rounds_before = self._leader.weights, loop.round - best.rounds
         yield loop.checkpoint()
-        yield Summary({"params": params, "agreed": loop.agreed, "metrics": {}})
+        found = conclude(self.search, trials, best, self._trainer.objective, self._aim.defaults)
+        yield Summary({"params": params, "agreed": loop.agreed, "metrics": {}} | found)
         yield from loop.begin(params, loop.model)
         yield from loop.finish((yield from loop.evaluate("test")))

@@ -2,12 +2,13 @@
 
 import math
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from sdflmq_pso.errors import InputError
-from sdflmq_pso.store.records import Trial
+from sdflmq_pso.store.trials import Trial
+from sdflmq_pso.tasks.baseline import comparisons
 
 # In the order in which they are taken when the user names none.
 _KNOWN: dict[str, Literal["min", "max"]] = {
@@ -20,6 +21,12 @@ _KNOWN: dict[str, Literal["min", "max"]] = {
     "loss": "min",
 }
 MIN_PEERS = 3
+
+
+class Score(NamedTuple):
+    value: float
+    evaluators: list[str]
+    baseline: float | None
 
 
 @dataclass(frozen=True)
@@ -56,6 +63,11 @@ class Objective:
             raise InputError(f"cannot tune by {self.metric!r}: {_offer(scores)}")
         return float(scores[alike[0]])
 
+    def baseline(self, scores: Mapping[str, Any]) -> float | None:
+        """What an answer that needs no model scores, if the clients say."""
+        own = (pair.baseline for pair in comparisons(scores) if pair.metric.lower() == self.metric.lower())
+        return next(filter(math.isfinite, own), None)
+
     def cost(self, score: float | None) -> float:
         return math.inf if score is None else score if self.direction == "min" else -score
 
@@ -66,6 +78,11 @@ class Objective:
             return False
         own, *others = (min(map(self.cost, each[: len(curve)])) for each in (curve, *peers))
         return own > statistics.median(others)
+
+
+def listed(clients: Collection[str]) -> str:
+    more = f" and {len(clients) - 3} more" if len(clients) > 3 else ""
+    return ", ".join(sorted(clients)[:3]) + more
 
 
 def _numbers(scores: Mapping[str, Any]) -> list[str]:

@@ -10,9 +10,12 @@ import numpy as np
 import orjson
 
 from sdflmq_pso.errors import InputError
+from sdflmq_pso.swarm.swarm import Floats
 
 # Table I of the paper.
 PAPER_SPACE = {"layers": "1:5", "neurons": "1:200", "epochs": "1:50"}
+# Small enough for a search of a built-in task to finish on a laptop.
+SMALL_SPACE = {"layers": (1, 2), "neurons": (8, 64), "epochs": (1, 3)}
 # With this many, 1:50 gives the paper's 1, 5, 10, ... 50.
 GRID_POINTS = 11
 MAX_STEPS = 100_000
@@ -61,6 +64,27 @@ class Range:
     def _steps(self) -> int:
         return int((self.high - self.low) / (self.step or 1) + 1e-9)
 
+    @property
+    def size(self) -> float:
+        return self._steps + 1 if self.step or self.whole or self.low == self.high else math.inf
+
+    def holds(self, value: Any) -> bool:
+        inside = type(value) in (int, float) and self.low <= value <= self.high
+        return inside and self.at(self.axis(value)) == value
+
+    def nth(self, index: int) -> float:
+        return self.at(self.axis(self.low + index * (self.step or 1)))
+
+    def place(self, value: float) -> float:
+        return self.axis(value)
+
+    def snap(self, positions: Floats) -> Floats:
+        if not (step := self.step or int(self.whole)):
+            return positions
+        steps = np.rint(((np.exp(positions) if self.log else positions) - self.low) / step)
+        values: Floats = self.low + step * np.clip(steps, 0, self._steps)
+        return np.log(values) if self.log else values
+
     def axis(self, value: float) -> float:
         return math.log(value) if self.log else value
 
@@ -75,7 +99,7 @@ class Range:
 
     def grid(self) -> list[float]:
         if self.step or (self.whole and self._steps < GRID_POINTS):
-            return [self.at(self.axis(self.low + i * (self.step or 1))) for i in range(self._steps + 1)]
+            return [self.nth(index) for index in range(self._steps + 1)]
         points = (np.geomspace if self.log else np.linspace)(self.low, self.high, GRID_POINTS).tolist()
         return list(dict.fromkeys(math.floor(p + 1e-9) if self.whole else self._tidy(p) for p in points))
 
@@ -114,6 +138,24 @@ class Choices:
     def bounds(self) -> tuple[float, float]:
         return -0.5, len(self.values) - 0.5
 
+    @property
+    def size(self) -> float:
+        return len(self.values)
+
+    def holds(self, value: Any) -> bool:
+        return value in self.values
+
+    def nth(self, index: int) -> Any:
+        return self.values[index]
+
+    def place(self, value: Any) -> float:
+        # 1, 1.0 and True are equal in Python, and three choices here.
+        spelled = [orjson.dumps(own) for own in self.values]
+        return spelled.index(own) if (own := orjson.dumps(value)) in spelled else self.values.index(value)
+
+    def snap(self, positions: Floats) -> Floats:
+        return np.clip(np.rint(positions), 0, self.span)
+
     def unrounded(self, position: float) -> float:
         return position
 
@@ -129,6 +171,17 @@ class Choices:
 
 Dimension = Range | Choices
 Space = Mapping[str, Dimension]
+
+
+def small_space(defaults: Mapping[str, Any]) -> dict[str, Any]:
+    """`SMALL_SPACE`, widened to hold a task's `defaults`, and a learning rate within ten times theirs."""
+    space: dict[str, Any] = {}
+    for name, ends in SMALL_SPACE.items():
+        held = (*ends, defaults.get(name, ends[0]))
+        space[name] = {"low": min(held), "high": max(held), "log": name == "neurons"}
+    if lr := defaults.get("lr"):
+        space["lr"] = f"{lr / 10:.6e}:{lr * 10:.6e}:log"
+    return space
 
 
 def parse_space(specs: Mapping[str, Any]) -> dict[str, Dimension]:

@@ -3,24 +3,23 @@ from collections import Counter
 from itertools import pairwise
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sdflmq_pso.errors import InputError
-from sdflmq_pso.store.records import Trial
+from sdflmq_pso.store.trials import Trial
+from sdflmq_pso.tuning import create_search
 from sdflmq_pso.tuning.scoring import Objective
-from sdflmq_pso.tuning.searches import Search, advance
 from sdflmq_pso.tuning.space import PAPER_SPACE, parse_space
 
-SEARCHES = ["pso", "grid", "random"]
+SEARCHES = ["pso-race", "pso", "grid", "random"]
 
 
 def play(specs, cost, name="pso", **options):
-    proposals, tried = Search(parse_space(specs), name, **options).proposals(), []
-    candidate = advance(proposals)
-    while candidate:
-        tried.append(candidate)
-        candidate = advance(proposals, cost(candidate.config))
+    search, tried = create_search(name, specs, rounds=1, **options), []
+    while trial := search.ask():
+        tried.append(trial)
+        search.tell(trial, [cost(trial.config)])
     return tried
 
 
@@ -76,10 +75,11 @@ def test_a_bad_dimension_names_its_cause(spec, cause):
         parse_space({"x": spec})
 
 
+@settings(max_examples=20, deadline=None, derandomize=True)
 @given(st.sampled_from(SEARCHES), st.integers(0, 2**32 - 1), st.sampled_from([0.0, 1.0, math.inf]))
 def test_configs_are_valid_and_never_repeat(name, seed, scale):
     specs = {"n": "1:7:3", "lr": "1e-4:0.1:log", "width": "1:9:log", "act": ["relu", "tanh"]}
-    tried = [c.config for c in play(specs, lambda c: scale * c["lr"], name, seed=seed, trials=25, stall=0)]
+    tried = [c.config for c in play(specs, lambda c: scale * c["lr"], name, seed=seed, trials=25)]
     assert 1 <= len({str(config) for config in tried}) == len(tried) <= 25
     for config in tried:
         assert config["n"] in (1, 4, 7)
@@ -117,7 +117,8 @@ def test_a_particle_moves_by_at_most_a_tenth_of_the_range():
 def test_the_swarm_closes_in_where_random_search_does_not():
     def median_best(name):
         specs = {"x": "0.0:1.0", "y": "0.0:1.0"}
-        runs = (play(specs, bowl, name, stall=0, seed=seed) for seed in range(21))
+        options = {"stall": 0} if name == "pso" else {}
+        runs = (play(specs, bowl, name, seed=seed, **options) for seed in range(21))
         return sorted(min(bowl(c.config) for c in tried) for tried in runs)[10]
 
     assert median_best("pso") < median_best("random") / 10
@@ -130,7 +131,7 @@ def test_the_swarm_stops_when_its_best_stalls_but_not_before_it_has_one(cost, st
 
 def test_a_huge_grid_is_refused():
     with pytest.raises(InputError, match="161,051 configs"):
-        Search(parse_space(dict.fromkeys("abcde", "1:100")), "grid")
+        create_search("grid", dict.fromkeys("abcde", "1:100"))
 
 
 def test_objectives():

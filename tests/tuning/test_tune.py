@@ -1,76 +1,15 @@
 """Searches over a real broker, on a model whose every score can be worked out by hand."""
 
 import json
-from collections import Counter
 
-import numpy as np
 import pytest
 
 import sdflmq_pso as fl
 from sdflmq_pso.api.functions import tune
 from sdflmq_pso.api.results import load_run
 from sdflmq_pso.placement import Strategy
-from sdflmq_pso.store import folder as store
-from tests.api.clients import joined
-
-TARGETS = {"a": 1.0, "b": 3.0}
-
-
-def learned(lr, rounds):
-    """Each round closes `lr / round` of the way to the clients' mean target, which is 2."""
-    return 2 - 2 * np.prod([1 - lr / round for round in range(1, rounds + 1)])
-
-
-class Plant:
-    """Two clients. Validation wants a weight of 1.5, and the test data reports the weight itself."""
-
-    def __init__(self, broker, federation, folder):
-        self.broker, self.federation, self.folder = broker, federation, folder
-        self.tests, self.factory = Counter(), True
-
-    def options(self, name):
-        def build(config):
-            if config.get("fault") == "build" and name == "b":
-                raise MemoryError("a secret row")
-            return {"w": np.zeros(config.get("size", 1))}
-
-        def evaluate(model):
-            self.tests[name] += 1
-            return {"weight": fl.Mean(model["w"][0], 1)}
-
-        def validate(model):
-            if len(model["w"]) == 13:
-                raise ValueError("unlucky")
-            return {"mae": fl.Mean(abs(model["w"][0] - 1.5) if len(model["w"]) != 7 else np.nan, 1)}
-
-        return {"model": build if self.factory else build({}), "evaluate": evaluate, "validate": validate}
-
-    def train(self, name, step):
-        fault, weight = step.config.get("fault"), step.model["w"]
-        if (fault, name, step.round) == ("raise", "a", 2):
-            raise ZeroDivisionError
-        weight += (
-            np.nan if fault == "nan" else step.config.get("lr", 0.5) / step.round * (TARGETS[name] - weight)
-        )
-        # Updates are added as they arrive. With this few digits their mean is exact in either order.
-        weight[:] = np.round(weight * 2**40) / 2**40
-        step.submit(10, {"mae": 0.0})
-
-    def tune(self, out="run", **settings):
-        settings = {"rounds": 3, "round_timeout": 30, "start_timeout": 30} | settings
-        with joined(self.broker, self.federation, TARGETS, self.train, self.options) as self.members:
-            return tune(
-                broker=self.broker,
-                federation=self.federation,
-                min_clients=2,
-                out=self.folder / out,
-                **settings,
-            )
-
-
-@pytest.fixture
-def plant(broker, federation, tmp_path):
-    return Plant(broker, federation, tmp_path)
+from sdflmq_pso.store import files as store
+from tests.tuning.plant import learned, outcome
 
 
 @pytest.mark.parametrize("factory", [True, False])
@@ -139,12 +78,6 @@ def test_pruning_ends_only_hopeless_trials(plant):
     assert run.best.trial == 5
 
 
-def outcome(run):
-    rounds = [(record.round, record.trial, record.parent) for record in run.rounds]
-    kept = {key: run.summary[key] for key in ("status", "rounds", "trials", "best", "params", "metrics")}
-    return run.trials, rounds, kept, run.weights()["w"].tolist()
-
-
 @pytest.mark.parametrize("search", ["pso", "random"])
 def test_ten_trials_and_ten_resumed_equal_twenty_in_one_go(plant, search):
     settings = {"search": search, "space": {"lr": "0.01:0.99", "size": "1:3"}, "rounds": 1, "stall": 0}
@@ -157,7 +90,15 @@ def test_ten_trials_and_ten_resumed_equal_twenty_in_one_go(plant, search):
     assert outcome(tune(resume=True, out=whole.folder)) == outcome(whole)
 
 
-def test_a_kill_after_any_write_resumes_to_the_same_end(plant, monkeypatch):
+@pytest.mark.parametrize(
+    "search",
+    [
+        {"search": "grid", "space": {"fault": ["raise", "none", "same"], "lr": [0.2]}},
+        {"space": {"lr": [0.1, 0.3, 0.6]}, "budget": 6},
+    ],
+    ids=["grid", "race"],
+)
+def test_a_kill_after_any_write_resumes_to_the_same_end(plant, monkeypatch, search):
     """The folder is copied after each of its writes, which is what a kill there would leave."""
     states = {}
 
@@ -175,10 +116,9 @@ def test_a_kill_after_any_write_resumes_to_the_same_end(plant, monkeypatch):
 
         return written
 
-    settings = {"search": "grid", "space": {"fault": ["raise", "none", "same"], "lr": [0.2]}, "rounds": 2}
-    settings |= {"optimiser": "fedadam", "server_lr": 0.3, "placement": "round-robin"}
+    settings = search | {"rounds": 2, "optimiser": "fedadam", "server_lr": 0.3, "placement": "round-robin"}
     with monkeypatch.context() as patch:
-        patch.setattr(store, "_replace", copying(store._replace))
+        patch.setattr(store, "replace_file", copying(store.replace_file))
         patch.setattr(store, "append_line", copying(store.append_line))
         whole = plant.tune("whole", **settings)
     assert len(states) > 20

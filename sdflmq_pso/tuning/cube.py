@@ -1,0 +1,67 @@
+"""A space with each axis scaled from 0 to 1, where a swarm moves and a surrogate measures distances."""
+
+import math
+from collections.abc import Iterator, Mapping
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from sdflmq_pso.swarm.swarm import Floats
+from sdflmq_pso.tuning.space import Choices, Dimension, Range, Space
+
+# Two unordered choices are as far apart as half of an ordered axis.
+_APART = 0.5
+
+
+class Cube:
+    def __init__(self, space: Space) -> None:
+        self._axes = {name: _in_order(dimension) for name, dimension in space.items()}
+        self._low, high = np.array([axis.bounds for axis in self._axes.values()]).T
+        self._span = np.where(high > self._low, high - self._low, 1)
+        self.ordered = np.array([axis.ordered for axis in self._axes.values()])
+        # How many configs there are. A range of real numbers has no end of them.
+        self.size = math.prod(axis.size for axis in self._axes.values())
+
+    def config(self, point: Floats) -> dict[str, Any]:
+        places = (self._low + point * self._span).tolist()
+        return {name: axis.at(x) for (name, axis), x in zip(self._axes.items(), places, strict=True)}
+
+    def point(self, config: Mapping[str, Any]) -> Floats:
+        places = np.array([axis.place(config[name]) for name, axis in self._axes.items()])
+        return np.array((places - self._low) / self._span)
+
+    def snap(self, points: Floats) -> Floats:
+        """Each row moved to the config that it stands for."""
+        columns = (self._low + np.clip(points, 0, 1) * self._span).T
+        places = [axis.snap(column) for axis, column in zip(self._axes.values(), columns, strict=True)]
+        return np.array((np.column_stack(places) - self._low) / self._span)
+
+    def configs(self) -> Iterator[dict[str, Any]]:
+        """All of them. Only for a space with a finite `size`."""
+        values = [[axis.nth(n) for n in range(int(axis.size))] for axis in self._axes.values()]
+        return (dict(zip(self._axes, own, strict=True)) for own in product(*values))
+
+    def squares(self, these: Floats, those: Floats) -> Floats:
+        """The squared distances between two lists of points, by (axis, this, that)."""
+        squares = (these.T[:, :, None] - those.T[:, None, :]) ** 2
+        squares[~self.ordered] = (squares[~self.ordered] > 1e-18) * _APART**2
+        return squares
+
+    def one_hot(self, points: Floats) -> Floats:
+        """A column for each choice of each unordered axis."""
+        places = np.rint(self._low + points * self._span)
+        unordered = [(at, axis) for at, axis in enumerate(self._axes.values()) if not axis.ordered]
+        columns = [places[:, [at]] == np.arange(axis.size) for at, axis in unordered]
+        return np.hstack([points[:, :0], *columns])
+
+    def latin(self, count: int, rng: np.random.Generator) -> Floats:
+        """A Latin hypercube: each axis is cut into `count` strips, with one point in each."""
+        strips = rng.random((count, len(self._axes))).argsort(0)
+        return self.snap((strips + rng.random(strips.shape)) / count)
+
+
+def _in_order(dimension: Dimension) -> Dimension:
+    if isinstance(dimension, Range) or not dimension.ordered:
+        return dimension
+    return Choices(tuple(sorted(dimension.values)))

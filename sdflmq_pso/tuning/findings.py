@@ -1,0 +1,70 @@
+"""What a finished search has found out, as fields of its summary."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from sdflmq_pso.store.trials import Trial
+from sdflmq_pso.tuning.cube import Cube
+from sdflmq_pso.tuning.forecast import Forecast, Seen, fit_scales
+from sdflmq_pso.tuning.scoring import Objective, listed
+from sdflmq_pso.tuning.search import Search
+
+# With fewer trials than this for each parameter, the surrogate knows little more than its priors.
+_TRIALS_AN_AXIS = 3
+
+
+def conclude(
+    search: Search,
+    trials: Sequence[Trial],
+    best: Trial,
+    objective: Objective,
+    defaults: Mapping[str, Any] | None,
+) -> dict[str, Any]:
+    findings = [f"the search stopped because {search.stopped}"]
+    if defaults is not None:
+        findings.append(_against_defaults(search, trials, best, objective, defaults))
+    if best.baseline is not None:
+        findings.append(_against("its baseline", best.baseline, best, objective))
+    panels = [set(trial.evaluators) for trial in trials if trial.score is not None and trial.evaluators]
+    if panels and (absent := set.union(*panels) - set.intersection(*panels)):
+        findings.append(
+            f"{listed(absent)} scored only some trials, so not all scores compare; "
+            "a trial took the lead only if it won on the same clients"
+        )
+    return {"stopped": search.stopped, "findings": findings, "importance": importance(search)}
+
+
+def importance(search: Search) -> dict[str, float] | None:
+    """Each parameter's share in the spread of the last score, as a surrogate of the trials foresees it."""
+    varied = [name for name, dimension in search.space.items() if dimension.size > 1]
+    costs = {told.cost for told in search.trials.values()}
+    if len(varied) < 2 or len(costs) < 2 or len(search.trials) < _TRIALS_AN_AXIS * len(varied):
+        return None
+    cube = Cube({name: search.space[name] for name in varied})
+    seen = [Seen.of(told, cube, search.limits.rounds) for told in search.trials.values()]
+    shares = Forecast(cube, seen, fit_scales(cube, seen)).importance(np.random.default_rng(0))
+    return dict(sorted(zip(varied, shares.round(3).tolist(), strict=True), key=lambda pair: -pair[1]))
+
+
+def _against(what: str, other: float, best: Trial, objective: Objective) -> str:
+    own, theirs = objective.cost(best.score), objective.cost(other)
+    verb = "beats" if own < theirs else "only equals" if own == theirs else "loses to"
+    return f"the winner {verb} {what}: validation {objective.metric} {best.score:.4g} against {other:.4g}"
+
+
+def _against_defaults(
+    search: Search, trials: Sequence[Trial], best: Trial, objective: Objective, defaults: Mapping[str, Any]
+) -> str:
+    own = next((trial for trial in trials if trial.config == defaults), None)
+    if own is best:
+        return "no trial beat the task's defaults, which are the winner"
+    if own and own.status == "failed":
+        return f"the task's defaults failed as trial {own.trial}: {own.reason}"
+    if own and own.status == "finished" and own.score is not None:
+        others = "" if own.evaluators == best.evaluators else ", though on other clients"
+        return _against(f"the task's defaults (trial {own.trial})", own.score, best, objective) + others
+    outside = [f"{name}={value}" for name, value in defaults.items() if not search.space[name].holds(value)]
+    cause = f"the space leaves out {', '.join(outside)}" if outside else "they were not trained in full"
+    return f"the winner was not compared with the task's defaults, since {cause}"

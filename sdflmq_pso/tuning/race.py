@@ -1,0 +1,249 @@
+"""`pso-race`: a swarm proposes configs, and a surrogate decides which trial gets the next rounds.
+
+Paused trials and the particles' moves compete by one measure: the expected gain over the best finished trial,
+for the rounds or seconds that it would take to finish. The winner trains up to its next rung.
+
+A proposal follows from the seed and the history alone, so a restored search goes on as an unbroken one does.
+"""
+
+import math
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from sdflmq_pso.errors import InputError
+from sdflmq_pso.swarm.swarm import Floats
+from sdflmq_pso.tuning.cube import Cube
+from sdflmq_pso.tuning.forecast import Forecast, Pace, Seen, fit_scales, rungs_of
+from sdflmq_pso.tuning.search import ALL_TRIED, Proposal, Search, Told, key_of
+
+# The default budget, in whole trials.
+WORTH = 20
+# Each holds a model on the coordinator's disk.
+MAX_PAUSED = 12
+STARTERS, MOVES = 20, 240
+INERTIA, PULL, JITTER, REDRAW = 0.7, 1.5, 0.15, 0.15
+# The starters get at most this share of a budget.
+_OPENING = 0.3
+# The surrogate's scales are fitted again when the history has grown by this factor.
+_REFIT = 1.4
+_MAX_LISTED = 4096
+
+
+@dataclass
+class Race(Search):
+    """`first` is a config to train in full before all others, such as the one that the search should beat."""
+
+    particles: int = 5
+    first: dict[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        if not (self.limits.budget or self.limits.seconds):
+            worth = self.limits.trials or WORTH
+            self.limits = replace(self.limits, budget=worth * self.limits.rounds)
+        if self.first is not None and not self.holds(self.first):
+            raise InputError(f"first must be a config of the space, got {self.first!r:.80}")
+        self._cube, self._rungs = Cube(self.space), rungs_of(self.limits.rounds)
+        self._seen: dict[int, Seen] = {}
+        self._tried: set[bytes] = set()
+        self._fit_at, self._fitted = 1, list[Seen]()
+
+    @property
+    def most_trials(self) -> int:
+        limits = self.limits
+        return int(min(self._cube.size, limits.trials or math.inf, limits.budget or math.inf, 100_000))
+
+    def restore(
+        self, history: Iterable[Told], paused: Collection[int], asked: Proposal | None = None
+    ) -> None:
+        for told in history:
+            self._record(told)
+        self.paused &= set(paused)
+        self._asked = asked
+        self._review()
+
+    def _record(self, told: Told) -> None:
+        super()._record(told)
+        self._seen[told.proposal.number] = Seen.of(told, self._cube, self.limits.rounds)
+        self._tried.add(key_of(told.proposal.config))
+        stale = ["_forecast", "_pace"]
+        if len(self.history) >= self._fit_at:
+            self._fit_at, self._fitted = math.ceil(_REFIT * len(self.history)), list(self._seen.values())
+            stale.append("_scales")
+        for name in stale:
+            vars(self).pop(name, None)
+
+    @cached_property
+    def _scales(self) -> Floats:
+        return fit_scales(self._cube, self._fitted)
+
+    @cached_property
+    def _forecast(self) -> Forecast:
+        return Forecast(self._cube, self._seen.values(), self._scales, self.paused)
+
+    @cached_property
+    def _pace(self) -> Pace | None:
+        """Only under a budget in seconds: otherwise the machines' load would change what a search tries."""
+        steps = [
+            (self._seen[told.proposal.number].point, len(told.curve) - told.proposal.trained, told.seconds)
+            for told in self.history
+            if told.seconds
+        ]
+        return Pace(self._cube, steps) if steps and self.limits.seconds else None
+
+    def _review(self) -> None:
+        if len(self.paused) > MAX_PAUSED:
+            numbers = sorted(self.paused)
+            order = np.argsort(-self._paused_worth(numbers), kind="stable")
+            self.paused = {numbers[at] for at in order[:MAX_PAUSED]}
+            # What a forecast samples depends on who is paused, and a restored search knows only who still is.
+            del self._forecast
+
+    def _propose(self) -> Proposal | str:
+        if opening := self._opening():
+            return opening
+        numbers = sorted(self.paused)
+        worth = self._paused_worth(numbers) if numbers else np.zeros(0)
+        to_beat = worth.max(initial=-1)
+        # Times are only foreseen, so half of the time is kept for bringing a first trial to its end.
+        pressed = numbers and not self.finished and self.spent_seconds > self._seconds_left
+        if self._may_begin and not pressed:
+            for move_worth, move in self._moves():
+                if move_worth < max(to_beat, 0):
+                    break
+                if key_of(move.config) not in self._tried:
+                    return move
+        if to_beat >= 0:
+            return self._further(numbers[worth.argmax()])
+        if numbers and not self.finished and self._rounds_left >= self.limits.rounds - self._furthest[0]:
+            # Time is up, but a search without a winner would be worth nothing.
+            return self._further(self._furthest[1])
+        return self._why_over()
+
+    @property
+    def _furthest(self) -> tuple[int, int]:
+        """The rounds and the number of the paused trial that is furthest on, and of those the best."""
+        told = min((self.trials[n] for n in sorted(self.paused)), key=lambda own: (-len(own.curve), own.cost))
+        return len(told.curve), told.proposal.number
+
+    def _why_over(self) -> str:
+        if len(self.trials) >= self._cube.size:
+            return ALL_TRIED
+        if len(self.trials) >= self.most_trials:
+            return self._trials_spent()
+        return (
+            self._seconds_spent()
+            if self.limits.seconds and self._rounds_left >= self.limits.rounds
+            else self._rounds_spent()
+        )
+
+    @property
+    def _may_begin(self) -> bool:
+        return len(self.trials) < self.most_trials and self._rounds_left >= self.limits.rounds
+
+    def _opening(self) -> Proposal | None:
+        """`first`, and then a Latin hypercube."""
+        limits, number = self.limits, len(self.trials) + 1
+        if self.first is not None and not self.trials:
+            return Proposal(number, {name: self.first[name] for name in self.space}, limits.rounds)
+        ahead = self.history[self.first is not None :]
+        rounds_used = sum(len(told.curve) - told.proposal.trained for told in ahead) / (
+            limits.budget or math.inf
+        )
+        seconds_used = sum(told.seconds for told in ahead) / (limits.seconds or math.inf)
+        if self.trials and (max(rounds_used, seconds_used) >= _OPENING or self._seconds_left <= 0):
+            return None
+        if self._may_begin:
+            for config in self._starters:
+                if key_of(config) not in self._tried and len(ahead) < STARTERS:
+                    return Proposal(number, config, self._rungs[0])
+        return None
+
+    @cached_property
+    def _starters(self) -> list[dict[str, Any]]:
+        return [
+            self._cube.config(point) for point in self._cube.latin(STARTERS, np.random.default_rng(self.seed))
+        ]
+
+    def _further(self, number: int) -> Proposal:
+        told = self.trials[number]
+        rung = next(rung for rung in self._rungs if rung > len(told.curve))
+        return replace(told.proposal, config=dict(told.proposal.config), rounds=rung, trained=len(told.curve))
+
+    def _paused_worth(self, numbers: list[int]) -> Floats:
+        points = np.array([self._seen[number].point for number in numbers])
+        to_go = np.array([self.limits.rounds - len(self.trials[number].curve) for number in numbers], float)
+        return self._worth(self._forecast.trial_gains(numbers), points, to_go)
+
+    def _worth(self, gains: Floats, points: Floats, to_go: Floats | int) -> Floats:
+        """The gain for what it costs, or -1 where the budget would not last to the trial's end.
+
+        Most new trials are given up early, so the rounds to go weigh only by their root.
+        """
+        pace = self._pace.seconds(points) if self._pace else np.ones(len(points))
+        affordable = (to_go <= self._rounds_left) & (to_go * pace <= self._seconds_left)
+        return np.where(affordable, gains / (pace * np.sqrt(to_go)), -1)
+
+    def _moves(self) -> Iterator[tuple[float, Proposal]]:
+        """New configs with their worth, the best first. Others follow, in case all moves were tried."""
+        rng = np.random.default_rng([self.seed, len(self.history)])
+        if paths := self._paths():
+            each = math.ceil(MOVES / len(paths))
+            leader = self._leader(self._forecast.means)
+            points = np.vstack([self._draw(path, leader, each, rng) for path in paths])
+            for at, worth, config in self._ranked(points):
+                position = {name: d.unrounded(d.place(config[name])) for name, d in self.space.items()}
+                path = paths[at // each]
+                yield (
+                    worth,
+                    Proposal(
+                        len(self.trials) + 1,
+                        config,
+                        self._rungs[0],
+                        0,
+                        at // each + 1,
+                        len(path) + 1,
+                        position,
+                    ),
+                )
+        if self._cube.size > _MAX_LISTED:
+            points = self._cube.latin(MOVES, rng)
+        else:
+            points = np.array([self._cube.point(config) for config in self._cube.configs()])
+        for _, worth, config in self._ranked(points):
+            yield worth, Proposal(len(self.trials) + 1, config, self._rungs[0])
+
+    def _ranked(self, points: Floats) -> Iterator[tuple[int, float, dict[str, Any]]]:
+        points = self._cube.snap(points)
+        worth = self._worth(self._forecast.gains(points), points, self.limits.rounds)
+        for at in np.argsort(-worth, kind="stable").tolist():
+            yield at, worth[at], self._cube.config(points[at])
+
+    def _paths(self) -> list[list[int]]:
+        """Each particle's trials. The particles set out from the starters that did best at the first rung."""
+        opening = [told for told in self.history[: STARTERS + 1] if not told.proposal.trained]
+        starters = [told for told in opening if not told.proposal.particle and told.cost < math.inf]
+        starters.sort(key=lambda told: self._seen[told.proposal.number].blocks[0].cost)
+        paths = [[told.proposal.number] for told in starters[: self.particles]]
+        for number, told in self.trials.items():
+            if told.proposal.particle:
+                paths[told.proposal.particle - 1].append(number)
+        return paths
+
+    def _leader(self, numbers: Iterable[int]) -> Floats:
+        """The surrogate picks it, since trials that have had different rounds have no costs to compare."""
+        means = self._forecast.means
+        return self._seen[min(numbers, key=lambda number: means.get(number, math.inf))].point
+
+    def _draw(self, path: list[int], leader: Floats, count: int, rng: np.random.Generator) -> Floats:
+        """Moves of one particle. On an unordered axis, a move copies the position or one of the bests."""
+        here, own = self._seen[path[-1]].point, self._leader(path)
+        velocity = here - self._seen[path[max(len(path) - 2, 0)]].point
+        keep, cognitive, social, chance, anywhere = rng.random((5, count, len(here)))
+        pulls = PULL * (cognitive * (own - here) + social * (leader - here))
+        flown = here + INERTIA * keep * velocity + pulls + JITTER * rng.normal(size=keep.shape)
+        copied = np.where(keep < 1 / 3, here, np.where(keep < 2 / 3, own, leader))
+        return np.where(chance < REDRAW, anywhere, np.where(self._cube.ordered, flown, copied))
