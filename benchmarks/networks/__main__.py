@@ -9,7 +9,7 @@ import argparse
 import json
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 
 from benchmarks.networks import charts, figures
@@ -46,8 +46,8 @@ def attempt(**arguments):
 
 
 def carry_out(runs, at_once, limit):
-    """Each key and result, as it comes."""
-    with ThreadPoolExecutor(at_once) as pool:
+    """Each key and result, as it comes. Each run's links have a process to themselves."""
+    with ProcessPoolExecutor(at_once) as pool:
         futures = {pool.submit(attempt, limit=limit, **run): key for key, run in runs.items()}
         try:
             yield from ((futures[future], future.result()) for future in as_completed(futures))

@@ -14,7 +14,7 @@ HOST = "127.0.0.1"
 # A real link's frames and buffer. With loopback's, a sender would fill memory and never feel the rate.
 SEGMENT_BYTES, BUFFER_BYTES = 1400, 32_768
 # A connection holds the link for this long at a time, and asks for its next turn this much ahead.
-TURN, AHEAD = 0.01, 0.02
+TURN, AHEAD = 0.03, 0.05
 
 
 @functools.cache

@@ -42,6 +42,8 @@ class Rig(ExitStack):
         # The parties, of which `coordinator` may be one, that run the release's code.
         self.released = set()
         self.clients, self.links = {}, {}
+        # By client, the broker of its site.
+        self.homes = {}
         self.coordinator = self.broker = None
         self._gates, self._started = {}, 0
 
@@ -56,12 +58,17 @@ class Rig(ExitStack):
         if not self.broker:
             self.start_broker()
         for name in linked:
-            self.links[name] = Link(self.broker.port, packets=True)
-            self.callback(self.links[name].close)
+            self.link(name, packets=True)
         self.coordinator = self.start_coordinator(**{"min_clients": len(names), "rounds": 3} | settings)
         for name in names:
             if name not in self.clients:
                 self.start_client(name)
+
+    def link(self, name, **shape):
+        """Put a `Link` between `name` and its broker. Call this before `name` starts."""
+        port = self.homes.get(name, self.broker).port
+        self.links[name] = self.enter_context(closing(Link(port, **shape)))
+        return self.links[name]
 
     def start_broker(self, **settings):
         self.broker = Mosquitto(self.folder, **settings)
@@ -103,7 +110,7 @@ class Rig(ExitStack):
         return self.spawn(f"{label}-released", run_released, package=package, script=script, words=words)
 
     def _url(self, name):
-        return self.links.get(name, self.broker).url
+        return (self.links.get(name) or self.homes.get(name, self.broker)).url
 
     def hold(self, name, round):
         """Keep `name` in its training of `round`, or in every `evaluation`, until `release`."""

@@ -3,6 +3,7 @@
 Each update adds to the model, so a wrong sum in any round stays visible in all later ones.
 """
 
+import ctypes
 import fcntl
 import json
 import sys
@@ -26,8 +27,10 @@ def sample(weights):
     return weights[:: max(1, len(weights) // 32)].tolist()
 
 
-def train(url, folder, name, size, seconds=0.0, leave_after=None, **options):
+def train(url, folder, name, size, seconds=0.0, holds_gil=0, more_tensors=0, leave_after=None, **options):
+    """It trains for `seconds`, and then for `holds_gil` more in which no other thread runs."""
     folder, model = Path(folder), {"w": np.zeros(size, np.float32)}
+    model |= {f"layers.{index}.bias": np.ones(8, np.float32) for index in range(more_tensors)}
 
     def note(event, **fields):
         with (folder / f"{name}.jsonl").open("a") as file:
@@ -49,6 +52,7 @@ def train(url, folder, name, size, seconds=0.0, leave_after=None, **options):
             note("began", round=step.round, sample=sample(model["w"]))
             time.sleep(seconds)
             pass_gate(step.round)
+            ctypes.PyDLL(None).sleep(holds_gil)
             change, examples = contribution(name, step.round, size)
             model["w"] += change
             step.submit(examples)

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 import sdflmq_pso
 import sdflmq_pso.placement
 import sdflmq_pso.tasks
-from sdflmq_pso.api.settings import TuneSettings
+from sdflmq_pso.api.tune_settings import TuneSettings
 from sdflmq_pso.cli import app
 from sdflmq_pso.protocol.messages import ChunkHeader, Document
 from sdflmq_pso.protocol.topics import Topics
