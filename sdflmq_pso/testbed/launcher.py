@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 from sdflmq_pso.errors import Error, InputError, RunError
 from sdflmq_pso.runtime import turns
@@ -40,7 +40,7 @@ class Site:
     """What a client function is given: `index` from 0, the `count` of all clients, and its `name`."""
 
     # By the id of each model in this process, the site that has joined with it.
-    _owners: dict[int, "Site"] = {}  # noqa: RUF012
+    _owners: ClassVar[dict[int, "Site"]] = {}
 
     def __init__(self, placing: Placing) -> None:
         self.index, self.count, self.name = placing.index, placing.count, placing.seat.name

@@ -93,7 +93,9 @@ def _dump(function: ClientFunction, in_band: Callable[[pickle.PickleBuffer], boo
 
     file = io.BytesIO()
     try:
-        with _by_value_unless_importable(getattr(function, "func", function).__module__):
+        with _by_value_unless_importable(
+            getattr(getattr(function, "func", function), "__module__", "") or ""
+        ):
             Pickler(file, protocol=5, buffer_callback=in_band).dump(function)
     except Exception as error:
         raise InputError(
