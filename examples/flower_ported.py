@@ -39,7 +39,7 @@ def start(client, broker, name):
 
     def evaluate(model):
         loss, count, metrics = client.evaluate(list(model.values()), {})
-        return {key: fl.Mean(value * count, count) for key, value in {"loss": loss, **metrics}.items()}
+        return count, {"loss": loss, **metrics}
 
     with fl.join(broker, name=name, model=model, evaluate=evaluate) as member:
         for step in member.rounds():
