@@ -1,13 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint base install
+# Most tests wait for other processes, so three workers fill two cores.
+WORKERS ?= 3
+PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest
+
+.PHONY: demo test soak lint base install
 
 demo: install
 	$(BIN)/sdflmq-pso run --config examples/demo.toml
 
 test: install
-	$(BIN)/python -m pytest
+	$(PYTEST) --numprocesses $(WORKERS) --dist loadgroup --durations 15
+
+soak: install
+	$(PYTEST) -m soak
 
 lint: install
 	$(BIN)/ruff check .

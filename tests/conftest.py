@@ -6,7 +6,7 @@ from hypothesis import settings
 from sdflmq_pso.testbed.brokers import find_mosquitto, local_broker
 from tests.needs import need
 
-pytest_plugins = ["tests.faults.scenarios"]
+pytest_plugins = ["tests.faults.scenarios", "tests.scheduling"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")

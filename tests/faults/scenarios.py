@@ -13,6 +13,8 @@ from tests.faults.rig import Rig
 from tests.needs import need
 
 AT_ONCE = 14
+# The first scenario that pytest waits for may be the last of its folder to start.
+FOLDER_SECONDS = 900
 
 
 def is_scenario(item):
@@ -26,7 +28,7 @@ def _play(item, folder):
 
 
 def _companions(item):
-    """The scenarios that this process will be asked for. Only `loadgroup` gives a worker a whole folder."""
+    """The scenarios that this process will be asked for. Only `loadgroup` gives one worker all of them."""
     if hasattr(item.config, "workerinput") and not item.config.getoption("loadgroup"):
         return [item]
     beside = [other for other in item.session.items if other.path.parent == item.path.parent]
@@ -53,10 +55,9 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "long: a scenario that starts before the others of its folder")
 
 
-@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in filter(is_scenario, items):
-        item.add_marker(pytest.mark.xdist_group(item.path.parent.name))
+        item.add_marker(pytest.mark.timeout(FOLDER_SECONDS))
 
 
 def pytest_pyfunc_call(pyfuncitem):

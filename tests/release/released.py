@@ -11,6 +11,8 @@ import sys
 import tempfile
 import threading
 
+import pytest
+
 from tests.needs import ROOT, need
 
 COMMIT = "1f472e6"
@@ -31,7 +33,8 @@ def installed():
 def _unpack():
     need(shutil.which("git"), "git is not installed")
     archive = subprocess.run(["git", "-C", ROOT, "archive", COMMIT, "sdflmq_pso"], capture_output=True)
-    need(archive.returncode == 0, f"this checkout's history lacks the release, commit {COMMIT}")
+    if archive.returncode:
+        pytest.skip(f"this checkout's history lacks the release, commit {COMMIT}")
     folder = tempfile.mkdtemp(prefix="sdflmq-release-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
