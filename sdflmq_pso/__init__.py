@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from sdflmq_pso.errors import Error, InputError, RunError
 
 if TYPE_CHECKING:
+    from sdflmq_pso.aggregation.optimisers import Optimiser
     from sdflmq_pso.api.functions import coordinate, run, start_coordinator, tune
     from sdflmq_pso.api.results import Run, load_run
     from sdflmq_pso.api.simulation import simulate
@@ -23,6 +24,7 @@ __all__ = [
     "InputError",
     "Mean",
     "Member",
+    "Optimiser",
     "Record",
     "RootMean",
     "Run",
@@ -44,6 +46,7 @@ __all__ = [
 _HOMES = {
     name: home
     for home, names in {
+        "aggregation.optimisers": ("Optimiser",),
         "api.functions": ("coordinate", "run", "start_coordinator", "tune"),
         "api.results": ("Run", "load_run"),
         "api.simulation": ("simulate",),

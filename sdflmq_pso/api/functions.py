@@ -1,6 +1,8 @@
 """The commands as functions. Their keywords are the settings of a config file, and `config=` names one.
 
 Callbacks run on the calling thread while the run goes on. One that raises fails the run, and Ctrl-C stops it.
+The run waits for its hooks: `configure(round)` gives what a round adds to `step.config`, and
+`evaluate(weights)` gives figures of the global model.
 """
 
 import atexit
@@ -13,6 +15,7 @@ from typing import Any, Self
 
 from sdflmq_pso.api.results import Run
 from sdflmq_pso.api.runs import Launch, OnRound, OnTrial
+from sdflmq_pso.coordinator.hooks import Configure, Evaluate
 from sdflmq_pso.testbed.launcher import ClientFunction
 
 log = logging.getLogger(__name__)
@@ -25,6 +28,8 @@ def run(
     *,
     client: ClientFunction | None = None,
     executor: Executor | None = None,
+    configure: Configure | None = None,
+    evaluate: Evaluate | None = None,
     on_round: OnRound | None = None,
     config: Config = None,
     **settings: Any,
@@ -34,14 +39,28 @@ def run(
     For a model of your own, `client` is a function of a `Site`, which each of the `clients` runs.
     With `executor` they run there, and otherwise in child processes.
     """
-    return Launch("run", config, settings | {"task": task}, client, executor).carry_out(on_round)
+    return Launch(
+        "run",
+        config,
+        settings | {"task": task, "configure": configure, "evaluate": evaluate},
+        client,
+        executor,
+    ).carry_out(on_round)
 
 
 def coordinate(
-    broker: str | None = None, *, on_round: OnRound | None = None, config: Config = None, **settings: Any
+    broker: str | None = None,
+    *,
+    configure: Configure | None = None,
+    evaluate: Evaluate | None = None,
+    on_round: OnRound | None = None,
+    config: Config = None,
+    **settings: Any,
 ) -> Run:
     """Coordinate the clients that join at `broker`, once there are `min_clients` of them."""
-    return Launch("coordinator", config, settings | {"broker": broker}).carry_out(on_round)
+    return Launch(
+        "coordinator", config, settings | {"broker": broker, "configure": configure, "evaluate": evaluate}
+    ).carry_out(on_round)
 
 
 def tune(
@@ -49,6 +68,8 @@ def tune(
     *,
     client: ClientFunction | None = None,
     executor: Executor | None = None,
+    configure: Configure | None = None,
+    evaluate: Evaluate | None = None,
     on_round: OnRound | None = None,
     on_trial: OnTrial | None = None,
     config: Config = None,
@@ -58,7 +79,13 @@ def tune(
 
     `space` gives each parameter a range or choices, as in `{"lr": "1e-4:0.1:log", "batch_size": [32, 64]}`.
     """
-    return Launch("tune", config, settings | {"task": task}, client, executor).carry_out(on_round, on_trial)
+    return Launch(
+        "tune",
+        config,
+        settings | {"task": task, "configure": configure, "evaluate": evaluate},
+        client,
+        executor,
+    ).carry_out(on_round, on_trial)
 
 
 class Background:
@@ -111,6 +138,8 @@ def start_coordinator(
     broker: str | None = None,
     *,
     search: str | None = None,
+    configure: Configure | None = None,
+    evaluate: Evaluate | None = None,
     on_round: OnRound | None = None,
     on_trial: OnTrial | None = None,
     config: Config = None,
@@ -120,5 +149,9 @@ def start_coordinator(
 
     Bad settings are raised here. The callbacks run on that thread.
     """
-    arguments = settings | {"broker": broker} | ({"search": search} if search else {})
+    arguments = (
+        settings
+        | {"broker": broker, "configure": configure, "evaluate": evaluate}
+        | ({"search": search} if search else {})
+    )
     return Background(Launch("tune" if search else "coordinator", config, arguments), on_round, on_trial)

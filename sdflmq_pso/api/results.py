@@ -2,12 +2,17 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
+from sdflmq_pso.errors import InputError
+from sdflmq_pso.store.held import shown_model
+from sdflmq_pso.store.kept import BEST, kept_name
 from sdflmq_pso.store.reading import read_model, read_rounds, read_summary
 from sdflmq_pso.store.records import Record
 from sdflmq_pso.store.trials import Trial, read_trials
 from sdflmq_pso.tensors.weights import Array
+
+Round = int | Literal["best"] | None
 
 
 @dataclass(frozen=True)
@@ -39,15 +44,36 @@ class Run:
         best = self.summary.get("best")
         return self.trials[best["trial"] - 1] if best else None
 
-    def weights(self) -> dict[str, Array]:
-        """The latest global model, or a finished search's winner, by tensor name."""
-        return read_model(self.folder)
+    @property
+    def clients(self) -> dict[str, dict[str, Any]]:
+        """The figures of each client's last evaluation."""
+        return dict(self.summary.get("clients", {}))
 
-    def load_into(self, model: Any) -> None:
-        """Put the stored tensors into `model`, in place. It may be wrapped, or have more, as with `share`."""
+    @property
+    def best_round(self) -> int | None:
+        """The round whose model is in `best.safetensors`, in a run with `best=`."""
+        return self.summary.get("best_round")
+
+    def weights(self, round: Round = None) -> dict[str, Array]:
+        """The latest global model, or a finished search's winner, by tensor name.
+
+        Inside `on_round` it is that round's. `round` names another: "best", or one that `keep_every=` kept.
+        """
+        if round is None:
+            return shown_model(self.folder) or read_model(self.folder)
+        if not (round == "best" or isinstance(round, int)):
+            raise InputError(f"round must be a number or 'best', got {round!r:.80}")
+        name = kept_name(round) if isinstance(round, int) else BEST
+        if not (self.folder / name).exists():
+            setting = "--best" if round == "best" else "--keep-every"
+            raise InputError(f"{self.folder} has no {name}: a run keeps it with {setting}")
+        return read_model(self.folder, name)
+
+    def load_into(self, model: Any, round: Round = None) -> None:
+        """Put `weights(round)` into `model`, in place. It may be wrapped, or have more, as with `share`."""
         from sdflmq_pso.tensors.models import load_into
 
-        load_into(model, self.weights())
+        load_into(model, self.weights(round))
 
 
 def load_run(folder: Path | str) -> Run:

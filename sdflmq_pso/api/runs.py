@@ -5,24 +5,32 @@ import secrets
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any, Literal
 
+from sdflmq_pso.aggregation.optimisers import Optimiser
 from sdflmq_pso.api.local import LocalFederation
-from sdflmq_pso.api.resolve import resolve
+from sdflmq_pso.api.resolve import resolve_run
 from sdflmq_pso.api.results import Run, load_run
+from sdflmq_pso.api.resuming import selection_of
 from sdflmq_pso.api.searching import search_of, tuning_of
 from sdflmq_pso.api.settings import Settings
 from sdflmq_pso.api.tune_settings import TuneSettings
+from sdflmq_pso.coordinator.hooks import Hooks
 from sdflmq_pso.coordinator.rounds import Steps
+from sdflmq_pso.coordinator.selection import Selection
 from sdflmq_pso.coordinator.state import CoordinatorState, SessionConfig
 from sdflmq_pso.coordinator.training_loop import RunConfig, TrainingLoop
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.placement import Strategy, create_strategy
 from sdflmq_pso.protocol.topics import Topics
 from sdflmq_pso.runtime.coordination import Coordination
+from sdflmq_pso.store.audit import Stored, audit
 from sdflmq_pso.store.folder import RunFolder
+from sdflmq_pso.store.initial import InitialModel
+from sdflmq_pso.store.kept import check_best
+from sdflmq_pso.store.reading import read_summary
 from sdflmq_pso.store.records import Record
 from sdflmq_pso.store.trials import Trial
 from sdflmq_pso.tasks import get_task
@@ -48,9 +56,16 @@ class Launch:
         executor: Executor | None = None,
     ) -> None:
         local = command == "run" or client is not None or executor is not None
-        settings = self.settings = resolve(
+        arguments = dict(arguments)
+        self._hooks = Hooks(
+            *(_function(name, arguments.pop(name, None)) for name in ("configure", "evaluate"))
+        )
+        resolved = self._resolved = resolve_run(
             config, arguments, local=local, tune=command == "tune", own_model=client is not None
         )
+        settings = self.settings = resolved.settings
+        if settings.task and self._hooks.configure:
+            raise InputError("configure= is for a model of your own; a built-in task has the param lr_decay")
         local = local or (isinstance(settings, TuneSettings) and settings.local)
         self._local = LocalFederation(settings, client, executor) if local else None
         if not (self._local or (settings.broker and settings.min_clients)):
@@ -78,7 +93,9 @@ class Launch:
             log.info("the run in %s has finished already", folder.path)
             _draw(folder.path)
             return load_run(folder.path)
+        folder.held.wanted = on_round is not None
         try:
+            on_round, on_trial = _function("on_round", on_round), _function("on_trial", on_trial)
             with self._listener(on_round, on_trial) as on_news, self._reach(self._coordination) as address:
                 self._coordination.run(address, on_news)
         except KeyboardInterrupt:
@@ -88,6 +105,7 @@ class Launch:
             raise
         finally:
             folder.release()
+            folder.held.close()
             if folder.exists:
                 _draw(folder.path)
         if not folder.exists:  # It was stopped before it had begun.
@@ -96,22 +114,58 @@ class Launch:
 
     def _is_over(self) -> bool:
         """Its clients have left, so there is nobody to wait for."""
-        if not self.settings.resume:
+        path = self._folder.path
+        if not self.settings.resume or read_summary(path)["status"] != "finished":
             return False
-        earlier = load_run(self._folder.path)
-        done = self._tuning.over if self._tuning else len(earlier.rounds) >= self.settings.rounds
-        return done and earlier.status == "finished"
+        stored = audit(path)
+        if self._tuning:
+            return self._tuning.over
+        if self._resolved.extended:
+            return False
+        selection = Selection(selection_of(self.settings, stored.summary), stored.history)
+        return stored.round >= self.settings.rounds or selection.exhausted
+
+    def _open_folder(self) -> Stored | None:
+        folder, hooks = self._folder, self._hooks.names
+        if not self.settings.resume:
+            folder.check_free()
+            folder.summary["hooks"] = hooks
+            return None
+        stored = folder.reopen()
+        if lacking := [name for name in stored.summary.get("hooks", ()) if name not in hooks]:
+            log.warning("the run in %s had %s=, and goes on without it", folder.path, "= and ".join(lacking))
+        log.info("resuming %s after round %d", folder.path, stored.round)
+        self._resolved.note(folder.summary, stored.round)
+        folder.summary["hooks"] = hooks
+        return stored
+
+    def _run_config(self, stored: Stored | None) -> RunConfig:
+        settings = self.settings
+        selection = selection_of(settings, self._folder.summary)
+        best_round = Selection(selection, stored.history).best_round if stored else None
+        if stored and best_round and best_round < stored.round:
+            check_best(self._folder.path, best_round)
+        # Each trial of a search starts from `init`, but a run that has a checkpoint no longer needs the file.
+        init = settings.init if self._tuning or not (stored and stored.checkpoint) else None
+        own: dict[str, Any] = {
+            "min_clients": len(self._local.seats) if self._local else settings.min_clients,
+            "optimiser": _optimiser(settings.optimiser),
+            "init": InitialModel(init) if init else None,
+            "hooks": self._hooks,
+            "selection": selection,
+        }
+        values = dict(settings) | own
+        return RunConfig(**{name: values[name] for name in RunConfig.__dataclass_fields__})
 
     def _prepare(self) -> Coordination:
-        settings, folder, saved = self.settings, self._folder, None
-        if settings.resume:
-            saved = folder.reopen()
-            log.info("resuming %s after round %d", folder.path, saved.record.round if saved else 0)
-        else:
-            folder.check_free()
-        rules = RunConfig(**{name: getattr(settings, name) for name in RunConfig.__dataclass_fields__})
-        if self._local:
-            rules = replace(rules, min_clients=len(self._local.seats))
+        settings, folder = self.settings, self._folder
+        stored = self._open_folder()
+        try:
+            config = self._run_config(stored)
+        except BaseException:
+            folder.release()
+            raise
+        saved, history = (stored.checkpoint, stored.history) if stored else (None, [])
         session = SessionConfig(
             Topics(settings.federation),
             folder.summary["run"],
@@ -123,7 +177,7 @@ class Launch:
 
         def plan(state: CoordinatorState) -> Steps[None]:
             agree = get_task(settings.task).agree if settings.task else None
-            loop = TrainingLoop(state, rules, self._strategy, agree, saved)
+            loop = TrainingLoop(state, config, self._strategy, agree, saved, history)
             return self._tuning.run(loop) if self._tuning else loop.run()
 
         return Coordination(session, folder, plan)
@@ -157,11 +211,30 @@ class Launch:
 
                 tracker = track(waiting.pop(), self._folder.path, self.settings.stored())
                 listeners.append(stack.enter_context(tracker))
-            for listener in listeners:
-                listener(news)
+            with self._folder.held.showing(self._folder.path, news.round):
+                for listener in listeners:
+                    listener(news)
 
         with ExitStack() as stack:
             yield hear
+
+
+def _function(name: str, given: Any) -> Any:
+    if given is not None and not callable(given):
+        raise InputError(f"{name} must be a function, got {given!r:.80}")
+    return given
+
+
+def _optimiser(given: str | Optimiser) -> str | Optimiser:
+    if not (isinstance(given, str) and ":" in given):
+        return given
+    try:
+        kind = resolve_name(given.strip())
+        if isinstance(kind, type) and issubclass(kind, Optimiser):
+            return kind()
+    except Exception as error:
+        raise InputError(f"cannot make the optimiser {given!r}: {type(error).__name__}: {error}") from error
+    raise InputError(f"optimiser {given!r} is not a subclass of fl.Optimiser")
 
 
 def _address(settings: Settings) -> Address:

@@ -1,66 +1,57 @@
 """A run's settings, each with its check, its default and its help."""
 
-from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 from pydantic import (
     AfterValidator,
-    BeforeValidator,
+    BaseModel,
+    ConfigDict,
     Field,
     JsonValue,
-    ValidationError,
-    WrapValidator,
     field_serializer,
     model_validator,
 )
-from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from sdflmq_pso.aggregation.optimisers import OptimiserName
+from sdflmq_pso.api import checks
+from sdflmq_pso.api.checks import AnyCase as AnyCase
+from sdflmq_pso.api.checks import Members, Seconds, UserPath, at_most, checked_by, one_of
+from sdflmq_pso.api.checks import Positive as Positive
 from sdflmq_pso.errors import InputError
-from sdflmq_pso.placement import Shape, Strategy
-from sdflmq_pso.protocol.messages import MAX_MEMBERS
 from sdflmq_pso.protocol.topics import DEFAULT_FEDERATION, check_name
-from sdflmq_pso.tensors.codecs import Codec
-from sdflmq_pso.testbed.brokers import Engine
-from sdflmq_pso.testbed.clients import MAX_CLIENTS
-from sdflmq_pso.transport.address import Address, check_client_id, check_publish_rate
 
-AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
-Positive = Annotated[int, Field(ge=1, le=10**9)]
-Members = Annotated[int, Field(ge=1, le=MAX_MEMBERS)]
-Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
-
+if TYPE_CHECKING:
+    from sdflmq_pso.placement import Shape
+    from sdflmq_pso.tensors.codecs import Codec
+    from sdflmq_pso.testbed.brokers import Engine
+else:
+    Codec = Annotated[str, one_of("tensors.codecs:Codec")]
+    Engine = Annotated[str, one_of("testbed.brokers:Engine")]
 
 # The headings of `--help`.
 TRAINING, FEDERATION, ROUNDS, PLACEMENT = "Training", "Federation", "Rounds", "Placement"
+MODELS = "Models to start from and to keep"
 FOLDER, LOCAL, REMOTE = "Run folder", "Clients on this machine", "Clients elsewhere"
 
 
-def _roots(value: Any, check: Callable[[Any], Any]) -> Any:
-    try:
-        return check(value.strip().lower() if isinstance(value, str) else value)
-    except ValidationError:
-        raise InputError(
-            f"roots must be auto or a number from 1 to {MAX_MEMBERS:,}, got {value!r:.80}"
-        ) from None
+def option(
+    default: Any, topic: str, help: str, *, shown: str = "", flag: str = "", text: bool = False
+) -> Any:
+    """A setting that is a command option too.
+
+    `shown` describes a default that depends on other things. With `text`, the option is passed on as typed.
+    """
+    about: dict[str, Any] = {"topic": topic, "shown": shown, "flag": flag, "text": text}
+    return Field(default, description=help, json_schema_extra=about)
 
 
-def option(default: Any, topic: str, text: str, *, shown: str = "", flag: str = "") -> Any:
-    """A setting that is a command option too. `shown` describes a default that depends on other things."""
-    return Field(default, description=text, json_schema_extra={"topic": topic, "shown": shown, "flag": flag})
-
-
-class Settings(BaseSettings):
+class Settings(BaseModel):
     """Each is a keyword, a config key and a variable. docs/commands.md describes them."""
 
-    model_config = SettingsConfigDict(
-        env_prefix="SDFLMQ_", env_ignore_empty=True, extra="forbid", frozen=True
-    )
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
-    # What a checkpoint depends on. Every other setting may change when a run is resumed.
-    kept: ClassVar[tuple[str, ...]] = ("task", "params", "placement", "optimiser", "seed")
+    # What a checkpoint depends on, so that a resume cannot change it. api/resuming.py exempts some params.
+    kept: ClassVar[tuple[str, ...]] = ("task", "params", "placement", "optimiser", "seed", "init")
     # Keys of the table `short_for` that may stand beside the settings, with their option's type and help.
     short_for: ClassVar[str] = "params"
     shorthands: ClassVar[dict[str, tuple[type, str]]] = {
@@ -71,9 +62,9 @@ class Settings(BaseSettings):
     params: dict[str, JsonValue] = option(
         {}, TRAINING, "A hyperparameter, such as lr=0.01. May be repeated.", flag="param"
     )
-    rounds: Positive = option(10, TRAINING, "Rounds in all.")
-    optimiser: Annotated[OptimiserName, AnyCase] = option(
-        "fedavg", TRAINING, "fedavg, fedavgm, fedadam or fedyogi."
+    rounds: Positive = option(10, TRAINING, "Rounds in all, or with --resume +N for N more.", text=True)
+    optimiser: Annotated[Any, AfterValidator(checks.optimiser)] = option(
+        "fedavg", TRAINING, "fedavg, fedavgm, fedadam, fedyogi, or module:Class."
     )
     server_lr: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = option(
         None, TRAINING, "The optimiser's learning rate.", shown="1 for fedavgm, else 0.01"
@@ -81,8 +72,17 @@ class Settings(BaseSettings):
     evaluate_every: Positive = option(1, TRAINING, "Evaluate every Nth round, and the last.")
     seed: Annotated[int, Field(ge=0, lt=2**32)] = option(0, TRAINING, "Of everything that is random.")
 
+    init: Annotated[UserPath, AfterValidator(Path.resolve)] | None = option(
+        None, MODELS, "First weights: a .safetensors file or a run folder.", shown="a client's own"
+    )
+    best: Annotated[str, AfterValidator(checks.best)] | None = option(
+        None, MODELS, "Keep best.safetensors by a figure, as METRIC:min or METRIC:max."
+    )
+    early_stop: Positive | None = option(None, MODELS, "Finish after N evaluations without a better --best.")
+    keep_every: Positive | None = option(None, MODELS, "Keep every Nth round's model-ROUND.safetensors.")
+
     data: UserPath | None = option(None, LOCAL, "A file or folder. Without it, data is generated.")
-    clients: Annotated[int, Field(ge=1, le=MAX_CLIENTS)] | None = option(
+    clients: Annotated[int, Field(ge=1), at_most("testbed.clients:MAX_CLIENTS")] | None = option(
         None, LOCAL, "How many.", shown="what the task finds in the data"
     )
     engine: Annotated[Engine, AnyCase] = option(
@@ -94,14 +94,14 @@ class Settings(BaseSettings):
 
     min_clients: Members | None = option(None, REMOTE, "Clients to wait for before the first round.")
     credentials: UserPath | None = option(None, REMOTE, "The coordinator's folder from provision.")
-    client_id: Annotated[str, AfterValidator(check_client_id)] | None = option(
+    client_id: Annotated[str, checked_by("transport.address:check_client_id")] | None = option(
         None, REMOTE, "The coordinator's MQTT client id, for a broker that prescribes it.", shown="random"
     )
-    publish_rate: Annotated[float, AfterValidator(check_publish_rate)] | None = option(
+    publish_rate: Annotated[float, checked_by("transport.address:check_publish_rate")] | None = option(
         None, REMOTE, "The most messages a second that the coordinator sends.", shown="no limit"
     )
 
-    broker: Annotated[str, AfterValidator(lambda url: str(Address.parse(url)))] | None = option(
+    broker: Annotated[str, AfterValidator(checks.broker_url)] | None = option(
         None, FEDERATION, "mqtt://host:port, mqtts://host:port, or ws:// or wss:// with a path."
     )
     federation: Annotated[str, AfterValidator(lambda name: check_name(name, "federation"))] = option(
@@ -120,21 +120,23 @@ class Settings(BaseSettings):
         1.0, ROUNDS, "The share of clients that train in each round."
     )
 
-    placement: str | type[Strategy] = option(
+    placement: str | type = option(
         "pso", PLACEMENT, "pso, pso-total, flag-swap, random, round-robin, fixed, or module:Class."
     )
     depth: Positive | None = option(
         None, PLACEMENT, "Levels of aggregators. Without --depth and --width, pso chooses the shape."
     )
     width: Positive | None = option(None, PLACEMENT, "Child aggregators of each aggregator.")
-    roots: Annotated[Literal["auto"] | Members, WrapValidator(_roots)] = option(
+    roots: Annotated[Any, AfterValidator(checks.roots)] = option(
         1, PLACEMENT, "How many clients may send straight to the coordinator, or auto."
     )
     tree: dict[str, str] = {}
 
     out: UserPath | None = option(None, FOLDER, "The run folder, new or empty.", shown="a new one in runs/")
     resume: bool = option(
-        False, FOLDER, "Go on with the run in --out, or with the last unfinished one in runs/."
+        False,
+        FOLDER,
+        "Go on with the run in --out, or start it if there is none. Without --out: the last unfinished one.",
     )
     track: Annotated[str, AnyCase] | None = option(
         None, FOLDER, "Also send each round's figures to tensorboard, mlflow, or both with a comma."
@@ -142,13 +144,15 @@ class Settings(BaseSettings):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.server_lr and self.optimiser == "fedavg":
+        if self.server_lr and self.optimiser not in ("fedavgm", "fedadam", "fedyogi"):
             raise InputError("server_lr needs an optimiser: fedavgm, fedadam or fedyogi")
+        if self.early_stop and not self.best:
+            raise InputError("early_stop needs best, the figure to watch, such as --best loss:min")
         return self
 
-    @field_serializer("placement")
-    def _name_placement(self, placement: str | type[Strategy]) -> str:
-        return placement if isinstance(placement, str) else placement.__name__
+    @field_serializer("placement", "optimiser")
+    def _name(self, own: object) -> str:
+        return own if isinstance(own, str) else (own if isinstance(own, type) else type(own)).__name__
 
     def stored(self) -> dict[str, Any]:
         """As the run folder keeps them."""
@@ -159,7 +163,9 @@ class Settings(BaseSettings):
         return list(dict.fromkeys((self.track or "").replace(",", " ").split()))
 
     @property
-    def shape(self) -> Shape | None:
+    def shape(self) -> "Shape | None":
+        from sdflmq_pso.placement import Shape
+
         return Shape(self.depth or 2, self.width or 2) if self.depth or self.width else None
 
 

@@ -57,7 +57,7 @@ def with_options(
         class Deferred(TyperCommand):
             """Stands in the list of commands, which is shown without importing the settings."""
 
-            params = property(lambda _: whole().params, lambda *_: None)  # type: ignore[assignment]
+            params = property(lambda _: whole().params, lambda *_: None)
 
             def make_context(self, *arguments: Any, **keywords: Any) -> Any:
                 return whole().make_context(*arguments, **keywords)
@@ -73,11 +73,14 @@ def _options(settings: "type[Settings]", without: Collection[str]) -> Iterator[i
         about = field.json_schema_extra
         if name in without or not isinstance(about, dict):
             continue
-        kind, topic, default = _kind(field.annotation), str(about["topic"]), field.default
+        kind = str if about["text"] else _kind(field.annotation)
+        topic, default = str(about["topic"]), field.default
         shown = about["shown"] or (kind in (str, int, float) and default is not None and str(default))
         option = typer.Option(
             f"--{about['flag'] or name}".replace("_", "-"),
-            help=f"{field.description}  [default: {shown}]" if shown else field.description,
+            help=f"{field.description}  [default: {str(shown).removesuffix('.0')}]"
+            if shown
+            else field.description,
             metavar="KEY=VALUE" if kind == list[str] else None,
             rich_help_panel=topic,
         )
@@ -125,7 +128,7 @@ def _pairs(name: str, texts: Collection[str]) -> dict[str, Any]:
             flag = "param" if name == "params" else name.replace("_", "-")
             raise InputError(f"--{flag} takes KEY=VALUE, got {text!r}")
         pairs[key] = value
-        with suppress(tomllib.TOMLDecodeError):
+        with suppress(ValueError, RecursionError):
             if "#" not in value and isinstance(
                 typed := tomllib.loads(f"v = {value}")["v"], int | float | list
             ):

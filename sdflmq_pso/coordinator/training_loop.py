@@ -1,18 +1,25 @@
 """A run from start to end, written as generators: each `yield` waits for an activity or stores something."""
 
-from collections.abc import Callable, Iterable, Mapping
+import logging
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from sdflmq_pso.aggregation.optimisers import Optimiser, OptimiserName
+from sdflmq_pso.aggregation.optimisers import Optimiser, create_optimiser
+from sdflmq_pso.coordinator.advice import Advice
+from sdflmq_pso.coordinator.hooks import CheckedOptimiser, Hooks
 from sdflmq_pso.coordinator.policy import RandomFraction, RoundPolicy
 from sdflmq_pso.coordinator.rounds import Rounds, Steps
+from sdflmq_pso.coordinator.selection import Selection, SelectionConfig
 from sdflmq_pso.coordinator.state import CoordinatorState
 from sdflmq_pso.placement import Strategy
 from sdflmq_pso.protocol.messages import Phase
-from sdflmq_pso.store.records import Checkpoint, Summary
+from sdflmq_pso.store.initial import InitialModel
+from sdflmq_pso.store.records import Checkpoint, Record, Summary
 from sdflmq_pso.tensors.schema import Schema
 from sdflmq_pso.tensors.weights import Array, Weights
+
+log = logging.getLogger(__name__)
 
 Agree = Callable[[Mapping[str, Any], Mapping[str, Any]], dict[str, Any]]
 
@@ -27,9 +34,12 @@ class RunConfig:
     quorum: int | None = None
     fraction: float = 1.0
     evaluate_every: int = 1
-    optimiser: OptimiserName = "fedavg"
+    optimiser: str | Optimiser = "fedavg"
     server_lr: float | None = None
     start_timeout: float | None = None
+    init: InitialModel | None = None
+    hooks: Hooks = field(default_factory=Hooks)
+    selection: SelectionConfig = field(default_factory=SelectionConfig)
 
     @property
     def policy(self) -> RoundPolicy:
@@ -39,7 +49,10 @@ class RunConfig:
 
 
 class TrainingLoop:
-    """`agree` settles the surveys of a built-in task. `saved` is the checkpoint to go on from."""
+    """`agree` settles the surveys of a built-in task.
+
+    `saved` is the checkpoint to go on from, and `history` the rounds that its journal has figures of.
+    """
 
     model: Weights
 
@@ -50,6 +63,7 @@ class TrainingLoop:
         strategy: Strategy,
         agree: Agree | None = None,
         saved: Checkpoint | None = None,
+        history: Sequence[Record] = (),
     ) -> None:
         self.config = config
         self.round = 0
@@ -65,23 +79,39 @@ class TrainingLoop:
         self.latest = saved.record if saved else None
         self._state, self._strategy, self._agree = state, strategy, agree
         self._rounds = Rounds(state, strategy, config.policy)
-        self._optimiser = Optimiser(config.optimiser, config.server_lr)
+        own = config.optimiser
+        self._optimiser = CheckedOptimiser(
+            create_optimiser(own, config.server_lr) if isinstance(own, str) else own
+        )
+        self._selection = Selection(config.selection, history)
+        self._advice = Advice(state.session.codec)
+        self._concluded = history[-1].round if history else 0
+        # The names of an evaluation's figures, once there has been one.
+        self._score_names: list[str] | None = saved.state.get("score_names") if saved else None
         self._traffic: dict[str, Any] = {}
         self._first_round = 1
 
     @property
     def moments(self) -> dict[str, Array]:
         """The server optimiser's state."""
-        return self._optimiser.moments
+        return self._optimiser.state()
 
     def run(self) -> Steps[None]:
         config = self.config
         yield from self.enrol()
         yield from self.resume(config.params) if self.saved else self.begin(config.params)
         metrics = None
-        while self.round < config.rounds:
-            metrics = yield from self.train("test" if self.due(self.round + 1) else "sync")
-        if metrics is None:
+        if self.latest and self._concluded < self.round:
+            began = self._state.now - self.latest.elapsed
+            metrics = yield from self._conclude(self.latest, self._phase(self.round), began)
+        elif self.latest:
+            yield from self._selection.keep(self.round, self.model)
+        while self.round < config.rounds and not self._selection.exhausted:
+            metrics = yield from self.train(self._phase(self.round + 1))
+        if self.round < config.rounds:
+            log.info("stopping early, as %s has stopped improving", config.selection.best)
+            yield Summary({"stopped_early": True})
+        if metrics is None or not self.due(self.round):
             metrics = yield from self.evaluate("test")
         yield from self.finish(metrics)
 
@@ -112,10 +142,16 @@ class TrainingLoop:
     def begin(
         self, params: dict[str, Any], weights: Weights | None = None, moments: Mapping[str, Array] = {}
     ) -> Steps[None]:
-        """Start a job from `weights` and the optimiser's `moments`, or else from a client's first weights."""
+        """Start a job from `weights` and the optimiser's `moments`, or else from `init` or a client's own."""
         yield from self._await_clients(params, self.agreed, weights.schema if weights else None)
+        if self.config.init and not weights:
+            roster = self._state.roster
+            assert roster.schema
+            weights = self.config.init.weights(roster.schema, roster.ready.values())
+            self.config.init.compare(self.agreed)
         self.model = yield from self._rounds.start(self.round, weights)
-        self._optimiser.moments = dict(moments)
+        self._advice.describe(self.model.schema, len(self._state.roster.ready))
+        self._optimiser.restore(moments)
         self._first_round = self.round + 1
         yield from self.evaluate("sync")
 
@@ -139,22 +175,21 @@ class TrainingLoop:
         began, number = self._state.now, self.round + 1
         # A user's first round holds warm-up, such as compiling, that would mislead the strategy.
         warm = bool(self.config.task) or number > self._first_round
-        trained = yield from self._rounds.train(number, self._optimiser.step, config={}, warm=warm)
-        self.model, self.round, self.latest = trained.model, number, trained.record
+        config = self.config.hooks.config(number - self.rounds_before)
+        trained = yield from self._rounds.train(number, self._optimiser.step, config=config, warm=warm)
+        record = trained.record.model_copy(update={"config": config})
+        self._advice.compare(number, self.model, trained.model, record.examples)
+        self.model, self.round, self.latest = trained.model, number, record
         yield self.checkpoint()
         self._rounds.publish(trained)
-        scores = yield from self.evaluate(then)
-        scores |= {f"train_{k}" if k in scores else k: value for k, value in trained.record.metrics.items()}
-        seen = {"metrics": scores, "clients": self.client_scores, "elapsed": self._state.now - began}
-        self.latest = trained.record.model_copy(update=seen | self._traffic)
-        yield self.latest
-        return scores
+        return (yield from self._conclude(record, then, began))
 
     def checkpoint(self) -> Checkpoint:
         assert self.latest
         saved = {
             "agreed": self.agreed,
             "synced": self._rounds.synced,
+            "score_names": self._score_names,
             "strategy": self._strategy.state(),
             "beliefs": self._strategy.all_beliefs(),
         }
@@ -165,7 +200,32 @@ class TrainingLoop:
         evaluation = yield from self._rounds.evaluate(phase, self.round, last=last)
         self.scores, self.client_scores = evaluation.figures, evaluation.clients
         self._traffic = evaluation.traffic
+        if phase != "sync":
+            self.scores = self.config.hooks.scores(self.model, self.scores)
+            self._score_names = list(dict.fromkeys([*(self._score_names or ()), *self.scores]))
         return dict(self.scores)
+
+    def _phase(self, round: int) -> Phase:
+        return "test" if self.due(round) else "sync"
+
+    def _conclude(self, record: Record, phase: Phase, began: float) -> Steps[dict[str, Any]]:
+        """Evaluate the model of a committed round, and write the round's line."""
+        scores = yield from self.evaluate(phase)
+        scores |= {self._training_name(name): value for name, value in record.metrics.items()}
+        seen = {"metrics": scores, "clients": self.client_scores, "elapsed": self._state.now - began}
+        self.latest = record.model_copy(update=seen | self._traffic)
+        yield self.latest
+        self._selection.judge(self.latest, evaluated=phase != "sync")
+        yield from self._selection.keep(self.round, self.model)
+        return scores
+
+    def _training_name(self, name: str) -> str:
+        """No name may be a training figure in one round and an evaluation's in another."""
+        if self._score_names is None:
+            may_clash = not self.config.task or bool(self.config.hooks.evaluate)
+        else:
+            may_clash = name in self._score_names
+        return f"train_{name}" if may_clash else name
 
     def _await_clients(
         self, params: dict[str, Any], agreed: dict[str, Any] | None, schema: Schema | None = None
@@ -178,6 +238,7 @@ class TrainingLoop:
             task=config.task,
             params=params,
             seed=config.seed,
+            needs=config.hooks.needs,
             agreed=agreed,
             trial=self.trial,
             rounds_before=self.rounds_before,

@@ -1,7 +1,28 @@
 """Writes and reads single files so that a crash at any point leaves each one whole."""
 
 import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
+
+T = TypeVar("T")
+
+# Windows refuses to replace a file that a reader or a virus scanner has open, and to open one being replaced.
+_PAUSES = [0.01 * 2**n for n in range(10)] if os.name == "nt" else []
+
+
+def patiently(action: Callable[[], T]) -> T:
+    for pause in _PAUSES:
+        with suppress(PermissionError):
+            return action()
+        time.sleep(pause)
+    return action()
+
+
+def partial_name(name: str) -> str:
+    return f".{name}.partial"
 
 
 def whole_lines(path: Path) -> list[bytes]:
@@ -12,6 +33,10 @@ def whole_lines(path: Path) -> list[bytes]:
 def cut_torn_line(path: Path) -> None:
     if path.exists():
         os.truncate(path, path.read_bytes().rfind(b"\n") + 1)
+
+
+def cut_last_line(path: Path) -> None:
+    os.truncate(path, path.read_bytes().rfind(b"\n", 0, -1) + 1)
 
 
 def append_line(path: Path, line: bytes) -> None:
@@ -25,10 +50,10 @@ def append_line(path: Path, line: bytes) -> None:
 
 
 def replace_file(path: Path, content: bytes) -> None:
-    partial = path.with_name(f".{path.name}.partial")
+    partial = path.with_name(partial_name(path.name))
     try:
         _write(partial, "wb", content)
-        partial.replace(path)
+        patiently(lambda: partial.replace(path))
     finally:
         partial.unlink(missing_ok=True)
 
@@ -52,4 +77,6 @@ def sync_folder(path: Path) -> None:
 def keep_only(folder: Path, pattern: str, *names: str) -> None:
     for path in folder.glob(pattern):
         if path.name not in names:
-            path.unlink()
+            # One that a reader has open on Windows goes with the next call.
+            with suppress(PermissionError):
+                path.unlink()

@@ -6,30 +6,25 @@ import secrets
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import orjson
-import safetensors.numpy
 from filelock import FileLock, Timeout
 
 from sdflmq_pso.errors import Error, InputError, RunError
 from sdflmq_pso.protocol.messages import Ending
 from sdflmq_pso.store import files
-from sdflmq_pso.store.reading import (
-    FORMAT,
-    JOURNAL,
-    MODEL,
-    SUMMARY,
-    checkpoint_name,
-    read_checkpoint,
-    read_rounds,
-    read_summary,
-)
+from sdflmq_pso.store.audit import Stored, audit
+from sdflmq_pso.store.checkpoints import Origin, write_checkpoint
+from sdflmq_pso.store.held import HeldModels
+from sdflmq_pso.store.matrices import SUMMARY_CELLS, for_journal, within
+from sdflmq_pso.store.reading import FORMAT, JOURNAL, LOCK, SUMMARY, holds_run
 from sdflmq_pso.store.records import Attachment, Checkpoint, Entry, Record, Summary
 
 RUNS = Path("runs")
-_LOCK = ".lock"
+_MAX_INDENTED_BYTES = 2**17
 
 
 class RunFolder:
@@ -48,6 +43,8 @@ class RunFolder:
             "started": time.strftime("%Y-%m-%dT%H:%M:%S%z"),
             **about,
         }
+        self.held = HeldModels()
+        self._delays: list[float] = []
         self._named = out is not None
         self._lock: FileLock | None = None
         self._written = False
@@ -56,63 +53,63 @@ class RunFolder:
 
     def check_free(self) -> None:
         with _writing(self.path, InputError):
-            if self._named and self.path.exists() and any(p.name != _LOCK for p in self.path.iterdir()):
+            if self._named and holds_run(self.path):
                 raise InputError(f"{self.path} is not empty: choose another --out, or --resume the run in it")
             home = next(path for path in (self.path, *self.path.absolute().parents) if path.exists())
             if not (home.is_dir() and os.access(home, os.W_OK)):
                 raise InputError(f"cannot make a run folder in {home}: it is not a writable folder")
 
-    def reopen(self) -> Checkpoint | None:
-        """Take over the run in this folder, as its next epoch."""
+    def reopen(self) -> Stored:
+        """Take over the run in this folder, as its next epoch. Only a write changes the folder."""
         try:
-            return self._take_over()
+            with _writing(self.path, InputError):
+                if not (self.path / LOCK).exists():
+                    audit(self.path)  # A refused folder does not even gain a lock file.
+                self._acquire()
+                stored = audit(self.path)
         except Error:
             self.release()
             raise
-
-    def _take_over(self) -> Checkpoint | None:
-        with _writing(self.path, InputError):
-            self._acquire()
-            earlier, records = read_summary(self.path), read_rounds(self.path)
-            saved = read_checkpoint(self.path)
-            committed = saved.record.round if saved else 0
-            if len(records) not in (committed - 1, committed):
-                raise InputError(
-                    f"{self.path} lists {len(records)} rounds, but its model is of round {committed}"
-                )
-            files.cut_torn_line(self.path / JOURNAL)
+        earlier = {k: v for k, v in stored.summary.items() if k not in ("reason", "stopped_early")}
         self.summary = earlier | {
             "status": "running",
             "epoch": earlier["epoch"] + 1,
             "settings": self.summary["settings"],
-            "rounds": len(records),
-            "total_delay": sum(record.delay for record in records),
+            "rounds": len(stored.records),
         }
-        self.summary.pop("reason", None)
-        self._unjournalled = saved.record if saved and len(records) < committed else None
-        return saved
+        self._delays = [record.delay for record in stored.records]
+        self.summary["total_delay"] = sum(self._delays)
+        for record in stored.records[earlier["rounds"] :]:
+            self._summarise(record)
+        if stored.checkpoint and len(stored.records) < stored.round:
+            self._unjournalled = stored.checkpoint.record
+        return stored
 
     def write(self, item: Entry) -> None:
         with _writing(self.path, RunError):
             if not self._lock:
                 self._create()
+            if not self._written:
+                files.cut_torn_line(self.path / JOURNAL)
             self._written = True
-            if not isinstance(item, Record):
+            # A resumed run may yet evaluate the round that waits, unless it goes on or ends without.
+            if isinstance(item, Checkpoint | Attachment) or (
+                isinstance(item, Summary) and "status" in item.fields
+            ):
                 self._journal(self._unjournalled)
             match item:
                 case Checkpoint():
                     self._commit(item)
                     return
-                case Record():
-                    self._journal(item)
                 case Attachment():
                     item.store(self.path)
                     return
-                case Summary():
-                    self.summary |= item.fields
-            files.replace_file(
-                self.path / SUMMARY, orjson.dumps(self.summary, option=orjson.OPT_INDENT_2) + b"\n"
-            )
+                case Record():
+                    self._journal(item)
+                case Summary(fields):
+                    self._note_clients(fields.get("clients", {}))
+                    self.summary |= {key: value for key, value in fields.items() if key != "clients"}
+            files.replace_file(self.path / SUMMARY, _as_json(self.summary))
 
     @property
     def exists(self) -> bool:
@@ -121,7 +118,9 @@ class RunFolder:
     def close(self, status: Ending, error: Error | None = None) -> None:
         try:
             if self._written:
-                self.write(Summary({"status": status} | ({"reason": str(error)} if error else {})))
+                # The error may quote a file name that is not UTF-8.
+                reason = {"reason": str(error).encode(errors="backslashreplace").decode()} if error else {}
+                self.write(Summary({"status": status} | reason))
         except RunError:
             if not error:  # Otherwise the first error is the one to tell.
                 raise
@@ -147,7 +146,7 @@ class RunFolder:
         (self.path / JOURNAL).touch()
 
     def _acquire(self) -> None:
-        lock = FileLock(self.path / _LOCK, thread_local=False)
+        lock = FileLock(self.path / LOCK, thread_local=False)
         try:
             lock.acquire(blocking=False)
         except Timeout:
@@ -155,26 +154,44 @@ class RunFolder:
         self._lock = lock
 
     def _commit(self, checkpoint: Checkpoint) -> None:
-        """The model's rename is the commit."""
-        record = checkpoint.record
-        saved = {"record": record.model_dump_json(), "state": orjson.dumps(checkpoint.state).decode()}
-        own = self.path / checkpoint_name(record.round)
-        files.replace_file(own, safetensors.numpy.save(checkpoint.arrays, saved))
-        files.replace_file(
-            self.path / MODEL, safetensors.numpy.save(checkpoint.model.arrays(), {"round": str(record.round)})
-        )
+        record = for_journal(checkpoint.record)
+        origin = Origin(self.summary["run"], sum(self._delays[: record.round - 1]))
+        write_checkpoint(self.path, replace(checkpoint, record=record), origin)
         # A search ends by storing its winner under the last round, which has its line already.
-        self._unjournalled = record if record.round > self.summary["rounds"] else None
-        files.sync_folder(self.path)
-        files.keep_only(self.path, checkpoint_name("*"), own.name)
+        if record.round > self.summary["rounds"]:
+            self._unjournalled = record
+            self.held.hold(record.round, checkpoint.model)
 
     def _journal(self, record: Record | None) -> None:
-        if record:
-            files.append_line(self.path / JOURNAL, record.model_dump_json().encode())
-            self._unjournalled = None
-            self.summary["rounds"] = record.round
-            self.summary["total_delay"] += record.delay
-            self.summary["metrics"] = record.metrics
+        if not record:
+            return
+        if self._delays and record.round == self.summary["rounds"]:
+            # Its line was written without an evaluation, when the run was stopped.
+            files.cut_last_line(self.path / JOURNAL)
+            self._delays.pop()
+            self._unjournalled = record
+        files.append_line(self.path / JOURNAL, for_journal(record).model_dump_json().encode())
+        self._unjournalled = None
+        self._delays.append(record.delay)
+        self._summarise(record)
+
+    def _summarise(self, record: Record) -> None:
+        self.summary |= {"rounds": record.round, "total_delay": sum(self._delays), "metrics": record.metrics}
+        if not record.trial:
+            self._note_clients(record.clients)
+
+    def _note_clients(self, clients: dict[str, dict[str, Any]]) -> None:
+        """A client that misses an evaluation keeps the figures of its last one."""
+        latest = self.summary.get("clients", {}) | {name: own for name, own in clients.items() if own}
+        self.summary["clients"] = within(SUMMARY_CELLS, latest)
+
+
+def _as_json(summary: dict[str, Any]) -> bytes:
+    """Indented, unless that would give each cell of a large matrix a line."""
+    compact = orjson.dumps(summary, option=orjson.OPT_APPEND_NEWLINE)
+    if len(compact) > _MAX_INDENTED_BYTES:
+        return compact
+    return orjson.dumps(summary, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)
 
 
 @contextmanager

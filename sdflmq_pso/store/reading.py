@@ -3,29 +3,27 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-import ml_dtypes  # noqa: F401  It lets NumPy, and so safetensors, read bfloat16.
 import orjson
 from pydantic import BaseModel, ValidationError
-from safetensors import SafetensorError, safe_open
 
 from sdflmq_pso.errors import InputError
-from sdflmq_pso.store.files import whole_lines
+from sdflmq_pso.store.checkpoints import MODEL as MODEL
+from sdflmq_pso.store.checkpoints import read_pair
+from sdflmq_pso.store.files import partial_name, patiently, whole_lines
 from sdflmq_pso.store.records import Checkpoint, Record
-from sdflmq_pso.tensors.weights import Array, Weights
+from sdflmq_pso.store.tensor_files import UNREADABLE
+from sdflmq_pso.store.tensor_files import read_tensors as read_tensors
+from sdflmq_pso.tensors.weights import Array
 
 FORMAT = 1
-SUMMARY, JOURNAL, MODEL = "summary.json", "rounds.jsonl", "model.safetensors"
+SUMMARY, JOURNAL, LOCK = "summary.json", "rounds.jsonl", ".lock"
 
 Line = TypeVar("Line", bound=BaseModel)
 
 
-def checkpoint_name(round: int | str) -> str:
-    return f"checkpoint-{round}.safetensors"
-
-
 def read_summary(folder: Path) -> dict[str, Any]:
     try:
-        summary = orjson.loads((folder / SUMMARY).read_bytes())
+        summary = orjson.loads(patiently((folder / SUMMARY).read_bytes))
     except OSError as error:
         raise InputError(f"{folder} is not a run folder: {SUMMARY}: {error.strerror}") from error
     except ValueError as error:
@@ -44,8 +42,12 @@ def read_rounds(folder: Path) -> list[Record]:
 
 
 def read_lines(path: Path, kind: type[Line]) -> list[Line]:
+    try:
+        texts = whole_lines(path)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
     lines = []
-    for number, line in enumerate(whole_lines(path), 1):
+    for number, line in enumerate(texts, 1):
         try:
             lines.append(kind.model_validate_json(line))
         except ValidationError as error:
@@ -54,28 +56,26 @@ def read_lines(path: Path, kind: type[Line]) -> list[Line]:
 
 
 def read_checkpoint(folder: Path) -> Checkpoint | None:
-    """The model names the checkpoint that belongs to it, so a crash between the two leaves a whole pair."""
-    if not (folder / MODEL).exists():
-        return None
+    pair = read_pair(folder)
+    return pair[0] if pair else None
+
+
+def read_model(folder: Path, name: str = MODEL) -> dict[str, Array]:
     try:
-        tensors, about = read_tensors(folder / MODEL)
-        arrays, saved = read_tensors(folder / checkpoint_name(int(about["round"])))
-        record = Record.model_validate_json(saved["record"])
-        return Checkpoint(Weights.of(tensors), record, orjson.loads(saved["state"]), arrays)
-    except (OSError, SafetensorError, KeyError, ValueError) as error:
-        raise InputError(f"the checkpoint in {folder} is damaged: {error!s:.200}".splitlines()[0]) from error
+        return read_tensors(folder / name)[0]
+    except UNREADABLE as error:
+        raise InputError(f"{folder / name} is missing or damaged") from error
 
 
-def read_model(folder: Path) -> dict[str, Array]:
+def holds_run(folder: Path) -> bool:
+    """Whether there is more than a kill during a run's first write could have left."""
     try:
-        return read_tensors(folder / MODEL)[0]
-    except (OSError, SafetensorError) as error:
-        raise InputError(f"{folder / MODEL} is missing or damaged") from error
-
-
-def read_tensors(path: Path) -> tuple[dict[str, Array], dict[str, str]]:
-    with safe_open(path, framework="np") as file:
-        return {name: file.get_tensor(name) for name in file.keys()}, file.metadata() or {}  # noqa: SIM118
+        paths = [path for path in folder.iterdir() if path.name not in (LOCK, partial_name(SUMMARY))]
+        return any(path.name != JOURNAL or path.stat().st_size for path in paths)
+    except FileNotFoundError:
+        return False
+    except OSError as error:
+        raise InputError(f"cannot use {folder} as a run folder: {error.strerror}") from error
 
 
 if TYPE_CHECKING:

@@ -19,6 +19,7 @@ class Record(BaseModel):
     In a search, `round` counts on through all trials, and `metrics` are those of the validation data.
     `clients` has the figures of each client that evaluated the round's model. `bytes` has the model bytes
     that went `up` and `down` each client's link, and `site_bytes` each site's. `sites` says who sits where.
+    `config` is what `configure=` gave the round.
     """
 
     model_config = ConfigDict(frozen=True)
@@ -39,6 +40,7 @@ class Record(BaseModel):
     bytes: dict[str, dict[str, int]] = {}
     sites: dict[str, str] = {}
     site_bytes: dict[str, dict[str, int]] = {}
+    config: dict[str, Any] = {}
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from sdflmq_pso.aggregation.optimisers import Optimiser
+from sdflmq_pso.aggregation.optimisers import create_optimiser, optimise
 from sdflmq_pso.api.functions import coordinate
 from sdflmq_pso.tensors.weights import Weights
 from tests.api.clients import joined
@@ -34,11 +34,11 @@ def published(name, lr, x, deltas):
 def test_an_optimiser_follows_its_rule(name, given, lr):
     # Small changes after large ones put v above the square, where Yogi and Adam part.
     deltas = [0.5, -2.0, 0.01, 0.0, 0.1, 3.0]
-    optimiser = Optimiser(name, given)
+    optimiser = create_optimiser(name, given)
     model = Weights.of({"w": np.array([1.0, -np.inf]), "count": np.array(0)})
     for round, (delta, wanted) in enumerate(zip(deltas, published(name, lr, 1.0, deltas), strict=True)):
-        model = optimiser.step(
-            model, Weights.of({"w": model.arrays()["w"] + delta, "count": np.array(round)})
+        model = optimise(
+            optimiser, model, Weights.of({"w": model.arrays()["w"] + delta, "count": np.array(round)})
         )
         assert model.arrays()["w"].tolist() == [pytest.approx(wanted, rel=1e-12), -np.inf]
         assert model.arrays()["count"] == round

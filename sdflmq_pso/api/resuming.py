@@ -1,0 +1,136 @@
+"""What a resumed run may change, and how that is recorded."""
+
+import logging
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sdflmq_pso.aggregation.optimisers import OPTIMISERS
+from sdflmq_pso.api.settings import Settings
+from sdflmq_pso.api.sources import check, with_params
+from sdflmq_pso.api.tune_settings import TuneSettings
+from sdflmq_pso.coordinator.selection import SelectionConfig
+from sdflmq_pso.errors import InputError
+from sdflmq_pso.store.audit import audit, resumable_summary
+from sdflmq_pso.store.folder import RUNS
+from sdflmq_pso.store.reading import SUMMARY, read_summary
+from sdflmq_pso.tasks import get_task
+
+log = logging.getLogger(__name__)
+
+# The params of a built-in task that say how to train, and neither what the model is nor how data is read.
+_TRAINING_PARAMS = ("lr", "lr_decay", "epochs", "steps", "batch_size", "mu")
+# A model of the user's own is known to depend on these alone. Any other misfit shows when its clients join.
+_SHAPE_PARAMS = ("layers", "neurons")
+_ALWAYS_STORED = ("task", "params", "placement", "optimiser", "seed", "rounds", "federation")
+
+
+@dataclass(frozen=True)
+class Resolved:
+    """`changes` has the old and new value of each setting that a resume changes. `extended` is for `+N`."""
+
+    settings: Settings
+    changes: tuple[tuple[str, Any, Any], ...] = ()
+    extended: bool = False
+
+    def note(self, summary: dict[str, Any], round: int) -> None:
+        """Record in the summary of a run that goes on after `round`."""
+        for name, old, new in self.changes:
+            log.info("%s changes from %.80r to %.80r", name, old, new)
+            change = {"after_round": round, "setting": name, "from": old, "to": new}
+            summary["changes"] = [*summary.get("changes", ()), change]
+        if not isinstance(self.settings, TuneSettings):  # There they are those of the trial.
+            summary["params"] = self.settings.params
+        if self.extended:
+            summary["extended_after"] = round
+
+
+def resumed(kind: type[Settings], folder: Path, given: dict[str, Any], more: int | None) -> Resolved:
+    """The run's own settings under the `given` ones, and with `more` rounds than it has."""
+    stored = _stored_settings(kind, folder)
+    if stored["optimiser"] not in OPTIMISERS and ":" not in stored["optimiser"] and "optimiser" not in given:
+        raise InputError(
+            f"the run in {folder} needs its optimiser again: pass optimiser={stored['optimiser']}(...)"
+        )
+    if given.get("task", stored["task"]) != stored["task"]:
+        # Another task has other params, and naming those would hide the cause.
+        raise _refusal(folder, [("task", stored["task"], given["task"])])
+    given = given | {
+        key: stored[key] | given[key]
+        for key in ("params", "space")
+        if key in stored and isinstance(given.get(key), dict)
+    }
+    if more:
+        given["rounds"] = audit(folder).round + more
+    settings = with_params(check(kind, stored | given | {"out": folder}))
+    # A setting or param that is younger than the run counts as its default.
+    before = kind().stored() | stored
+    if stored["task"]:
+        before["params"] = get_task(stored["task"]).params(stored["params"])
+    changes = _differences(before, settings.stored())
+    if refused := [change for change in changes if not _may_change(settings, change[0])]:
+        raise _refusal(folder, refused)
+    return Resolved(settings, tuple(changes), bool(more))
+
+
+def selection_of(settings: Settings, summary: dict[str, Any]) -> SelectionConfig:
+    """Another `best` cannot reach back to models that are gone, and `+N` resets `early_stop`'s count."""
+    changed = [own["after_round"] for own in summary.get("changes", ()) if own.get("setting") == "best"]
+    first_round, patient_after = max(changed, default=0), summary.get("extended_after", 0)
+    return SelectionConfig(
+        settings.best, settings.early_stop, settings.keep_every, first_round, patient_after
+    )
+
+
+def last_run(federation: str, kind: type[Settings], *, also_finished: bool) -> Path:
+    searching = kind is TuneSettings
+    for path in sorted(RUNS.glob(f"*/{SUMMARY}"), key=lambda path: path.stat().st_mtime, reverse=True):
+        with suppress(InputError, KeyError, TypeError):
+            summary = read_summary(path.parent)
+            settings = summary["settings"]
+            alike = (settings["federation"], "search" in settings) == (federation, searching)
+            if alike and (also_finished or summary["status"] != "finished"):
+                return path.parent
+    what = ("" if also_finished else "unfinished ") + ("search" if searching else "run")
+    raise InputError(f"{RUNS}/ has no {what} of federation {federation!r}: name one with --out")
+
+
+def _stored_settings(kind: type[Settings], folder: Path) -> dict[str, Any]:
+    stored: dict[str, Any] = resumable_summary(folder)["settings"]
+    if ("search" in stored) != (kind is TuneSettings):
+        command = "tune" if "search" in stored else "run or coordinator"
+        raise InputError(f"the run in {folder} can be resumed only with {command}")
+    try:
+        if lacking := [key for key in _ALWAYS_STORED if key not in stored]:
+            raise InputError(f"{lacking[0]!r} is missing")
+        if not isinstance(stored["optimiser"], str):
+            raise InputError("optimiser is not a name")
+        check(kind, {key: value for key, value in stored.items() if key not in ("optimiser", "server_lr")})
+    except InputError as error:
+        raise InputError(f"the settings in {folder / SUMMARY} are damaged: {error}") from None
+    return stored
+
+
+def _differences(before: dict[str, Any], now: dict[str, Any]) -> list[tuple[str, Any, Any]]:
+    found = []
+    for key, new in now.items():
+        old = before[key]
+        if key in ("params", "space"):
+            found += [(f"{key}.{n}", old.get(n), new.get(n)) for n in old | new if old.get(n) != new.get(n)]
+        elif old != new:
+            found.append((key, old, new))
+    return found
+
+
+def _refusal(folder: Path, changes: list[tuple[str, Any, Any]]) -> InputError:
+    names = " and ".join(dict.fromkeys(name.partition(".")[0] for name, _, _ in changes))
+    details = "; ".join(f"{name} is {old!r:.80}, not {new!r:.80}" for name, old, new in changes)
+    return InputError(f"{names} cannot change when a run is resumed: in {folder}, {details}")
+
+
+def _may_change(settings: Settings, name: str) -> bool:
+    key, _, param = name.partition(".")
+    if key == "params" and not isinstance(settings, TuneSettings):
+        return param in _TRAINING_PARAMS if settings.task else param not in _SHAPE_PARAMS
+    return key not in settings.kept

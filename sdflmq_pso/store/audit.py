@@ -1,0 +1,76 @@
+"""Whether a run folder's files agree. After a crash they do, but not always after an edit or a bad copy."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sdflmq_pso.errors import InputError
+from sdflmq_pso.store.checkpoints import Origin, checkpoint_name, read_pair
+from sdflmq_pso.store.reading import JOURNAL, MODEL, SUMMARY, read_rounds, read_summary
+from sdflmq_pso.store.records import Checkpoint, Record
+
+_REQUIRED = {"run": str, "epoch": int, "rounds": int, "settings": dict}
+_OPTIONAL = {"params": dict, "changes": list, "clients": dict, "hooks": list, "extended_after": int}
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A folder's contents, which agree with each other. `records` may lack the round of `checkpoint`."""
+
+    summary: dict[str, Any]
+    records: list[Record]
+    checkpoint: Checkpoint | None
+
+    @property
+    def round(self) -> int:
+        return self.checkpoint.record.round if self.checkpoint else 0
+
+    @property
+    def history(self) -> list[Record]:
+        """Without the last round, if the run was stopped before its evaluation had ended."""
+        cut_short = self.checkpoint and self.records[-1:] == [self.checkpoint.record]
+        return self.records[:-1] if cut_short else self.records
+
+
+def resumable_summary(folder: Path) -> dict[str, Any]:
+    summary = read_summary(folder)
+    for key, kind in (_REQUIRED | _OPTIONAL).items():
+        if (key in summary or key in _REQUIRED) and not isinstance(summary.get(key), kind):
+            raise InputError(f"{folder / SUMMARY} is damaged: its {key!r} is missing or of the wrong kind")
+    for change in summary.get("changes", ()):
+        if not (isinstance(change, dict) and isinstance(change.get("after_round"), int)):
+            raise InputError(f"{folder / SUMMARY} is damaged: one of its 'changes' lacks its round")
+    return summary
+
+
+def audit(folder: Path) -> Stored:
+    """Reads only."""
+    summary, records = resumable_summary(folder), read_rounds(folder)
+    checkpoint, origin = read_pair(folder) or (None, None)
+    stored = Stored(summary, records, checkpoint)
+    if fault := _fault(stored, origin):
+        raise InputError(f"{folder} is damaged: {fault}")
+    return stored
+
+
+def _fault(stored: Stored, origin: Origin | None) -> str | None:
+    summary, records, checkpoint, round = stored.summary, stored.records, stored.checkpoint, stored.round
+    for number, record in enumerate(records, 1):
+        if record.round != number:
+            return f"line {number} of {JOURNAL} is of round {record.round}, so a line is lost or misplaced"
+    if not checkpoint:
+        return f"its {MODEL} is missing" if records or summary["rounds"] else None
+    if origin and origin.run != summary["run"]:
+        return f"its {MODEL} and {checkpoint_name(round)} are of another run than its {SUMMARY}"
+    for name, listed in ((JOURNAL, len(records)), (SUMMARY, max(summary["rounds"], round))):
+        if listed not in (round - 1, round):
+            return f"{name} lists {listed} rounds, but its model is of round {round}"
+    before = sum(record.delay for record in records[: round - 1])
+    same_past = not origin or math.isclose(origin.delay_before, before)
+    if not (same_past and all(last.delay == checkpoint.record.delay for last in records[round - 1 :])):
+        return f"its {JOURNAL} and its {MODEL} are not of the same run"
+    # Without a hash, this is the one kind of harm to a model that shows.
+    if not origin and not any(pool.any() for pool in checkpoint.model.pools.values()):
+        return f"its {MODEL} holds nothing but zeros"
+    return None
