@@ -69,17 +69,20 @@ def time_help():
 
 
 def show(results):
-    print(
-        "| case | wall, s | range | CPU, s | MB | coordinator, MB | c0, MB | largest client, MB | last, MB |"
-    )
-    print("|---" * 9 + "|")
+    """`c0` is the root where the tree is fixed, and the last client is a leaf."""
+    print("| case | a round, s | range | of Flower's | CPU, s | MB sent | coordinator or server, MB ", end="")
+    print("| largest client, MB | first client, MB | last client, MB |")
+    print("|---" * 10 + "|")
+    flower = [turn["wall"] for turn in results.get("flower", ())]
     for case, turns in results.items():
         walls = [turn["wall"] for turn in turns]
         peaks = {name: max(turn["peak"][name] for turn in turns) for name in turns[0]["peak"]}
         clients = [size for name, size in peaks.items() if name[1:].isdigit()]
+        comparable = flower and not {"clients", "parameters"} & CASES[case].keys()
         cells = [case, f"{median(walls):.3f}", f"{min(walls):.3f} to {max(walls):.3f}"]
+        cells.append(f"{median(walls) / median(flower):.2f}" if comparable else "")
         cells += [f"{median(turn[key] for turn in turns):.2f}" for key in ("cpu", "mb")]
-        cells += [f"{size:.0f}" for size in (peaks["coordinator"], clients[0], max(clients), clients[-1])]
+        cells += [f"{size:.0f}" for size in (peaks["coordinator"], max(clients), clients[0], clients[-1])]
         print(f"| {' | '.join(cells)} |")
 
 
