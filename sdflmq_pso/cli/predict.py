@@ -16,18 +16,20 @@ def predict(
     param: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="KEY=VALUE", help="decimal, date_format or missing, where FILE differs from the run's."
+            metavar="KEY=VALUE",
+            help="decimal, date_format, missing, encoding or sheet, where FILE differs from the run's.",
         ),
     ] = None,
 ) -> None:
     """Apply a trained built-in model to new rows, and write CSV in your own units and labels."""
     from sdflmq_pso.tasks.predict import predict as apply
+    from sdflmq_pso.tasks.predict import without_formulas
 
     if bare := [pair for pair in param or [] if "=" not in pair]:
         raise InputError(f"--param must be KEY=VALUE, got {bare[0]!r}")
     rows = apply(run_folder, file, dict(pair.split("=", 1) for pair in param or []))
     try:
-        rows.to_csv(out or sys.stdout, index=False, mode="x")
+        without_formulas(rows).to_csv(out or sys.stdout, index=False, mode="x")
     except OSError as error:
         if out is None:
             raise

@@ -8,7 +8,7 @@ _NAMED = {
     "rmse_last": ("rmse", "repeating the last value"),
     "rmse_mean": ("rmse", "always answering the mean"),
     "accuracy_none": ("accuracy", "always answering none"),
-    "baseline_accuracy": ("accuracy", "always answering the commonest class"),
+    "error_commonest": ("error", "always answering the commonest class"),
 }
 _RISING = ("accuracy", "f1", "auc", "precision", "recall", "r2", "iou", "dice", "score")
 
@@ -46,7 +46,7 @@ def comparisons(figures: Mapping[str, Any]) -> list[Comparison]:
     if isinstance(matrix, list) and _is_number(figures.get("macro_f1")) and "macro_f1" not in found:
         present = [count for count in map(sum, matrix) if count]
         if len(present) > 1:
-            found.pop("accuracy", None)
+            found = {name: pair for name, pair in found.items() if name not in ("accuracy", "error")}
             constant = 2 * max(present) / (max(present) + sum(present)) / len(present)
             answer = "always answering the commonest class"
             found["macro_f1"] = Comparison("macro_f1", figures["macro_f1"], constant, answer)

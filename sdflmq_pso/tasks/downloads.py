@@ -1,14 +1,15 @@
 """The two public data sets: where they are pinned, their sums, and whom to credit."""
 
 import hashlib
-import shutil
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from http.client import HTTPException
+from io import FileIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 from urllib.parse import quote
-from urllib.request import urlopen
+
+import pooch
 
 from sdflmq_pso.errors import InputError, RunError
 
@@ -51,7 +52,7 @@ DATA_SETS = {
         },
     ),
     "maintenance": DataSet(
-        "https://raw.githubusercontent.com/microsoft/sqlworkshops/98c4677d80f9727781630c94fcb1e7bf449793cf/"
+        "https://raw.githubusercontent.com/microsoft/sqlworkshops/3090d74a34e2cd6a04677b0f3629092f352b33da/"
         + quote("SQLServerAndAzureMachineLearning/ML Services for SQL Server/data"),
         "Simulated predictive-maintenance data, by Microsoft, from the repository microsoft/sqlworkshops.",
         # The small tables are published with CRLF line ends and with LF.
@@ -88,9 +89,7 @@ def fetch(data_set: DataSet, folder: Path, mirror: str | None = None) -> Iterato
         for name, sums in data_set.sums.items():
             path, wanted = folder / name, not (folder / name).exists()
             if wanted:
-                with TemporaryDirectory(prefix=".", dir=folder) as scratch:
-                    _download(f"{base}/{name}", Path(scratch) / name, sums)
-                    shutil.move(Path(scratch) / name, path)
+                _download(f"{base}/{name}", path, sums)
             elif not _matches(path, sums):
                 raise InputError(f"{path} is not the published file: move it away, or choose another --out")
             yield path, wanted
@@ -99,15 +98,25 @@ def fetch(data_set: DataSet, folder: Path, mirror: str | None = None) -> Iterato
         raise InputError(f"cannot write to {folder}: {error.strerror or error}") from None
 
 
+class _Capped(FileIO):
+    def write(self, chunk: Any, /) -> int:
+        if self.tell() > _LARGEST:
+            raise ValueError("it is far larger than the published file")
+        return super().write(chunk)
+
+
 def _download(url: str, path: Path, sums: tuple[str, ...]) -> None:
-    try:
-        with urlopen(url, timeout=30) as response:
-            content = response.read(_LARGEST)
-    except (OSError, HTTPException, ValueError) as error:
-        raise RunError(f"cannot fetch {url}: {error}") from None
-    path.write_bytes(content)
-    if not _matches(path, sums):
-        raise RunError(f"{url} does not have its published sum, so it was not kept")
+    """pooch's own check takes one sum a file, and no git blob id."""
+    with TemporaryDirectory(prefix=".", dir=path.parent) as scratch:
+        fetched = Path(scratch) / path.name
+        with _Capped(fetched, "w") as stream:
+            try:
+                pooch.HTTPDownloader(chunk_size=1 << 16)(url, stream, None)
+            except (OSError, ValueError) as error:
+                raise RunError(f"cannot fetch {url}: {error}") from None
+        if not _matches(fetched, sums):
+            raise RunError(f"{url} does not have its published sum, so it was not kept")
+        fetched.replace(path)
 
 
 def _matches(path: Path, sums: tuple[str, ...]) -> bool:

@@ -3,16 +3,34 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Generic, Literal, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+)
 
 from sdflmq_pso.errors import InputError, explain
 
+_LARGEST = 2**63 - 1  # of the whole numbers that a message or a run folder can hold
+
+
+def _fits_float32(value: float, info: ValidationInfo) -> float:
+    if value > 1e36:  # Adam's first step is ten times its rate
+        raise ValueError(f"{info.field_name} must be at most 1e36, got {value:g}")
+    return value
+
+
 Layers = Annotated[int, Field(ge=1, le=16)]
 Neurons = Annotated[int, Field(ge=1, le=4096)]
-Positive = Annotated[int, Field(ge=1)]
-Rate = Annotated[float, Field(gt=0)]
-Strength = Annotated[float, Field(ge=0)]
-Cap = Annotated[int, Field(ge=0)]  # 0 lifts the cap
+Positive = Annotated[int, Field(ge=1, le=_LARGEST)]
+Rate = Annotated[float, Field(gt=0), AfterValidator(_fits_float32)]
+Strength = Annotated[float, Field(ge=0), AfterValidator(_fits_float32)]
+Cap = Annotated[int, Field(ge=0, le=_LARGEST)]  # 0 lifts the cap
 
 
 def _listed(value: Any) -> Any:
@@ -57,8 +75,21 @@ class TableParams(Params):
     decimal: Literal[".", ","] | None = None
     date_format: str | None = None
     missing: Names = ()
+    encoding: str | None = None
+    sheet: str | None = None
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str | None) -> str | None:
+        try:
+            "-".encode(name or "utf-8")
+        except (LookupError, ValueError):
+            raise ValueError(f"encoding must be a text encoding such as cp1252, got {name!r:.60}") from None
+        return name
 
 
+# Clients of version 0.1 refuse a param that they do not know, and a resumed run must find its own.
+_ONLY_WHEN_SET = ("encoding", "sheet")
 P = TypeVar("P", bound=Params)
 
 
@@ -68,7 +99,8 @@ class Checked(Generic[P]):
     schema: type[P]
 
     def params(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        return self.checked(given).model_dump(mode="json")
+        params = self.checked(given).model_dump(mode="json")
+        return {name: value for name, value in params.items() if value or name not in _ONLY_WHEN_SET}
 
     def checked(self, given: Mapping[str, Any]) -> P:
         known = self.schema.model_fields

@@ -1,40 +1,38 @@
 """Applying the model of a run folder to new rows."""
 
-import json
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from safetensors import SafetensorError
-from safetensors.numpy import load
 
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.tasks import get_task
-from sdflmq_pso.tasks.sources import reading
-
-_SPELLING = ("decimal", "date_format", "missing")
+from sdflmq_pso.tasks.tables.numbers import measure
+from sdflmq_pso.tasks.tables.spelling import PARAMS
+from sdflmq_pso.tasks.trained import load_trained
 
 
 def predict(run: Path, file: Path, spelling: Mapping[str, Any]) -> pd.DataFrame:
     """`spelling` replaces the run's params for reading tables, since new rows may be saved another way."""
-    if others := [name for name in spelling if name not in _SPELLING]:
-        raise InputError(f"the param {others[0]!r} is fixed by the run: predict takes {', '.join(_SPELLING)}")
-    for name in ("summary.json", "model.safetensors"):
-        if not (run / name).is_file():
-            raise InputError(f"{run} has no {name}: give the folder of a run that has trained a round")
-    try:
-        with reading(run):
-            summary = json.loads((run / "summary.json").read_bytes())
-            weights = load((run / "model.safetensors").read_bytes())
-    except (json.JSONDecodeError, SafetensorError) as error:
-        raise InputError(f"the run folder {run} is damaged: {error}") from None
-    if not isinstance(summary, dict) or not summary.get("task"):
-        raise InputError(f"{run} trained a model of your own: load model.safetensors into it to predict")
-    apply = getattr(get_task(summary["task"]), "predict", None)
+    if others := [name for name in spelling if name not in PARAMS]:
+        raise InputError(f"the param {others[0]!r} is fixed by the run: predict takes {', '.join(PARAMS)}")
+    trained = load_trained(run, "predict")
+    apply = getattr(get_task(trained.task), "predict", None)
     if apply is None:
-        raise InputError(f"the task {summary['task']!r} cannot predict")
-    if not all(isinstance(summary.get(name), dict) for name in ("params", "agreed")):
-        raise InputError(f"the run folder {run} is damaged: summary.json lacks `params` or `agreed`")
-    rows: pd.DataFrame = apply(file, weights, {**summary["params"], **spelling}, summary["agreed"])
+        raise InputError(f"the task {trained.task!r} cannot predict")
+    with trained.checked():
+        rows: pd.DataFrame = apply(file, trained.weights, {**trained.params, **spelling}, trained.agreed)
     return rows
+
+
+def without_formulas(rows: pd.DataFrame) -> pd.DataFrame:
+    """The rows with an apostrophe before each cell or name that a spreadsheet would run."""
+    columns = [own if own.dtype.kind != "O" else own.map(_as_text) for _, own in rows.items()]
+    return pd.concat(columns, axis=1).rename(columns=_as_text)
+
+
+def _as_text(cell: Any) -> Any:
+    formula = isinstance(cell, str) and re.match(r"\s*([=@]|[-+]+[^-+])", cell) and not measure(cell)
+    return f"'{cell}" if formula else cell

@@ -1,5 +1,6 @@
 """Finding data files, dealing them out to clients, and parsing each only once in a process."""
 
+import os
 import re
 import threading
 import unicodedata
@@ -15,7 +16,6 @@ from sdflmq_pso.tasks.base import Seat, Shard
 
 T = TypeVar("T")
 
-_TABLES = (".csv", ".tsv", ".csv.gz", ".tsv.gz")
 _PARSING = threading.RLock()
 
 
@@ -24,8 +24,6 @@ def reading(path: Path) -> Iterator[None]:
     """Turn a failure to read `path` into one line."""
     try:
         yield
-    except UnicodeError:
-        raise InputError(f"{path} is not UTF-8 text: save it as CSV UTF-8") from None
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
 
@@ -57,19 +55,13 @@ def listing(folder: Path) -> list[Path]:
     return sorted(files, key=lambda path: (natural(path.name), path.name))
 
 
-def tables(data: Path) -> list[Path]:
-    if not data.exists():
-        raise InputError(f"there is no file or folder {data}")
-    if not data.is_dir():
-        return [data]
-    files = [path for path in listing(data) if path.name.lower().endswith(_TABLES)]
-    if not files:
-        raise InputError(f"{data} holds no {' or '.join(_TABLES)} file")
-    return files
-
-
 def stem(table: Path) -> str:
-    return re.sub(r"(?i)\.[ct]sv(\.gz)?$", "", table.name)
+    return printable(re.sub(r"(?i)\.([ct]sv|txt|dat|xls[xm])(\.gz)?$", "", table.name))
+
+
+def printable(name: str | Path) -> str:
+    """A file's name may be any bytes, but a message must be UTF-8."""
+    return os.fsencode(name).decode(errors="replace")
 
 
 def client_names(labels: Iterable[str]) -> list[str]:
@@ -117,17 +109,15 @@ def group_seats(data: Path, labels: Sequence[str], clients: int | None, what: st
     return [Seat(name, data, Shard(index, len(labels))) for index, name in enumerate(names)]
 
 
-def file_seats(data: Path | None, clients: int | None) -> list[Seat]:
+def file_seats(files: Sequence[Path], clients: int | None) -> list[Seat]:
     """A client for each table of a folder. One table, or generated data, is cut into shards."""
-    files = tables(data) if data else [None]
-    if len(files) == 1:
-        return shard_seats(files[0], clients or 5)
-    chosen = [file for file in first(files, clients, f"files in {data}") if file]
+    if len(files) < 2:
+        return shard_seats(files[0] if files else None, clients or 5)
+    chosen = first(files, clients, f"files in {files[0].parent}")
     names = client_names(map(stem, chosen))
     return [Seat(name, file) for name, file in zip(names, chosen, strict=True)]
 
 
-def seat_files(data: Path, shard: Shard | None) -> tuple[Sequence[Path], Shard | None]:
+def seat_files(files: Sequence[Path], shard: Shard | None) -> tuple[Sequence[Path], Shard | None]:
     """A shard picks among several files, or else is left over to pick rows of the only one."""
-    files = tables(data)
-    return (files, shard) if len(files) == 1 else (dealt(files, shard, f"files in {data}"), None)
+    return (files, shard) if len(files) == 1 else (dealt(files, shard, f"files in {files[0].parent}"), None)

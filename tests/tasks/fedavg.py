@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+from safetensors.numpy import save_file
 
 from sdflmq_pso.metrics import figures, pool
 from sdflmq_pso.tasks import get_task
@@ -20,11 +21,17 @@ def arrays(learner):
 
 
 class Federation:
-    def __init__(self, task, data=None, clients=None, seed=0, **given):
+    """With `released`, the first client of a `csv` run answers the survey as version 0.1 does."""
+
+    def __init__(self, task, data=None, clients=None, seed=0, released=False, **given):
         self.name, self.task = task, get_task(task)
         self.params = wire(self.task.params(given))
         self.seats = self.task.seats(data, clients, self.params)
         self.surveys = {seat.name: wire(self.task.survey(seat, self.params)) for seat in self.seats}
+        if released:
+            survey = self.surveys[self.seats[0].name]
+            for name in survey.keys() - {"target", "columns", "text", "classes", "dated"}:
+                del survey[name]
         self.agreed = wire(self.task.agree(self.surveys, self.params))
         self.learners = [self.task.learner(seat, self.params, seed, self.agreed) for seat in self.seats]
         self.round = 0
@@ -38,6 +45,11 @@ class Federation:
                 for tensor in tensors:
                     tensor[:] = mean
         return self
+
+    def save(self, folder):
+        summary = {"task": self.name, "params": self.params, "agreed": self.agreed}
+        (folder / "summary.json").write_text(json.dumps(summary))
+        save_file(arrays(self.learners[0]), folder / "model.safetensors")
 
     def scores(self, split="test"):
         return figures(pool(learner.evaluate(split) for learner in self.learners))

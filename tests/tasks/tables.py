@@ -28,3 +28,10 @@ def meter(count, start="2024-01-01"):
 def save(path, rows, **how):
     rows.to_csv(path, index=False, **how)
     return path
+
+
+def unlike_sites(count):
+    rng = np.random.default_rng(0)
+    heat = rng.normal(size=count).round(2)
+    load = np.tile([900, 0.5], count // 2) * (1 + 0.2 * heat + rng.normal(0, 0.02, count))
+    return pd.DataFrame({"site": ["Mill", "flat"] * (count // 2), "heat": heat, "load": load.round(4)})

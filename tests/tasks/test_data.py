@@ -63,9 +63,16 @@ def test_a_users_own_file_is_kept(served, tmp_path):
 def test_the_real_tables_pass_their_pinned_sums_from_a_mirror(served, tmp_path):
     for path in shared_data("maintenance-100").glob("*.csv"):
         (served / path.name).write_bytes(path.read_bytes())
-    with pytest.raises(RunError, match=r"PdM_telemetry\.csv: HTTP Error 404"):
+    with pytest.raises(RunError, match=r"PdM_telemetry\.csv: 404"):
         data(["maintenance"], tmp_path, DATA_SETS["traffic"].url)
     assert len(list((tmp_path / "maintenance").iterdir())) == 4
+
+
+def test_a_download_without_end_is_stopped(served, tmp_path, monkeypatch):
+    monkeypatch.setattr("sdflmq_pso.tasks.downloads._LARGEST", 1000)
+    (served / "a.csv").write_bytes(bytes(1 << 18))
+    with pytest.raises(RunError, match="far larger"):
+        data(["traffic"], tmp_path)
 
 
 def test_an_unknown_set_lists_the_choices(tmp_path):

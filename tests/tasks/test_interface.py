@@ -56,6 +56,9 @@ def test_params_are_the_same_typed_or_as_text(name):
         ({"lr": "nan"}, "lr"),
         ({"mu": -1}, "mu"),
         ({"epochs": 1.5}, "epochs"),
+        ({"steps": 2**70}, "steps"),
+        ({"batch_size": str(2**70)}, "batch_size"),
+        ({"lr": 1e39}, "lr must be at most"),
     ],
 )
 def test_a_bad_param_is_named(given, cause):

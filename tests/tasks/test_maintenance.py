@@ -8,7 +8,7 @@ from sdflmq_pso.errors import InputError
 from sdflmq_pso.tasks import Seat
 from sdflmq_pso.tasks.maintenance.machines import Events, generate, read_plant
 from sdflmq_pso.tasks.maintenance.task import TASK, MaintenanceParams, cuts, features, labels, splits
-from sdflmq_pso.tasks.tables.table import Spelling
+from sdflmq_pso.tasks.tables.spelling import Spelling
 from tests.needs import shared_data
 from tests.tasks.fedavg import Federation
 

@@ -1,5 +1,5 @@
 import io
-import json
+import os
 import shutil
 
 import numpy as np
@@ -13,7 +13,7 @@ from sdflmq_pso.tasks.learners.examples import generator
 from sdflmq_pso.tasks.mlp import images
 from sdflmq_pso.tasks.traffic import task as traffic
 from tests.needs import shared_data
-from tests.tasks.fedavg import Federation, arrays
+from tests.tasks.fedavg import Federation
 from tests.tasks.tables import fruit, meter, save
 from tests.tasks.test_mlp import write_idx
 
@@ -21,9 +21,7 @@ from tests.tasks.test_mlp import write_idx
 @pytest.fixture
 def run(tmp_path, capsys):
     def run(federation, file, **options):
-        summary = {"task": federation.name, "params": federation.params, "agreed": federation.agreed}
-        (tmp_path / "summary.json").write_text(json.dumps(summary))
-        save_file(arrays(federation.learners[0]), tmp_path / "model.safetensors")
+        federation.save(tmp_path)
         predict(tmp_path, file, **options)
         return None if "out" in options else pd.read_csv(io.StringIO(capsys.readouterr().out))
 
@@ -55,7 +53,7 @@ def test_each_series_is_forecast_from_its_own_rows(tmp_path, run):
 
 
 def test_traffic_forecasts_give_the_runs_own_rmse(tmp_path, run):
-    _, times, counts = traffic.generate("a")
+    _, times, counts, _ = traffic.generate("a")
     table = pd.DataFrame({"TIMESTAMP": times, "vehicleCount": counts})
     federation = Federation("traffic", save(tmp_path / "a.csv", table), 1).train(2)
     tested = len(federation.learners[0].data.test)
@@ -99,3 +97,28 @@ def test_a_folder_without_a_built_in_model_says_so(tmp_path, summary, cause):
         (tmp_path / "summary.json").write_text(summary)
     with pytest.raises(InputError, match=cause):
         predict(tmp_path, tmp_path / "new.csv")
+
+
+@pytest.mark.parametrize("task", ["csv", "traffic"])
+def test_new_rows_are_read_as_the_training_rows_were(tmp_path, run, task):
+    names = {"time": "TIMESTAMP", "load": "vehicleCount"}
+    given = {"target": "vehicleCount", "time": "TIMESTAMP"} if task == "csv" else {}
+    how = {"sep": ";", "decimal": ",", "date_format": "%d/%m/%Y %H:%M"}
+    known = save(
+        tmp_path / os.fsdecode(b"relev\xe9.csv"), meter(60, "2024-01-12").rename(columns=names), **how
+    )
+    federation = Federation(task, known, 1, steps=3, **given).train(1)
+    new = meter(14, "2024-02-03").assign(load=lambda rows: rows.load + 0.001).rename(columns=names)
+    clean = run(federation, save(tmp_path / "new.csv", new)).next_vehicleCount
+    other = run(federation, save(tmp_path / "new.csv", new, float_format="%.3f", **how)).next_vehicleCount
+    assert clean.count() == 3
+    assert clean.equals(other)
+
+
+def test_no_cell_comes_out_as_a_formula(tmp_path, run):
+    formulas, plain = ["=1+1", "+A1", "-2+3", "@SUM(A1)"], ["-5", "-1,5", "-3 \u00b0C", "-", "+1e3", "a=b"]
+    known = fruit(60).assign(fruit=lambda rows: "=" + rows.fruit)
+    federation = Federation("csv", save(tmp_path / "a.csv", known), 1, target="fruit", features="grams")
+    rows = run(federation, save(tmp_path / "new.csv", fruit(10).assign(**{"=note": formulas + plain})))
+    assert rows["'=note"].tolist() == [f"'{cell}" for cell in formulas] + plain
+    assert rows.predicted_fruit.str.startswith("'=").all()

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from sdflmq_pso.errors import InputError
-from sdflmq_pso.tasks.tables.table import Spelling, read_table
+from sdflmq_pso.tasks.tables.files import read_table
+from sdflmq_pso.tasks.tables.spelling import Spelling
 
 TIMES = np.array(["2024-03-01T08:05", "2024-03-13T17:00"], "datetime64[us]")
 

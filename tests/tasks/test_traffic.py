@@ -4,7 +4,7 @@ import pytest
 
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.tasks import Seat, Shard
-from sdflmq_pso.tasks.tables.table import Spelling
+from sdflmq_pso.tasks.tables.spelling import Spelling
 from sdflmq_pso.tasks.traffic.task import TASK, TrafficParams, read_sensor, splits
 from tests.needs import shared_data
 from tests.tasks.fedavg import Federation

@@ -1,53 +1,26 @@
-"""The columns of users' own tables: what each holds, what the clients agree on, and the model's inputs."""
+"""The columns of users' own tables: what each holds, and what the clients agree on."""
 
 import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Literal, Self
+from typing import Any
 
-import numpy as np
 import pandas as pd
-from pydantic import Field, model_validator
 
 from sdflmq_pso.errors import InputError
-from sdflmq_pso.tasks.learners.examples import Array
-from sdflmq_pso.tasks.learners.scaling import clock, moments, pooled, scaled
-from sdflmq_pso.tasks.params import Cap, Names, Positive, Rate, Strength, TableParams
+from sdflmq_pso.tasks.csv.params import CsvParams
+from sdflmq_pso.tasks.learners.scaling import moments, pooled
 from sdflmq_pso.tasks.sources import natural
-from sdflmq_pso.tasks.tables.table import key
+from sdflmq_pso.tasks.tables.spelling import key
 
 log = logging.getLogger(__name__)
 
 MOST_LABELS = 100  # classes of the target, or categories of a feature
-_FEW = 10  # whole numbers that a target may take and still be thought classes
+FEW_CLASSES = 10  # whole numbers that a target may take and still be thought classes
 _REPEATS = 3  # a rarer value of a feature may be somebody's name, so it stays at home
 
 
-class CsvParams(TableParams):
-    target: str | None = None
-    features: Names = ()
-    categories: Names = ()
-    time: str | None = None
-    client: str | None = None
-    kind: Literal["auto", "forecast", "classify", "regress"] = "auto"
-    lags: Annotated[int, Field(ge=1, le=1000)] = 12
-    windows: Cap = 0
-    # Several passes serve a small table, and the cap keeps a round on a large one short.
-    epochs: Positive = 5
-    steps: Cap = 300
-    batch_size: Positive = 32
-    lr_decay: Strength = 0.2
-    lr: Rate = 0.01
-
-    @model_validator(mode="after")
-    def _one_role_each(self) -> Self:
-        names = [name for name in (self.target, self.time, self.client, *self.features) if name is not None]
-        if twice := [name for name, uses in Counter(map(key, names)).items() if uses > 1]:
-            raise ValueError(f"target, time, client and features must differ, but two name {twice[0]!r}")
-        return self
-
-
-def _label(value: str | float) -> str:
+def label_of(value: str | float) -> str:
     return value if isinstance(value, str) else f"{value:.15g}"
 
 
@@ -56,11 +29,10 @@ def _is_text(values: "pd.Series[Any]") -> bool:
 
 
 def _counts(values: "pd.Series[Any]") -> dict[str, int]:
-    return {_label(value): count for value, count in Counter(values.dropna()).most_common()}
+    return {label_of(value): count for value, count in Counter(values.dropna()).most_common()}
 
 
-def describe(own: pd.DataFrame, train: pd.DataFrame, target: str, params: CsvParams) -> dict[str, Any]:
-    """One client's survey. Only the names of the target's classes come from beyond its training rows."""
+def summaries(train: pd.DataFrame) -> dict[str, dict[str, Any]]:
     columns: dict[str, dict[str, Any]] = {}
     for name, values in train.items():
         if _is_text(values):
@@ -69,15 +41,20 @@ def describe(own: pd.DataFrame, train: pd.DataFrame, target: str, params: CsvPar
             columns[str(name)] = {"count": int(values.count()), "labels": common}
         else:
             columns[str(name)] = moments(values.to_numpy())
+    return columns
+
+
+def describe(own: pd.DataFrame, train: pd.DataFrame, target: str, params: CsvParams) -> dict[str, Any]:
+    """One client's survey. Only the names of the target's classes come from beyond its training rows."""
     answers = own[target].dropna()
-    survey = {"target": target, "columns": columns, "text": _is_text(answers) and len(answers) > 0}
+    survey = {"target": target, "columns": summaries(train), "text": _is_text(answers) and len(answers) > 0}
     guessed = params.kind == "auto" and not params.time
     if _is_text(answers):
         if answers.nunique() > MOST_LABELS:
             raise InputError(
                 f"the target {target!r} has {answers.nunique()} classes; the limit is {MOST_LABELS}"
             )
-    elif not guessed or answers.nunique() > _FEW or (answers % 1).any():
+    elif not guessed or answers.nunique() > FEW_CLASSES or (answers % 1).any():
         return survey
     return survey | {"classes": dict.fromkeys(_counts(answers), 0) | _counts(train[target])}
 
@@ -94,13 +71,16 @@ def _merged(counts: Sequence[Mapping[str, int]]) -> dict[str, int]:
     return dict(merged.most_common())
 
 
-def settle(surveys: Mapping[str, Mapping[str, Any]], params: CsvParams) -> dict[str, Any]:
-    """What all clients share. Columns are in order of name, so their order in a file does not matter."""
+def settle(surveys: Mapping[str, Mapping[str, Any]], params: CsvParams, measured: bool) -> dict[str, Any]:
+    """What all clients share. Columns are in order of name, so their order in a file does not matter.
+
+    Columns with a unit are numbers if `measured`, and otherwise categories.
+    """
     surveys = dict(sorted(surveys.items()))
     spelled: dict[str, str] = {}
     columns: dict[str, dict[str, Any]] = {}
     for client, survey in surveys.items():
-        for name, summary in survey["columns"].items():
+        for name, summary in (survey["columns"] | (survey["measures"] if measured else {})).items():
             columns.setdefault(spelled.setdefault(key(name), name), {})[client] = summary
     target = next(iter(surveys.values()))["target"]
     agreed = _target(target, surveys, columns.pop(target), params)
@@ -128,7 +108,7 @@ def _target(
     texts = [client for client, survey in surveys.items() if survey["text"]]
     if texts and not listed:
         raise InputError(f"the target {name!r} is text at {texts[0]} but not everywhere: set kind=classify")
-    if texts or (listed and 0 < len(classes) <= _FEW):
+    if texts or (listed and 0 < len(classes) <= FEW_CLASSES):
         if not 2 <= len(classes) <= MOST_LABELS:
             raise InputError(f"the target {name!r} needs 2 to {MOST_LABELS} classes, but has {len(classes)}")
         order = sorted(classes, key=natural)
@@ -137,7 +117,15 @@ def _target(
     if not scale["std"]:
         raise InputError(f"the target {name!r} is constant or missing in the training rows")
     kind = "forecast" if params.kind == "forecast" or (params.kind == "auto" and params.time) else "regress"
-    return {"kind": kind, "target": name, **scale}
+    return {"kind": kind, "target": name, **scale, **_unit(name, summaries)}
+
+
+def _unit(name: str, summaries: Mapping[str, Mapping[str, Any]]) -> dict[str, str]:
+    units = {summary["unit"]: client for client, summary in summaries.items() if "unit" in summary}
+    if len(units) > 1:
+        found = " but ".join(f"in {unit} at {client}" for unit, client in list(units.items())[:2])
+        raise InputError(f"column {name!r} is {found}: convert it to one unit")
+    return {"unit": min(units)} if units else {}
 
 
 def _feature(name: str, summaries: Mapping[str, Mapping[str, Any]]) -> dict[str, Any] | str:
@@ -148,7 +136,7 @@ def _feature(name: str, summaries: Mapping[str, Mapping[str, Any]]) -> dict[str,
         return "it is empty"
     if not texts:
         scale = pooled(filled.values())
-        return {"name": name, **scale} if scale["std"] else "it is constant"
+        return {"name": name, **scale, **_unit(name, filled)} if scale["std"] else "it is constant"
     if numbers := [client for client in filled if client not in texts]:
         raise InputError(
             f"column {name!r} is text at {texts[0]} but numbers at {numbers[0]}: "
@@ -158,39 +146,3 @@ def _feature(name: str, summaries: Mapping[str, Mapping[str, Any]]) -> dict[str,
     if 2 * sum(labels.values()) < sum(summary["count"] for summary in filled.values()):
         return "it is text whose values hardly repeat"
     return {"name": name, "categories": sorted(labels, key=natural)} if len(labels) > 1 else "it is constant"
-
-
-def _codes(values: "pd.Series[Any]", labels: Sequence[str]) -> Array:
-    """Each value's place among `labels`, or -1."""
-    places = {label.casefold(): place for place, label in enumerate(labels)}
-    codes, distinct = pd.factorize(values)
-    return np.array([*(places.get(_label(value).casefold(), -1) for value in distinct), -1])[codes]
-
-
-def inputs(rows: pd.DataFrame, times: Array, agreed: Mapping[str, Any]) -> Array:
-    """A missing number is the mean, or in a forecast the last one known. A new category counts as none."""
-    forecast = agreed["kind"] == "forecast"
-    own_past = [{**agreed, "name": agreed["target"]}] if forecast else []
-    columns = []
-    for feature in [*own_past, *agreed["features"]]:
-        values = rows[feature["name"]].ffill() if forecast else rows[feature["name"]]
-        if "categories" in feature:
-            columns.append(
-                _codes(values, feature["categories"])[:, None] == np.arange(len(feature["categories"]))
-            )
-        else:
-            columns.append(np.nan_to_num(scaled(values.to_numpy(), feature)))
-    return np.column_stack([*columns, *([clock(times)] if agreed["dated"] else [])]).astype(np.float32)
-
-
-def targets(rows: pd.DataFrame, agreed: Mapping[str, Any], client: str) -> Array:
-    values = rows[agreed["target"]]
-    if agreed["kind"] != "classify":
-        numbers = scaled(values.to_numpy(), agreed)
-        return np.roll(numbers, -1) if agreed["kind"] == "forecast" else numbers
-    codes = _codes(values, agreed["classes"])
-    if len(unknown := values[(codes < 0) & values.notna()]):
-        raise InputError(
-            f"{client} has the class {unknown.iloc[0]!r}, but the federation has {agreed['classes']!r:.200}"
-        )
-    return codes

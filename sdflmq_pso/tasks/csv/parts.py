@@ -1,6 +1,6 @@
 """Users' own tables as typed rows in order, divided by client."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -9,10 +9,14 @@ import numpy as np
 import pandas as pd
 
 from sdflmq_pso.errors import InputError
-from sdflmq_pso.tasks.csv.columns import CsvParams
+from sdflmq_pso.tasks.base import Seat
+from sdflmq_pso.tasks.csv.columns import FEW_CLASSES
+from sdflmq_pso.tasks.csv.params import CsvParams
 from sdflmq_pso.tasks.learners.examples import Array, generator
-from sdflmq_pso.tasks.sources import natural
-from sdflmq_pso.tasks.tables.table import Spelling, Table, key, read_table
+from sdflmq_pso.tasks.sources import cached, dealt, natural, printable, seat_files, stretch
+from sdflmq_pso.tasks.tables.files import read_table, tables
+from sdflmq_pso.tasks.tables.spelling import Habits, Spelling, key
+from sdflmq_pso.tasks.tables.table import Table, joined_names
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,7 @@ class Layout:
     """All that decides how a file is read. Columns in neither `numbers` nor `texts` are judged by content."""
 
     spelling: Spelling
+    target: str
     time: str | None
     client: str | None
     numbers: tuple[str, ...]
@@ -35,7 +40,14 @@ class Layout:
         texts = (*params.categories, *([params.target] if params.kind == "classify" else []))
         judged = (params.target, *params.features)
         return cls(
-            Spelling.of(params), params.time, params.client, numbers, texts, judged, not params.features
+            Spelling.of(params),
+            params.target,
+            params.time,
+            params.client,
+            numbers,
+            texts,
+            judged,
+            not params.features,
         )
 
     @classmethod
@@ -44,7 +56,12 @@ class Layout:
         texts = [feature["name"] for feature in agreed["features"] if "categories" in feature]
         if target:
             (texts if agreed["kind"] == "classify" else numbers).append(agreed["target"])
-        return cls(Spelling.of(params), params.time, params.client, tuple(numbers), tuple(texts))
+        return cls(
+            Spelling.of(params), agreed["target"], params.time, params.client, tuple(numbers), tuple(texts)
+        )
+
+    def files(self, data: Path) -> list[Path]:
+        return tables(data, [self.target, *filter(None, [self.time, self.client])], self.spelling)
 
     @property
     def named(self) -> list[str]:
@@ -58,6 +75,8 @@ class Part:
     label: str
     rows: pd.DataFrame
     times: Array
+    units: Mapping[str, str]  # of the columns of numbers that have one
+    habits: Habits
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -81,18 +100,30 @@ def read_parts(path: Path, layout: Layout) -> list[Part]:
 
 
 def parts_of(table: Table, layout: Layout) -> list[Part]:
-    keys = {key(name) for name in (layout.time, layout.client) if name}
-    names = {key(name): name for name in [*(table.columns if layout.others else []), *layout.named]}
+    keys = {key(name) for name in joined_names(layout.time, table.columns)} if layout.time else set()
+    keys |= {key(layout.client)} if layout.client else set()
+    # A part of the time, such as the hour, is a feature too if it is asked for.
+    keys -= {key(name) for name in (*layout.judged, *layout.texts)} - {
+        key(layout.time or ""),
+        key(layout.client or ""),
+    }
+    names = {
+        key(name): name
+        for name in [*(table.columns if layout.others else []), *layout.named]
+        if table.find(name)
+    }
     numbers, texts = set(map(key, layout.numbers)), set(map(key, layout.texts))
     columns: dict[str, Any] = {}
+    units: dict[str, str] = {}
     for short, name in names.items():
-        if short in numbers or (short not in texts | keys and table.holds_numbers(name)):
+        if short in numbers or (short not in texts | keys and _holds_numbers(table, name, layout)):
             columns[name] = table.numbers(name)
+            units |= {name: unit} if (unit := table.unit(name)) else {}
         elif short not in keys:
             labels = table.labels(name)
             columns[name] = labels.mask(labels == "")
     times = _times(table, layout.time) if layout.time else table.cells.index.to_numpy()
-    whole = Part(str(table.path), pd.DataFrame(columns, table.cells.index), times)
+    whole = Part(printable(table.path), pd.DataFrame(columns, table.cells.index), times, units, table.habits)
     order = np.argsort(times, kind="stable")
     if not layout.client:
         return [whole.at(order)]
@@ -101,7 +132,16 @@ def parts_of(table: Table, layout: Layout) -> list[Part]:
     return [replace(whole.at(order[picks]), label=owners.iloc[picks[0]]) for _, picks in groups]
 
 
+def _holds_numbers(table: Table, name: str, layout: Layout) -> bool:
+    """A target such as `36 months` or `60 months` is a class, and its answers keep their words."""
+    if name == layout.target and table.unit(name) and table.text(name).nunique() <= FEW_CLASSES:
+        return False
+    return table.holds_numbers(name)
+
+
 def _times(table: Table, name: str) -> Array:
+    if not table.find(name):
+        return table.times(name)
     cells = table.required(name)
     # Eight digits and more are dates such as 20240131, or Unix time.
     if not table.spelling.date_format and cells.str.fullmatch(r"-?\d{1,7}([.,]\d+)?").all():
@@ -109,6 +149,62 @@ def _times(table: Table, name: str) -> Array:
         if not (30_000 < steps.min() <= steps.max() < 60_000):  # a spreadsheet's days from 1982 to 2064
             return steps
     return table.times(name)
+
+
+def groups(data: Path, layout: Layout) -> list[list[Part]]:
+    """The parts of all files, by the value of their client column."""
+    found: dict[str, list[Part]] = {}
+    for file in layout.files(data):
+        for part in read_parts(file, layout):
+            found.setdefault(part.label.casefold(), []).append(part)
+    return [found[label] for label in sorted(found, key=natural)]
+
+
+def own_parts(seat: Seat, layout: Layout, params: CsvParams) -> list[Part]:
+    if seat.data is None:
+        table = generate(seat.name, params)
+        if absent := [name for name in layout.named if not table.find(name)]:
+            raise InputError(f"{seat.name} has no --data, and generated data has no column {absent[0]!r}")
+        return parts_of(table, layout)
+    if layout.client:
+        own = dealt(
+            cached(groups, seat.data, layout), seat.shard, f"values of {layout.client} in {seat.data}"
+        )
+        return [part for group in own for part in group]
+    files, shard = seat_files(layout.files(seat.data), seat.shard)
+    parts = [part for file in files for part in cached(read_parts, file, layout)]
+    if shard and (params.time or params.kind == "forecast"):
+        return [parts[0].at(stretch(len(parts[0]), shard))]
+    return [parts[0].at(slice(shard.index, None, shard.count))] if shard else parts
+
+
+def joined(frames: Sequence[pd.DataFrame], seat: Seat) -> pd.DataFrame:
+    """The columns that all the frames have. One that is empty in a file takes its type from the others."""
+    rows = pd.concat(frames, join="inner", ignore_index=True)
+    for name in rows.columns:
+        if len({frame[name].dtype.kind == "f" for frame in frames if frame[name].count()}) > 1:
+            raise InputError(f"column {name!r} is text in some files of {seat.name} and numbers in others")
+    return rows
+
+
+def arrange(
+    seat: Seat, parts: Sequence[Part], target: str, params: CsvParams, forecast: bool
+) -> list[tuple[Part, Array]]:
+    """Each part with the rows that have an answer, in the order in which they are split."""
+    arranged = []
+    for part in map(Part.distinct, parts) if forecast else parts:
+        rows = np.flatnonzero(part.rows[target].notna())
+        if forecast:
+            rows = rows[rows >= params.lags] - 1
+        elif not params.time:
+            # Files are often sorted by class or by size, and their last rows would be no fair test.
+            rows = generator("order").permutation(rows)
+        if len(rows):
+            arranged.append((part, rows))
+    if not arranged:
+        after = f" after its first {params.lags} (the param `lags`)" if forecast else ""
+        raise InputError(f"{seat.name} has no row with a value of {target!r}{after} in {seat.data}")
+    return arranged
 
 
 def generate(name: str, params: CsvParams) -> Table:

@@ -1,5 +1,6 @@
 """A client's examples in NumPy: splits, batches and scores, the same with or without torch."""
 
+import sys
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -96,7 +97,7 @@ def batches(examples: Examples, params: Params, rng: np.random.Generator) -> Ite
     orders = (rng.permutation(len(examples)) for _ in range(params.epochs))
     size = params.batch_size
     picks = (order[start : start + size] for order in orders for start in range(0, len(order), size))
-    return map(examples.batch, islice(picks, params.steps or None))
+    return map(examples.batch, islice(picks, min(params.steps, sys.maxsize) or None))
 
 
 def confusion(outputs: Array, examples: Examples) -> dict[str, Metric]:

@@ -1,4 +1,4 @@
-"""The two torch models of the built-in tasks."""
+"""The torch models of the built-in tasks."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -37,6 +37,41 @@ class Recurrent(nn.Module):
     def forward(self, windows: Tensor) -> Tensor:
         states = self.lstm(windows)[0]
         outputs: Tensor = self.head(states.mean(dim=1) if self._pooled else states[:, -1])
+        return outputs
+
+
+class WidePerceptron(Perceptron):
+    """A perceptron beside a linear model, which learns in a few steps whatever is linear."""
+
+    def __init__(self, inputs: int, outputs: int, params: Params) -> None:
+        super().__init__(inputs, outputs, params)
+        self.direct = nn.Linear(inputs, outputs, bias=False)
+
+    def forward(self, values: Tensor) -> Tensor:
+        outputs: Tensor = super().forward(values) + self.direct(values)
+        return outputs
+
+
+class ChangeForecaster(Recurrent):
+    """The next change of a series, from a window whose first input is each row's change.
+
+    Each window is measured in its own mean change, or in 1 if that is less, so one model serves series of
+    any size and a series that grows. Beside the LSTM is a linear autoregression.
+    """
+
+    def __init__(self, inputs: int, lags: int, params: Params) -> None:
+        super().__init__(inputs + 2, 1, params)
+        self.direct = nn.Linear(lags, 1, bias=False)
+
+    def forward(self, windows: Tensor) -> Tensor:
+        # The first change comes from a row before the window.
+        changes = nn.functional.pad(windows[:, 1:, :1], (0, 0, 1, 0))
+        size = changes.abs().mean(dim=1, keepdim=True).clamp(min=1)
+        changes = changes / size
+        levels = (changes.cumsum(dim=1) - changes.sum(dim=1, keepdim=True)) / changes.shape[1] ** 0.5
+        sizes = (size.log() / 4).expand_as(changes)
+        state = super().forward(torch.cat([changes, levels, sizes, windows[:, :, 1:]], dim=2))
+        outputs: Tensor = (state + self.direct(changes[:, :, 0])) * size[:, 0]
         return outputs
 
 

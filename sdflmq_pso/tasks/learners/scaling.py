@@ -1,11 +1,12 @@
 """One scale for all clients, pooled from counts, means and spreads instead of rows."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
 from sdflmq_pso.tasks.learners.examples import Array
 
+MONDAY = np.datetime64("2001-01-01")
 _FEWEST = 3  # the mean and spread of fewer values would give them away
 
 
@@ -36,6 +37,12 @@ def unscaled(values: Array, scale: Mapping[str, float]) -> Array:
 
 def clock(times: Array) -> Array:
     """The time of day and of the week as points on circles, so that midnight is no jump, and the weekend."""
-    days = (times - np.datetime64("2001-01-01")) / np.timedelta64(1, "D")  # a Monday
+    days = (times - MONDAY) / np.timedelta64(1, "D")
     angles = 2 * np.pi * np.stack([days, days / 7], axis=1)
     return np.column_stack([np.sin(angles), np.cos(angles), days % 7 >= 5]).astype(np.float32)
+
+
+def cycles(times: Array, periods: Sequence[float]) -> Array:
+    """The sine, and then the cosine, of the time within each period, which is given in days."""
+    angles = 2 * np.pi * ((times - MONDAY) / np.timedelta64(1, "D"))[:, None] / np.array(periods)
+    return np.column_stack([np.sin(angles), np.cos(angles)]).astype(np.float32)

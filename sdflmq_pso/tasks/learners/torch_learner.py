@@ -16,6 +16,7 @@ from sdflmq_pso.tasks.params import Params
 
 # The classes of torch.optim import the compiler, which costs a slow device longer than a round takes.
 Optimiser = Callable[[list[Tensor], float], Callable[[list[Tensor]], None]]
+Loss = Callable[[Tensor, Tensor], Tensor]
 
 
 def sgd(weights: list[Tensor], lr: float) -> Callable[[list[Tensor]], None]:
@@ -49,12 +50,16 @@ def adam(weights: list[Tensor], lr: float) -> Callable[[list[Tensor]], None]:
     )
 
 
+def plain_loss(predicted: Tensor, truth: Tensor) -> Tensor:
+    """Whole-number targets are classes, under cross-entropy; others are fitted by squared error."""
+    if truth.is_floating_point():
+        return nn.functional.mse_loss(predicted[:, 0], truth)
+    return nn.functional.cross_entropy(predicted, truth.long())
+
+
 @dataclass
 class TorchLearner:
-    """Whole-number targets are classes, under cross-entropy; others are fitted by squared error.
-
-    The optimiser starts afresh each round, so a round depends on the global weights and its number alone.
-    """
+    """The optimiser starts afresh each round, so only its number and the global weights decide a round."""
 
     name: str
     model: nn.Module
@@ -63,6 +68,7 @@ class TorchLearner:
     params: Params
     seed: int
     optimiser: Optimiser = adam
+    loss: Loss = plain_loss
 
     def __post_init__(self) -> None:
         weights: list[Tensor] = list(self.model.parameters())
@@ -90,11 +96,7 @@ class TorchLearner:
         self, inputs: Array, targets: Array, update: Callable[[list[Tensor]], None], anchor: list[Tensor]
     ) -> float:
         weights: list[Tensor] = list(self.model.parameters())
-        predicted, truth = self.model(torch.from_numpy(inputs)), torch.from_numpy(targets)
-        if truth.is_floating_point():
-            loss = nn.functional.mse_loss(predicted[:, 0], truth)
-        else:
-            loss = nn.functional.cross_entropy(predicted, truth.long())
+        loss = self.loss(self.model(torch.from_numpy(inputs)), torch.from_numpy(targets))
         gradients = list(torch.autograd.grad(loss, weights))
         with torch.no_grad():
             if anchor:

@@ -17,10 +17,13 @@ def perceptron_shapes(inputs: int, outputs: int, params: Params) -> dict[str, tu
 
 
 def draw(tensors: Mapping[str, Array], seed: int) -> None:
-    """Fill float32 `tensors` in place: He's uniform rule before a ReLU, and Glorot's scale elsewhere."""
-    last = [name for name in tensors if "weight" in name][-1]
+    """Fill float32 `tensors` in place: He's uniform rule before a ReLU, and Glorot's scale elsewhere.
+
+    Biases, and a `direct` path from inputs to outputs, start at zero.
+    """
+    last = [name for name in tensors if "weight" in name and not name.startswith("direct.")][-1]
     for name, tensor in tensors.items():
-        if tensor.ndim == 1:
+        if tensor.ndim == 1 or name.startswith("direct."):
             tensor[:] = 0
             if name.startswith("lstm.bias_ih"):
                 # An open forget gate, the second of four, lets gradients reach the oldest lag at once.

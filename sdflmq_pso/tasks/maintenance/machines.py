@@ -1,7 +1,7 @@
 """Machines and their histories: read from the five predictive-maintenance tables, or generated."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,8 +10,11 @@ import pandas as pd
 
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.tasks.learners.examples import Array, generator
-from sdflmq_pso.tasks.sources import natural, tables
-from sdflmq_pso.tasks.tables.table import Spelling, Table, key, read_table
+from sdflmq_pso.tasks.sources import listing, natural
+from sdflmq_pso.tasks.tables.files import read_table
+from sdflmq_pso.tasks.tables.numbers import markers
+from sdflmq_pso.tasks.tables.spelling import Habits, Spelling, key
+from sdflmq_pso.tasks.tables.table import Table
 
 TIME, MACHINE = "datetime", "machineID"
 SENSORS = ("volt", "rotate", "pressure", "vibration")
@@ -37,14 +40,19 @@ class Machine:
     errors: Events
     replacements: Events
     failures: Events
+    habits: Habits = field(default_factory=Habits)
+    markers: dict[str, float] = field(default_factory=dict)  # by sensor, for the whole plant
 
 
 def read_plant(folder: Path, spelling: Spelling, labelled: bool = True) -> list[Machine]:
     """The machines that have telemetry, in order of id. Readings within one hour are averaged."""
+    if not folder.exists():
+        raise InputError(f"there is no file or folder {folder}")
     if folder.is_file():
         raise InputError(f"{folder} is a file: maintenance reads the folder that holds its five tables")
     telemetry = read_table(_file(folder, "telemetry"), [TIME, MACHINE, *SENSORS], spelling)
     readings = pd.DataFrame({name: telemetry.numbers(name) for name in SENSORS})
+    suspects = markers({name: readings[name].to_numpy() for name in SENSORS})
     readings = readings.groupby([_ids(telemetry), _hours(telemetry)]).mean().dropna()
     if readings.empty:
         raise InputError(f"{telemetry.path} has no hour with all of {', '.join(SENSORS)}")
@@ -64,13 +72,16 @@ def read_plant(folder: Path, spelling: Spelling, labelled: bool = True) -> list[
             raise InputError(f"machine {name} has telemetry but is not in {register.path}")
         history = (events.get(str(name), none) for events in (errors, replacements, failures))
         (model, age), times = facts[name], own.index.get_level_values(1).to_numpy()
-        machines.append(Machine(str(name), model, age, span, times, own.to_numpy(), *history))
+        machine = Machine(str(name), model, age, span, times, own.to_numpy(), *history)
+        machines.append(replace(machine, habits=telemetry.habits, markers=suspects))
     return sorted(machines, key=lambda machine: natural(machine.id))
 
 
 def _file(folder: Path, table: str) -> Path:
-    pattern = rf"(.*[-_ ])?{table}(enance)?\.[ct]sv(\.gz)?"
-    found = [path for path in tables(folder) if re.fullmatch(pattern, path.name.lower())]
+    pattern = rf"(.*[-_ ])?{table}(enance)?\.([ct]sv|txt|xlsx)(\.gz)?"
+    found = [path for path in listing(folder) if re.fullmatch(pattern, path.name.lower())]
+    # A workbook beside a CSV is what that was saved from.
+    found = [path for path in found if re.search(r"(?i)\.[ct]sv", path.name)] or found
     if len(found) > 1:
         raise InputError(f"{folder} has two {table} tables, {found[0].name} and {found[1].name}: keep one")
     if not found:

@@ -16,11 +16,12 @@ from sdflmq_pso.tasks.learners.scaling import moments, pooled, scaled
 from sdflmq_pso.tasks.maintenance.machines import MACHINE, SENSORS, TIME, Machine, generate, read_plant
 from sdflmq_pso.tasks.params import Cap, Checked, Rate, TableParams
 from sdflmq_pso.tasks.sources import cached, dealt, group_seats, natural, shard_seats
-from sdflmq_pso.tasks.tables.table import Spelling
+from sdflmq_pso.tasks.tables.numbers import warn_of_markers
+from sdflmq_pso.tasks.tables.spelling import Habits, Spelling
 
 LAGS = HORIZON = 24  # hours
 NONE = "none"
-_LONG_AGO = 120 * 24  # hours after which a replacement counts as old
+LONG_AGO = 120 * 24  # hours after which a replacement counts as old
 
 
 class MaintenanceParams(TableParams):
@@ -47,6 +48,8 @@ class Maintenance(Checked[MaintenanceParams]):
             "components": sorted({name for own in events for name in own.names}),
             "errors": sorted({name for machine in machines for name in machine.errors.names}),
             "models": sorted({machine.model for machine in machines}),
+            "markers": machines[0].markers,
+            **machines[0].habits.record(),
         }
 
     def agree(self, surveys: Mapping[str, Mapping[str, Any]], params: Mapping[str, Any]) -> dict[str, Any]:
@@ -59,11 +62,13 @@ class Maintenance(Checked[MaintenanceParams]):
             raise InputError(
                 "no client's tables name a failure or a replacement, so there is nothing to learn"
             )
+        warn_of_markers(survey.get("markers", {}) for survey in surveys.values())
         return {
             "sensors": {name: pooled(own["sensors"][name] for own in surveys.values()) for name in SENSORS},
             "classes": [NONE, *union("components")],
             "errors": union("errors"),
             "models": union("models"),
+            **Habits.shared(map(Habits.of, surveys.values())).record(),
         }
 
     def learner(self, seat: Seat, params: Mapping[str, Any], seed: int, agreed: Mapping[str, Any]) -> Learner:
@@ -82,7 +87,7 @@ class Maintenance(Checked[MaintenanceParams]):
 
         settings = self.checked(params)
         folder = path.parent if path.is_file() and "telemetry" in path.name.lower() else path
-        machines = read_plant(folder, Spelling.of(settings), labelled=False)
+        machines = read_plant(folder, Spelling.of(settings, agreed), labelled=False)
         hours = np.concatenate([machine.hours for machine in machines])
         examples = _windows(machines, hours, agreed)
         if not len(examples):
@@ -132,7 +137,7 @@ def features(machine: Machine, agreed: Mapping[str, Any]) -> Array:
     for component in agreed["classes"][1:]:
         replaced = np.append(-np.inf, replacements.hours[replacements.names == component])
         since = hours - replaced[np.searchsorted(replaced, hours, side="right") - 1]
-        columns.append(np.minimum(since / _LONG_AGO, 1) - 0.5)
+        columns.append(np.minimum(since / LONG_AGO, 1) - 0.5)
     facts = [
         np.nan_to_num(machine.age / 20 - 0.5),
         *(0.5 * (machine.model == name) for name in agreed["models"]),

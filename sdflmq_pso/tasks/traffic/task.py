@@ -15,7 +15,8 @@ from sdflmq_pso.tasks.learners.results import forecast_scores
 from sdflmq_pso.tasks.learners.scaling import clock, scaled, unscaled
 from sdflmq_pso.tasks.params import Cap, Checked, Positive, Rate, Strength, TableParams
 from sdflmq_pso.tasks.sources import cached, file_seats, seat_files, stem, stretch
-from sdflmq_pso.tasks.tables.table import Spelling, read_table
+from sdflmq_pso.tasks.tables.files import read_table, tables
+from sdflmq_pso.tasks.tables.spelling import Habits, Spelling
 
 TIME, COUNT = "TIMESTAMP", "vehicleCount"
 LAGS = 12
@@ -32,6 +33,7 @@ class Series(NamedTuple):
     name: str
     times: Array
     counts: Array
+    habits: Habits = Habits()
 
     def scale(self) -> dict[str, float]:
         """From training rows alone. A spread under one vehicle, as of a dead sensor, counts as one."""
@@ -44,10 +46,10 @@ class Traffic(Checked[TrafficParams]):
     objective: Objective = ("rmse", "min")
 
     def seats(self, data: Path | None, clients: int | None, params: Mapping[str, Any]) -> list[Seat]:
-        return file_seats(data, clients)
+        return file_seats(_files(data, self.checked(params)) if data else [], clients)
 
     def survey(self, seat: Seat, params: Mapping[str, Any]) -> dict[str, Any]:
-        return {series.name: series.scale() for series in _sensors(seat, self.checked(params))}
+        return {own.name: own.scale() | own.habits.record() for own in _sensors(seat, self.checked(params))}
 
     def agree(self, surveys: Mapping[str, Mapping[str, Any]], params: Mapping[str, Any]) -> dict[str, Any]:
         """Each sensor has a scale of its own, kept for `predict` where the file's name tells the sensor."""
@@ -69,7 +71,8 @@ class Traffic(Checked[TrafficParams]):
         from sdflmq_pso.tasks.learners.networks import Recurrent, outputs, restored
 
         settings = self.checked(params)
-        name, times, counts = series = read_sensor(path, Spelling.of(settings))
+        habits = Habits.shared(map(Habits.of, agreed["scales"].values()))
+        name, times, counts, _ = series = read_sensor(path, Spelling.of(settings, habits.record()))
         if len(counts) < LAGS:
             raise InputError(f"{path} has {len(counts)} readings, but a forecast needs {LAGS}")
         scale = agreed["scales"].get(name) or series.scale()
@@ -92,7 +95,7 @@ def read_sensor(path: Path, spelling: Spelling) -> Series:
         )
     known = ~np.isnan(counts)
     times, rows = np.unique(times[known], return_index=True)
-    return Series(stem(path), times, counts[known][rows])
+    return Series(stem(path), times, counts[known][rows], table.habits)
 
 
 def generate(name: str) -> Series:
@@ -107,17 +110,21 @@ def generate(name: str) -> Series:
     return Series(name, times, rng.poisson(rate).astype(np.float64))
 
 
+def _files(data: Path, params: TrafficParams) -> list[Path]:
+    return tables(data, [TIME, COUNT], Spelling.of(params))
+
+
 def _sensors(seat: Seat, params: TrafficParams) -> list[Series]:
     if seat.data is None:
         return [generate(seat.name)]
-    files, shard = seat_files(seat.data, seat.shard)
+    files, shard = seat_files(_files(seat.data, params), seat.shard)
     sensors = []
     for file in files:
-        name, times, counts = cached(read_sensor, file, Spelling.of(params))
+        name, times, counts, habits = cached(read_sensor, file, Spelling.of(params))
         own = stretch(len(counts), shard)
         if len(counts[own]) < LAGS + 2:
             raise InputError(f"{file} gives {seat.name} {len(counts[own])} readings, but it needs {LAGS + 2}")
-        sensors.append(Series(name, times[own], counts[own]))
+        sensors.append(Series(name, times[own], counts[own], habits))
     return sensors
 
 

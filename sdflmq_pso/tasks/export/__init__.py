@@ -1,0 +1,29 @@
+"""A trained built-in model as an ONNX file that takes, and answers in, the user's own units and labels."""
+
+from importlib.util import find_spec
+from pathlib import Path
+
+from sdflmq_pso.errors import InputError
+from sdflmq_pso.tasks.trained import load_trained
+
+
+def export(run: Path, file: Path) -> list[str]:
+    """Write `file`, which must be new, and return a line for each of its inputs and outputs."""
+    if find_spec("onnx") is None:
+        raise InputError("export needs the package onnx: pip install 'sdflmq-pso[onnx]'")
+    from sdflmq_pso.tasks.export.graph import Graph
+    from sdflmq_pso.tasks.export.tasks import GRAPHS
+
+    trained = load_trained(run, "export")
+    if trained.task not in GRAPHS:
+        raise InputError(f"the task {trained.task!r} cannot be exported: only {', '.join(GRAPHS)} can")
+    graph = Graph()
+    with trained.checked():
+        GRAPHS[trained.task](graph, trained)
+    content = graph.serialised(trained.task, {"params": trained.params, "agreed": trained.agreed})
+    try:
+        with file.open("xb") as stream:
+            stream.write(content)
+    except OSError as error:
+        raise InputError(f"cannot write {file}: {error.strerror or error}") from None
+    return graph.signature
