@@ -16,8 +16,9 @@ class _Sum:
     count: float
 
     def __init__(self, total: SupportsFloat, count: SupportsFloat) -> None:
-        object.__setattr__(self, "total", float(total))
         object.__setattr__(self, "count", float(count))
+        # The mean of no rows is NaN, which must not spread to the pooled figure.
+        object.__setattr__(self, "total", float(total) if self.count else 0.0)
         if not 0 <= self.count < math.inf:
             raise InputError(f"a metric's count must be zero or more, got {count!r}")
 

@@ -4,8 +4,25 @@ from functools import cached_property
 
 import numpy as np
 
+from sdflmq_pso.aggregation.update import Update
 from sdflmq_pso.tensors.schema import Schema, Span
 from sdflmq_pso.tensors.weights import Array, Weights
+
+
+class WeightedMean:
+    """Clients send their weights as they are."""
+
+    uses_model = False
+
+    def encode(self, update: Update, model: Weights | None) -> Update:
+        return update
+
+    def reducer(self, schema: Schema) -> "RunningMean":
+        return RunningMean(schema)
+
+    def decode(self, total: Update, model: Weights) -> Weights:
+        assert total.weights
+        return Weights(model.schema, total.weights.pools)
 
 
 class RunningMean:
@@ -30,15 +47,13 @@ class RunningMean:
             mean[:] = values
         elif mean.dtype.kind != "f":
             np.maximum(mean, values, out=mean)
+        elif before >= examples:
+            _mix(mean, values, examples / total, out=mean)
         else:
-            mean[:] = (
-                _mix(mean, values, examples / total)
-                if before >= examples
-                else _mix(values, mean, before / total)
-            )
+            _mix(values, mean, before / total, out=mean)
 
 
-def _mix(heavy: Array, light: Array, share: float) -> Array:
+def _mix(heavy: Array, light: Array, share: float, out: Array) -> None:
     """A step from the heavier towards the lighter, which leaves a constant exactly as it is."""
     try:
         with np.errstate(invalid="raise", over="raise"):
@@ -49,4 +64,4 @@ def _mix(heavy: Array, light: Array, share: float) -> Array:
         # A convex sum is slower, but cannot overflow, and keeps -inf.
         with np.errstate(invalid="ignore", over="ignore"):
             mixed = np.where(heavy == light, heavy, heavy * (1 - share) + light * share)
-    return mixed
+    out[:] = mixed

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from sdflmq_pso.aggregation.metric_pool import Figures, OddMetric
 from sdflmq_pso.metrics import Metric
-from sdflmq_pso.tensors.schema import Span
 from sdflmq_pso.tensors.weights import Weights
 
 
@@ -17,5 +17,6 @@ class Update:
     contributors: tuple[str, ...] = ()
     # Why this client could not do its work in a trial.
     failure: str = ""
-    # With a lossy codec, the chunks that give exactly `weights`.
-    bodies: dict[Span, bytes] = field(default_factory=dict)
+    odd_metrics: tuple[OddMetric, ...] = ()
+    # In an evaluation, each contributor's own figures.
+    clients: dict[str, Figures] = field(default_factory=dict)

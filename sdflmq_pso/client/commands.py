@@ -49,7 +49,7 @@ class Loaded:
 
 @dataclass(frozen=True)
 class Worked:
-    part: Update
+    update: Update
 
 
 Done = Prepared | Loaded | Worked

@@ -1,14 +1,13 @@
 """Error feedback for the lossy codecs: what rounding kept out of one committed round goes into the next."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from sdflmq_pso.aggregation.update import Update
+from sdflmq_pso.protocol.chunks import Pack
 from sdflmq_pso.protocol.messages import MessageId, Offer, Role
-from sdflmq_pso.protocol.transfer import chunk_spans
-from sdflmq_pso.tensors import lossy
-from sdflmq_pso.tensors.weights import Weights
+from sdflmq_pso.tensors.lossy import Packer
+from sdflmq_pso.tensors.schema import Span
+from sdflmq_pso.tensors.weights import Array, Weights
 
 
 class ErrorFeedback:
@@ -21,27 +20,27 @@ class ErrorFeedback:
         self._debt: Weights | None = None
         self._pending: tuple[MessageId, Weights] | None = None
 
-    def pack(self, part: Update, base: Weights, role: Role) -> Update:
-        assert part.weights
-        spans = chunk_spans(base.schema, role.codec, role.chunk_bytes)
-        owed = Weights.zeros(base.schema)
-        for span in spans:
-            owed[span][:] = part.weights[span]
-            if span.lossy and self._debt:
-                owed[span][:] += self._debt[span] / part.examples
-        packed = lossy.pack(owed, base, spans, role.codec)
-        for span in packed.bodies:
+    def packer(self, update: Update, base: Weights, role: Role) -> Pack:
+        weights, examples, debt = update.weights, update.examples, self._debt
+        assert weights
+        packer, errors = Packer(base, role.codec), Weights.zeros(base.schema)
+        self._pending = (role.id, errors)
+
+        def pack(span: Span) -> tuple[bytes, Array]:
             with np.errstate(all="ignore"):
-                error = (owed[span] - packed.weights[span]) * part.examples
-            owed[span][:] = np.where(np.isfinite(error), error, 0)
-        self._pending = (role.id, owed)
-        return replace(part, weights=packed.weights, bodies=packed.bodies)
+                owed = debt[span] / examples if debt else None
+                body, sent = packer.pack(span, weights[span], owed)
+                error = (weights[span] - sent if owed is None else weights[span] + owed - sent) * examples
+            errors[span][:] = np.where(np.isfinite(error), error, 0)
+            return body, sent
+
+        return pack
 
     def settle(self, model: Offer) -> None:
         if self._pending:
-            (id, error), self._pending = self._pending, None
-            if model.made_from == id.sequence:
+            (attempt, error), self._pending = self._pending, None
+            if model.made_from == attempt.sequence:
                 self._debt = error
-            elif model.id.round != id.round:
+            elif model.id.round != attempt.round:
                 # The model that would have told was missed. Paying twice is worse than not paying.
                 self._debt = None

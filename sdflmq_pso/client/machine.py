@@ -3,8 +3,10 @@
 import logging
 from typing import Any
 
+from sdflmq_pso.aggregation.registry import AGGREGATIONS
 from sdflmq_pso.client.commands import Command, Done, Prepared
 from sdflmq_pso.client.job_session import JobSession
+from sdflmq_pso.client.readiness import readiness
 from sdflmq_pso.errors import Error, InputError, RunError
 from sdflmq_pso.protocol.events import (
     TICK_SECONDS,
@@ -15,9 +17,13 @@ from sdflmq_pso.protocol.events import (
     Quit,
     Reader,
     Received,
+    Subscribe,
     Tick,
 )
+from sdflmq_pso.protocol.lifecycle import ClientStage, Trigger
 from sdflmq_pso.protocol.messages import (
+    FEATURES,
+    SITES,
     Challenge,
     Chunk,
     Credit,
@@ -31,11 +37,12 @@ from sdflmq_pso.protocol.messages import (
     Status,
 )
 from sdflmq_pso.protocol.topics import COORDINATOR, Topics, check_name
+from sdflmq_pso.protocol.window import Window
 
 log = logging.getLogger(__name__)
 
 Event = Connected | Disconnected | Tick | Received | Quit | Done
-Effect = Publish | Command | End
+Effect = Publish | Subscribe | Command | End
 
 DEFAULT_PATIENCE = 600.0
 
@@ -52,22 +59,25 @@ class Client:
         aggregates: bool = True,
         patience: float = DEFAULT_PATIENCE,
     ) -> None:
-        if not patience > 0:
+        if not (isinstance(patience, int | float) and patience > 0):
             raise InputError(f"patience must be a positive number of seconds, got {patience!r}")
         self.name = check_name(name)
+        self.stage = ClientStage.JOINING
         self.subscriptions = topics.of_client(name)
+        self.optional_subscriptions: list[str] = []
         self.echo = topics.inbox(name, name)
         self.will = Publish(topics.member(name), Presence(state="gone", incarnation=incarnation))
-        self._topics, self._incarnation = topics, incarnation
+        self._topics, self._site, self._incarnation = topics, topics.site, incarnation
         self._aggregates, self._patience = aggregates, patience
-        self._reader = Reader()
+        self._features = (*FEATURES, *AGGREGATIONS)
+        self._reader, self._window = Reader(), Window()
         self._session: JobSession | None = None
-        # The engagement whose order is being carried out. It may since have been replaced.
+        # The session whose command is being carried out. It may since have been replaced.
         self._busy: JobSession | None = None
         self._following: tuple[str, int] | None = None
         self._heard: float | None = None
         self._heartbeat, self._next_beat = 1.0, 0.0
-        self._online = self._ended = False
+        self._online = False
 
     @property
     def tick_seconds(self) -> float:
@@ -75,14 +85,21 @@ class Client:
         return max(TICK_SECONDS, self._heartbeat / 4)
 
     def handle(self, event: Event, now: float) -> list[Effect]:
-        if self._ended:
+        if self.stage is ClientStage.ENDED:
             return []
         if self._heard is None:
             self._heard = now
-        effects = self._react(event, now)
-        if not (self._ended or self._busy) and self._session and (order := self._session.next_command()):
-            self._busy = self._session
-            effects.append(order)
+        effects, session = self._react(event, now), self._session
+        if self.stage is ClientStage.LEAVING and not (session and session.owes_update):
+            effects += self._end("stopped", None)
+        if (
+            self.stage is ClientStage.WORKING
+            and session
+            and not self._busy
+            and (command := session.next_command())
+        ):
+            self._busy = session
+            effects.append(command)
         return effects
 
     def _react(self, event: Event, now: float) -> list[Effect]:
@@ -92,12 +109,15 @@ class Client:
                 return self._receive(self._topics.origin(event.topic)[1], message, now) if message else []
             case Connected():
                 self._online = True
-                return self._beat(now)
+                return [*self._beat(now), *(self._session.resume() if self._session else ())]
             case Disconnected():
                 self._online = False
                 return []
             case Tick():
                 return self._tick(now)
+            case Quit(None, finish=True) if self._session:
+                self.stage = self.stage.after(Trigger.ASKED_TO_FINISH)
+                return []
             case Quit(error):
                 return self._end("failed" if error else "stopped", error)
             case _:
@@ -109,12 +129,14 @@ class Client:
             return []
         effects: list[Effect] = [*session.done(result, now)]
         if isinstance(result, Prepared):
-            effects += self._beat(now, readiness=session.readiness)
+            effects += self._beat(now, readiness=readiness(result, session.assignment))
         return effects
 
     def _receive(self, sender: str, message: Message, now: float) -> list[Effect]:
         session = self._session
         if isinstance(message, Offer | Chunk | Credit):
+            if sender == COORDINATOR and isinstance(message, Chunk):
+                self._heard = now  # Its status may be queued behind a long download.
             return [*session.receive(sender, message, now)] if session else []
         if sender != COORDINATOR:
             return []
@@ -122,14 +144,29 @@ class Client:
             case Status():
                 return self._follow(message, now)
             case JobAssignment(to=self._incarnation):
-                return self._take_brief(message, now)
+                return self._take_job(message, now)
             case Role(to=self._incarnation) if session:
-                return [*session.take_role(message, now)]
+                effects = session.take_role(message, now)
+                return [*effects, *self._listen(shared=not (session.role and session.role.alone))]
             case Challenge(to=self._incarnation):
                 return self._beat(now, rival=message.rival)
             case Refusal(to=self._incarnation):
                 return self._end("failed", InputError(f"client {self.name!r} was refused: {message.reason}"))
         return []
+
+    def _listen(self, shared: bool = True) -> list[Effect]:
+        """Hear this client's topics, with or without the one on which all get the global model."""
+        wanted = [
+            topic for topic in self._topics.of_client(self.name) if shared or topic != self._topics.model
+        ]
+        before, self.subscriptions = self.subscriptions, wanted
+        dropped = [Subscribe(topic, wanted=False) for topic in before if topic not in [*wanted, self._echoes]]
+        return [*dropped, *(Subscribe(topic) for topic in wanted if topic not in before)]
+
+    @property
+    def _echoes(self) -> str:
+        """The subscription by which a new connection hears its own echo."""
+        return self._topics.at(self._site).inbox(self.name, "+")
 
     def _outdated(self, run: str, epoch: int) -> bool:
         return bool(self._following and run == self._following[0] and epoch < self._following[1])
@@ -140,30 +177,42 @@ class Client:
         if status.state == "waiting" or status.state == "running":
             self._heard = now
             known, self._following = self._following, (status.run, status.epoch)
-            return self._beat(now) if known != self._following else []
+            if known == self._following:
+                return []
+            # A coordinator that knows no sites is reached on the plain topics.
+            self._topics = self._topics.at(self._site if SITES in status.features else None)
+            return [*self._listen(), *self._beat(now)]
         # The end of some earlier run is still retained when the next one's clients start.
         if not self._following or status.run != self._following[0]:
             return []
         if status.state == "gone":
             log.warning("%s: the coordinator is gone; waiting %g s for it", self.name, self._patience)
-            return []
+            return self._end("stopped", None) if self.stage is ClientStage.LEAVING else []
         if status.state == "failed":
             return self._end("failed", RunError(f"the run failed: {status.reason}"))
         session = self._session
-        if status.state == "finished" and not (session and session.model_round == status.round):
+        if status.state == "finished" and not (
+            session and session.model and session.model.round == status.round
+        ):
             log.warning("%s: the run finished before its last model arrived here", self.name)
         load = session.pending_load() if session else None
         return [*([load] if load else []), *self._end(status.state, None)]
 
-    def _take_brief(self, brief: JobAssignment, now: float) -> list[Effect]:
-        job, old = brief.job, self._session
+    def _take_job(self, assignment: JobAssignment, now: float) -> list[Effect]:
+        job, old = assignment.job, self._session
         if self._outdated(job.run, job.epoch):
             return []
-        self._following, self._heard, self._heartbeat = (job.run, job.epoch), now, brief.heartbeat
+        if lacking := sorted({*job.needs, job.aggregation}.difference(self._features)):
+            return self._end(
+                "failed", InputError(f"the job needs {lacking[0]!r}, which client {self.name!r} lacks")
+            )
+        self._following, self._heard, self._heartbeat = (job.run, job.epoch), now, assignment.heartbeat
         self._next_beat = min(self._next_beat, now + self._heartbeat)
         if old and (old.job.run, old.job.epoch) == self._following and job.number <= old.job.number:
-            return self._beat(now, readiness=old.readiness) if old.readiness else []
-        self._session = JobSession(self.name, self._incarnation, self._topics, job)
+            asked = assignment if job.number == old.job.number else old.assignment
+            return self._beat(now, readiness=readiness(old.prepared, asked)) if old.prepared else []
+        self._session = JobSession(self.name, self._incarnation, self._topics, assignment, self._window)
+        self.stage = self.stage.after(Trigger.JOB_ASSIGNED)
         return []
 
     def _tick(self, now: float) -> list[Effect]:
@@ -173,15 +222,17 @@ class Client:
         node = self._session.node if self._session else None
         effects: list[Effect] = [*node.tick(now)] if node else []
         if now >= self._next_beat:
-            effects += [*self._beat(now), *(node.complaint() if node else ())]
+            # The broker's acknowledgements may be queued behind a download, and would hold these up.
+            effects += [*self._beat(now, qos=0 if self._session else 1), *(node.complaint() if node else ())]
         return effects
 
-    def _beat(self, now: float, **extras: Any) -> list[Effect]:
+    def _beat(self, now: float, qos: int = 1, **extras: Any) -> list[Effect]:
         self._next_beat = now + self._heartbeat
         node = self._session.node if self._session else None
         presence = Presence(
             incarnation=self._incarnation,
             aggregates=self._aggregates,
+            features=self._features,
             role=node.role.id if node else None,
             phase=node.role.phase if node else None,
             parent=node.role.parent if node else None,
@@ -189,9 +240,9 @@ class Client:
             waiting=node.waiting if node else (),
             **extras,
         )
-        return [Publish(self.will.topic, presence)]
+        return [Publish(self._topics.member(self.name), presence, qos=qos)]
 
     def _end(self, status: Ending, error: Error | None) -> list[Effect]:
-        self._ended, self._session = True, None
+        self.stage, self._session = self.stage.after(Trigger.GONE), None
         farewell = Presence(state="left", incarnation=self._incarnation, reason=str(error or ""))
-        return [Publish(self.will.topic, farewell), End(status, error)]
+        return [Publish(self._topics.member(self.name), farewell), End(status, error)]

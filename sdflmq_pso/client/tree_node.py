@@ -1,122 +1,175 @@
-"""A client's duty in one attempt: add its own part to its children's, and pass the sum up."""
+"""A client's place in one attempt: add its own update to its children's, and pass the sum up."""
 
 import logging
 
+from sdflmq_pso.aggregation.base import Reducer
 from sdflmq_pso.aggregation.update import Update
 from sdflmq_pso.client.error_feedback import ErrorFeedback
 from sdflmq_pso.errors import InputError
-from sdflmq_pso.protocol.collector import Collector
+from sdflmq_pso.protocol.chunks import Chunks
+from sdflmq_pso.protocol.collector import Collector, Expected
 from sdflmq_pso.protocol.events import Publish
-from sdflmq_pso.protocol.messages import Chunk, Complaint, Credit, Notice, Offer, Role, contributors_hash
+from sdflmq_pso.protocol.messages import (
+    Chunk,
+    Complaint,
+    Credit,
+    Notice,
+    OddTally,
+    Offer,
+    Role,
+    Tally,
+    contributors_hash,
+)
+from sdflmq_pso.protocol.sender import Sender
 from sdflmq_pso.protocol.topics import COORDINATOR, Topics
-from sdflmq_pso.protocol.transfer import Sender
+from sdflmq_pso.protocol.window import Window
 from sdflmq_pso.tensors.codecs import exact
-from sdflmq_pso.tensors.schema import Schema
-from sdflmq_pso.tensors.weights import FiniteCheck, Weights
 
 log = logging.getLogger(__name__)
 
 
 class TreeNode:
+    """A streaming parent gets each chunk of the sum as soon as it is complete, and any other the whole sum.
+
+    With `reports_arrivals`, the coordinator is told of each child's update that has come.
+    """
+
     def __init__(
         self,
         name: str,
         topics: Topics,
         role: Role,
-        schema: Schema,
-        finite_check: FiniteCheck | None,
-        base: Weights | None,
+        expected: Expected,
+        reducer: Reducer,
         feedback: ErrorFeedback,
+        window: Window,
+        *,
+        reports_arrivals: bool,
     ) -> None:
         self.role = role
-        self._name, self._topics, self._finite_check = name, topics, finite_check
-        self._base, self._feedback = base, feedback
-        self._gather = Collector(
+        self._name, self._topics, self._expected = name, topics, expected
+        self._feedback, self._window, self._reports_arrivals = feedback, window, reports_arrivals
+        self._collector = Collector(
             role.children | {name: contributors_hash([name])},
-            schema=schema,
-            finite_check=finite_check,
-            base=base,
-            codec=role.codec,
-            chunk_bytes=role.chunk_bytes,
+            expected,
+            reducer,
             incarnation=role.to,
             reply_to=lambda child: topics.inbox(child, name),
         )
-        self._outflow: Sender | None = None
+        # A trainer's update is sent from its own memory, and never passes through the collector.
+        self._only: Update | None = None
+        self._outgoing: tuple[Chunks, Sender] | None = None
         self._complaint: Publish | None = None
+        self._noticed = False
 
     @property
     def waiting(self) -> tuple[str, ...]:
-        return () if self._outflow else tuple(sorted(self._gather.waiting))
+        """Those who hold up the sum. A child that is kept waiting here does not."""
+        return () if self._only else tuple(sorted(self._collector.waiting - self._collector.queued.keys()))
 
     @property
-    def lacks_own_part(self) -> bool:
-        return self._name in self._gather.waiting and not (self._outflow or self._complaint)
+    def lacks_own_update(self) -> bool:
+        return self._name in self._collector.waiting and not (self._only or self._complaint)
 
-    def contribute(self, part: Update, now: float) -> list[Publish]:
-        if part.failure:
-            return self._complain(self._name, part.failure, fatal=True)
+    @property
+    def delivered(self) -> bool:
+        return bool(self._outgoing and self._outgoing[1].done)
+
+    def contribute(self, update: Update, now: float) -> list[Publish]:
+        if update.failure:
+            return self._complain(self._name, update.failure, fatal=True)
         try:
-            if part.weights and self._finite_check:
-                self._finite_check.check_all(part.weights)
-            if not self.role.children:
-                return self._send(part, now)
-            self._gather.add_own(self._name, part)
+            if update.weights and self._expected.finite_check:
+                self._expected.finite_check.check_all(update.weights)
+            if self.role.children:
+                self._collector.add_own(self._name, update)
+            else:
+                self._only = update
         except InputError as error:
             return self._complain(self._name, str(error))
-        return self._send_if_whole(now)
+        return self._pass_on(now)
 
     def receive(self, sender: str, message: Offer | Chunk, now: float) -> list[Publish]:
+        collector = self._collector
         if self._complaint or sender not in self.role.children:
             return []
+        awaited = sender in collector.waiting
         try:
-            if isinstance(message, Offer):
-                credits = self._gather.offer(sender, message)
-            else:
-                credits = self._gather.chunk(sender, message)
+            effects = collector.receive(sender, message)
         except InputError as error:
             return self._complain(sender, str(error))
-        return credits + self._send_if_whole(now)
+        if awaited and sender not in collector.waiting and self._reports_arrivals:
+            # This comes first: the child may leave as soon as it hears that it is done.
+            effects.insert(0, self._notice(sender, collector.receivers[sender].bytes))
+        return effects + self._pass_on(now)
 
     def credit(self, sender: str, credit: Credit, now: float) -> list[Publish]:
-        return self._outflow.credit(sender, credit, now) if self._outflow else []
+        if not self._outgoing or sender != (self.role.parent or COORDINATOR):
+            return []
+        return self._outgoing[1].credit(credit, now)
 
     def tick(self, now: float) -> list[Publish]:
-        return self._outflow.tick(now) if self._outflow else []
+        return self._outgoing[1].tick(now) if self._outgoing else []
+
+    def resume(self) -> list[Publish]:
+        """After a reconnect, both directions go on from where they were."""
+        return self._collector.resume() + (self._outgoing[1].probe() if self._outgoing else [])
 
     def complaint(self) -> list[Publish]:
-        """It goes out again with every heartbeat, until a new role ends this duty."""
+        """It goes out again with every heartbeat, until a new role replaces this one."""
         return [self._complaint] if self._complaint else []
 
-    def _send_if_whole(self, now: float) -> list[Publish]:
-        return [] if self._gather.waiting or self._outflow else self._send(self._gather.result(), now)
+    def _pass_on(self, now: float) -> list[Publish]:
+        collector, role = self._collector, self.role
+        whole = bool(self._only) or not collector.waiting
+        if not (whole or (role.streaming and not collector.unheard)):
+            return []
+        effects = [self._notice()] if whole and not self._noticed else []
+        self._noticed = whole
+        starting = not self._outgoing
+        try:
+            chunks, sender = self._outgoing = self._outgoing or self._offer(
+                self._only or collector.total(), now
+            )
+        except InputError as error:
+            return self._complain(self._name, str(error))
+        chunks.ready = chunks.count if whole else collector.complete(chunks.count)
+        return effects + (sender.start(now, role.credit) if starting else sender.send(now))
 
-    def _send(self, part: Update, now: float) -> list[Publish]:
-        role = self.role
+    def _offer(self, update: Update, now: float) -> tuple[Chunks, Sender]:
+        role, pack = self.role, None
+        base = role.model if role.codec != exact(role.codec) else None
+        if update.weights and base is not None:
+            if not self._expected.base:
+                raise InputError("it has not kept the model to send differences from")
+            pack = self._feedback.packer(update, self._expected.base, role)
+        chunks = Chunks(update.weights, role.id, role.codec, role.chunk_bytes, pack)
+        offer = Offer(
+            incarnation=role.to,
+            id=role.id,
+            manifest=chunks.manifest(base, digest=not role.streaming, tensors=not role.streaming),
+            examples=update.examples,
+            contributors=update.contributors,
+            metrics={name: Tally.of(metric) for name, metric in update.metrics.items()},
+            odd_metrics=tuple(
+                OddTally(name=odd.name, tally=Tally.of(odd.metric), clients=odd.clients)
+                for odd in update.odd_metrics
+            ),
+            clients=update.clients,
+        )
         if role.parent is None:
             topic = self._topics.inbox(COORDINATOR, self._name)
         else:
             topic = self._topics.aggregator(role.slot or 0, role.parent, self._name)
-        base = role.model if role.codec != exact(role.codec) else None
-        if part.weights and base is not None:
-            if not self._base:
-                return self._complain(self._name, "it has not kept the model to send differences from")
-            part = self._feedback.pack(part, self._base, role)
-        self._outflow = Sender(
-            part,
-            id=role.id,
-            incarnation=role.to,
-            codec=role.codec,
-            chunk_bytes=role.chunk_bytes,
-            topic=topic,
-            topic_of=lambda _: topic,
-            base=base,
-        )
-        notice = Publish(self._topics.timing(self._name), Notice(incarnation=role.to, id=role.id))
-        return [notice, *self._outflow.start([role.parent or COORDINATOR], now)]
+        return chunks, Sender(chunks, offer, topic, self._window if role.streaming else None, now)
+
+    def _notice(self, about: str | None = None, size: int = 0) -> Publish:
+        notice = Notice(incarnation=self.role.to, id=self.role.id, about=about, bytes=size)
+        return Publish(self._topics.timing(self._name), notice, qos=0)
 
     def _complain(self, about: str, reason: str, fatal: bool = False) -> list[Publish]:
-        id = self.role.id
-        log.warning("%s: refused the part of %s in round %d: %s", self._name, about, id.round, reason)
-        complaint = Complaint(incarnation=self.role.to, id=id, about=about, reason=reason, fatal=fatal)
+        role = self.role
+        log.warning("%s: refused the update of %s in round %d: %s", self._name, about, role.id.round, reason)
+        complaint = Complaint(incarnation=role.to, id=role.id, about=about, reason=reason, fatal=fatal)
         self._complaint = Publish(self._topics.inbox(COORDINATOR, self._name), complaint)
         return [self._complaint]

@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 
 
 class RoundError(RunError):
-    """The members are there, but their work failed, or too many of their parts were refused or late."""
+    """The members are there, but their work failed, or too many of their updates were refused or late."""
 
 
 class Activity:
@@ -24,6 +24,9 @@ class Activity:
 
     def lose(self, name: str, why: str) -> None:
         """A member has gone."""
+
+    def remind(self, name: str, *, at_once: bool) -> None:
+        """A member has sent a heartbeat. `at_once` if that is its first after a reconnect."""
 
     def review(self) -> None:
         """Time has passed or the roster has changed. This is also how an activity is started."""
@@ -78,8 +81,8 @@ class AwaitClients(Activity):
             return
         if waited < SILENT_BEATS * roster.heartbeat and not self._expected <= roster.ready.keys():
             return
-        if self._job.agreed is not None and not roster.schema:
-            schema, count = roster.commonest()
+        if self._job.agreed is not None:
+            schema, count = (roster.schema, self._minimum) if roster.schema else roster.commonest()
             # Clients that start together get a moment to outvote an odd one that happened to come first.
             if count < self._minimum and waited < roster.heartbeat:
                 return
@@ -95,6 +98,17 @@ class AwaitClients(Activity):
         if now - self._reminded > self.REMINDER_SECONDS:
             self._reminded = now
             log.info("waiting: %s, and %d have joined", count, len(roster.members))
+
+
+class ReadClock(Activity):
+    """Done at the next event, which the machine asks for at once. So no timing includes what came before."""
+
+    def __init__(self) -> None:
+        self.ticked = False
+
+    @property
+    def done(self) -> bool:
+        return self.ticked
 
 
 class Delivery(Activity):

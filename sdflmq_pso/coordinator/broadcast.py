@@ -1,70 +1,85 @@
 """A global model on its way to the clients."""
 
-from collections.abc import Iterable
-from functools import partial
+from collections import defaultdict
+from collections.abc import Mapping
 
-from sdflmq_pso.aggregation.update import Update
+from sdflmq_pso.coordinator.members import Member
+from sdflmq_pso.coordinator.outgoing import OutgoingModel
+from sdflmq_pso.coordinator.shared_stream import SharedStream
+from sdflmq_pso.coordinator.site_stream import SiteStream
+from sdflmq_pso.coordinator.traffic import Traffic
 from sdflmq_pso.protocol.events import Publish
-from sdflmq_pso.protocol.messages import Credit, MessageId
-from sdflmq_pso.protocol.topics import COORDINATOR, Topics
-from sdflmq_pso.protocol.transfer import Sender
-from sdflmq_pso.tensors import codecs
+from sdflmq_pso.protocol.messages import Credit
+from sdflmq_pso.protocol.window import Window
 
 
 class ModelBroadcast:
-    """It is published once. If that is as differences, whoever lacks the model before gets it whole."""
+    """It has one stream for each site, and one for the rest. `windows` holds their pace, by site."""
 
     def __init__(
-        self,
-        part: Update,
-        id: MessageId,
-        before: "ModelBroadcast | None",
-        *,
-        topics: Topics,
-        incarnation: str,
-        codec: codecs.Codec,
-        chunk_bytes: int,
-        made_from: int | None,
+        self, model: OutgoingModel, windows: defaultdict[str | None, Window], traffic: Traffic, until: float
     ) -> None:
-        self.id = id
-        outflow = partial(
-            Sender,
-            incarnation=incarnation,
-            chunk_bytes=chunk_bytes,
-            topic=topics.model,
-            topic_of=lambda name: topics.inbox(name, COORDINATOR),
-            made_from=made_from,
-        )
-        self._holders: set[str] | None = None
-        if part.bodies and before:
-            self._holders = before.served
-            again = id.model_copy(update={"attempt": 1})
-            self._flows = [
-                outflow(part, id=id, codec=codec, base=before.id.sequence),
-                outflow(Update(part.weights), id=again, codec="binary"),
-            ]
-        else:
-            self._flows = [outflow(Update(part.weights), id=id, codec=codecs.exact(codec))]
+        self.id = model.id
+        self.served: set[str] = set()
+        self._model, self._windows, self._traffic, self._until = model, windows, traffic, until
+        self._streams: dict[str | None, SharedStream | SiteStream] = {}
+        # Those who do not have the model yet, and since when it has been on its way to them.
+        self._open: dict[str, tuple[Member, float]] = {}
+        self._sites: dict[str, str | None] = {}
 
     @property
     def done(self) -> bool:
-        return all(flow.done for flow in self._flows)
+        return not self._open
 
-    @property
-    def served(self) -> set[str]:
-        return {name for flow in self._flows for name in flow.served}
+    def site_bytes(self) -> dict[str, int]:
+        return {
+            site: stream.bytes
+            for site, stream in self._streams.items()
+            if site and isinstance(stream, SiteStream)
+        }
 
-    def start(self, names: Iterable[str], now: float) -> list[Publish]:
-        return self._flows[0].start([n for n in names if self._holders is None or n in self._holders], now)
+    def send(self, members: Mapping[str, Member], now: float) -> list[Publish]:
+        """Send it to those of `members` who are not being sent it yet."""
+        groups: dict[str | None, dict[str, Member]] = {}
+        for name, member in members.items():
+            if name not in self._sites:
+                groups.setdefault(member.site, {})[name] = member
+                self._open[name], self._sites[name] = (member, now), member.site
+        effects = []
+        for site, group in groups.items():
+            if stream := self._streams.get(site):
+                effects += [
+                    effect for name, member in group.items() for effect in stream.add(name, member, now)
+                ]
+                continue
+            model, window = self._model, self._windows[site]
+            topic = next(iter(group.values())).topics.model
+            stream = (
+                SiteStream(model, topic, window) if site else SharedStream(model, topic, window, self._until)
+            )
+            self._streams[site] = stream
+            effects += stream.start(group, now)
+        return effects
 
-    def add(self, name: str, now: float) -> list[Publish]:
-        return [] if name in self._flows[0] else self._flows[-1].add(name, now)
-
-    def drop(self, name: str) -> list[Publish]:
-        return [effect for flow in self._flows for effect in flow.drop(name)]
+    def drop(self, name: str, now: float) -> list[Publish]:
+        self.served.discard(name)
+        self._open.pop(name, None)
+        # It may come back as another process, which has no model to add differences to.
+        self._model.holders.discard(name)
+        return self._streams[self._sites.pop(name)].drop(name, now) if name in self._sites else []
 
     def credit(self, name: str, credit: Credit, now: float) -> list[Publish]:
-        return [effect for flow in self._flows for effect in flow.credit(name, credit, now)]
+        if name not in self._open:
+            return []
+        effects, size = self._streams[self._sites[name]].credit(name, credit, now)
+        if size is not None:
+            member, began = self._open.pop(name)
+            member.download, member.knows_layout = now - began, True
+            self.served.add(name)
+            self._traffic.count(name, "down", size)
+        return effects
 
     def tick(self, now: float) -> list[Publish]:
-        return [effect for flow in self._flows for effect in flow.tick(now)]
+        for member, began in self._open.values():
+            member.download = max(member.download or 0, now - began)
+        return [effect for stream in self._streams.values() for effect in stream.tick(now)]

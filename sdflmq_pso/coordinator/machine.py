@@ -3,9 +3,8 @@
 import logging
 from collections.abc import Callable
 from functools import partial
-from typing import Literal, cast
 
-from sdflmq_pso.coordinator.activities import Activity
+from sdflmq_pso.coordinator.activities import Activity, ReadClock
 from sdflmq_pso.coordinator.lease import Lease
 from sdflmq_pso.coordinator.round_phase import RoundPhase
 from sdflmq_pso.coordinator.rounds import Steps
@@ -22,7 +21,10 @@ from sdflmq_pso.protocol.events import (
     Received,
     Tick,
 )
+from sdflmq_pso.protocol.lifecycle import CoordinatorStage as Stage
+from sdflmq_pso.protocol.lifecycle import Trigger
 from sdflmq_pso.protocol.messages import (
+    FEATURES,
     Chunk,
     Complaint,
     Credit,
@@ -41,9 +43,11 @@ from sdflmq_pso.store.records import Entry
 log = logging.getLogger(__name__)
 
 Event = Connected | Disconnected | Tick | Received | Quit
-Effect = Publish | Entry | End
+Effect = Publish | Entry | Tick | End
 
 FAREWELL_SECONDS = 5.0
+# The coordinator hears its own status. After this many heartbeats without it, its own link is in doubt.
+UNHEARD_BEATS = 2.5
 
 
 class Coordinator:
@@ -52,52 +56,82 @@ class Coordinator:
     tick_seconds = TICK_SECONDS
 
     def __init__(self, state: CoordinatorState, plan: Steps[None]) -> None:
+        self.stage = Stage.CLAIMING
         self._state, self._plan, self._session = state, plan, state.session
         topics = state.session.topics
-        self.subscriptions = topics.of_coordinator()
-        self._stage: Literal["waiting", "running"] | Ending = "waiting"
-        self._error: Error | None = None
+        self.subscriptions, self.optional_subscriptions = topics.of_coordinator(), [topics.from_sites()]
+        # How the run ended, and when to leave at the latest.
+        self._outcome: End | None = None
+        self._leave_at = 0.0
+        self._born: float | None = None
         self._beats, self._next_beat = 0, 0.0
         self.will = Publish(topics.coordinator, self._status().model_copy(update={"state": "gone"}), True)
         self._reader, self._lease = Reader(), Lease()
         self._activity: Activity | None = None
         self._effects: list[Effect] = []
-        self._offline_since: float | None = None
-        self._leave_at: float | None = None
-        self._ended = False
+        self._online = True
+        # When the coordinator last heard itself, and since when its link has been down or in doubt.
+        self._echoed = 0.0
+        self._cut_off_since: float | None = None
 
     def handle(self, event: Event, now: float) -> list[Effect]:
-        if self._ended:
+        if self.stage is Stage.ENDED:
             return []
-        state = self._state
-        if now - state.now > 2 * self._session.heartbeat or self._offline_since is not None:
-            state.roster.excuse(now)
-            state.deaf += now - state.now
-        state.now = now
+        self._keep_time(now)
         try:
+            if not isinstance(event, Quit):  # That may say that the model was not stored after all.
+                self._settle()
             self._react(event)
             self._settle()
         except Error as error:
             self._close("failed", error)
         if self._lease.lost:
             federation = self._session.topics.federation
-            self._end("failed", RunError(f"federation {federation!r} already has a live coordinator"))
-        elif self._leave_at is not None and (not state.roster.members or now >= self._leave_at):
-            self._end(cast(Ending, self._stage), self._error)
+            self._end(End("failed", RunError(f"federation {federation!r} already has a live coordinator")))
+        elif self._outcome and (self._all_gone() or now >= self._leave_at):
+            self._end(self._outcome)
         self._flush()
         effects, self._effects = self._effects, []
         return effects
+
+    def beat_meanwhile(self) -> Publish | None:
+        """A heartbeat for another thread to send while `handle` or an effect takes long."""
+        if self.stage not in (Stage.WAITING, Stage.RUNNING):
+            return None
+        self._beats += 1
+        return Publish(self._session.topics.coordinator, self._status(), retain=True)
+
+    def _keep_time(self, now: float) -> None:
+        """Time in which the coordinator could not listen counts against nobody."""
+        state, heartbeat = self._state, self._session.heartbeat
+        if self._born is None:
+            self._born = now
+        frozen = now - state.now > 2 * heartbeat
+        if frozen or self.stage is Stage.CLAIMING:
+            self._echoed = now
+        if self._online and now - self._echoed <= UNHEARD_BEATS * heartbeat:
+            self._cut_off_since = None
+        elif self._cut_off_since is None:
+            self._cut_off_since = state.now
+        if frozen or self._cut_off_since is not None:
+            state.roster.excuse(now)
+            state.deaf += now - state.now
+        state.now = now
+        if isinstance(self._activity, ReadClock):
+            self._activity.ticked = True
 
     def _react(self, event: Event) -> None:
         match event:
             case Received():
                 if message := self._reader.read(event):
-                    self._receive(*self._session.topics.origin(event.topic), message)
+                    self._receive(event.topic, message)
             case Connected():
-                self._offline_since = None
+                self._online, self._echoed = True, self._state.now
                 self._beat()
-            case Disconnected() if self._offline_since is None:
-                self._offline_since = self._state.now
+                if isinstance(self._activity, RoundPhase) and self._activity.under_way:
+                    self._state.outbox += self._activity.attempt.collector.resume()
+            case Disconnected():
+                self._online = False
             case Tick():
                 self._tick()
             case Quit(error):
@@ -105,7 +139,7 @@ class Coordinator:
 
     def _tick(self) -> None:
         state, timeout = self._state, self._session.round_timeout
-        if self._offline_since is not None and state.now - self._offline_since > timeout:
+        if self._cut_off_since is not None and state.now - self._cut_off_since > timeout:
             raise RunError(f"the broker has been out of reach for {timeout:g} s")
         if state.now >= self._next_beat:
             self._beat()
@@ -114,40 +148,56 @@ class Coordinator:
             state.outbox += state.broadcast.tick(state.now)
         self._review()
 
-    def _receive(self, kind: str, sender: str, message: Message) -> None:
-        state = self._state
+    def _receive(self, topic: str, message: Message) -> None:
+        topics, held = self._session.topics, self._lease.held
+        kind, sender = topics.origin(topic)
         match message:
-            case Status() if kind == COORDINATOR and message.incarnation != self._session.incarnation:
-                self._lease.see(message, self._status(), state.now)
-                if self._lease.held and not self._lease.lost:
-                    self._next_beat = state.now
+            case Status(incarnation=self._session.incarnation) if kind == COORDINATOR:
+                self._echoed = self._state.now
+            case Status() if kind == COORDINATOR:
+                self._lease.see(message, self._status(), self._state.now)
+                if held and not self._lease.lost:
+                    self._next_beat = self._state.now
             case Probe(incarnation=self._session.incarnation):
                 self._lease.caught_up()
-            case Probe() if self._lease.held and sender == COORDINATOR:
+            case Probe() if held and sender == COORDINATOR:
                 self._beat()  # Another coordinator is starting: let it know at once.
             case Stop(run=self._session.run) if kind == "control":
                 log.info("stopping, as %.64r asks", sender)
                 self._close("stopped", None)
-            case Presence() if kind == "member" and self._lease.held:
-                self._see(sender, message)
-            case Credit() if state.broadcast and state.roster.knows(sender, message.incarnation):
-                state.outbox += state.broadcast.credit(sender, message, state.now)
-            case Offer() | Notice() | Complaint() | Chunk() if activity := self._activity:
-                if isinstance(message, Chunk) or state.roster.knows(sender, message.incarnation):
-                    self._guard(partial(activity.receive, sender, message))
-                if isinstance(activity, RoundPhase) and not activity.under_way:
-                    self._review()
+            case Presence() if kind == "member" and held:
+                self._see(sender, topics.site_of(topic), message)
+            case Credit() | Offer() | Notice() | Complaint() | Chunk():
+                self._take(sender, topics.site_of(topic), message)
 
-    def _see(self, name: str, presence: Presence) -> None:
-        roster = self._state.roster
-        was_ready = name in roster.ready
-        if self._leave_at is not None and presence.state == "here":
+    def _take(
+        self, name: str, site: str | None, message: Credit | Offer | Notice | Complaint | Chunk
+    ) -> None:
+        state, member = self._state, self._state.roster.members.get(name)
+        if not member or member.site != site:
             return
-        self._state.outbox += roster.see(name, presence, self._state.now)
-        if was_ready != (name in roster.ready) or roster.lost or roster.trial_failure:
+        if not isinstance(message, Chunk) and message.incarnation != member.presence.incarnation:
+            return
+        if member.disconnected is None:  # Otherwise this may be a message that the last will overtook.
+            member.hear(state.now)
+        if isinstance(message, Credit):
+            state.outbox += state.broadcast.credit(name, message, state.now) if state.broadcast else []
+        elif activity := self._activity:
+            self._guard(partial(activity.receive, name, message))
+            if isinstance(activity, RoundPhase) and not activity.under_way:
+                self._review()
+
+    def _see(self, name: str, site: str | None, presence: Presence) -> None:
+        roster = self._state.roster
+        if self.stage is Stage.CLOSING and presence.state == "here":
+            return
+        ready, member = len(roster.ready), roster.members.get(name)
+        was_away = bool(member and member.disconnected is not None)
+        self._state.outbox += roster.see(name, site, presence, self._state.now)
+        if ready != len(roster.ready) or roster.lost or roster.trial_failure:
             self._review()
-        elif isinstance(self._activity, RoundPhase) and roster.knows(name, presence.incarnation):
-            self._activity.remind(name)
+        elif self._activity and presence.state == "here" and roster.knows(name, presence.incarnation):
+            self._activity.remind(name, at_once=was_away)
 
     def _review(self) -> None:
         state = self._state
@@ -155,7 +205,7 @@ class Coordinator:
         for name, why in lost if self._activity else ():
             log.warning("lost %s: %s", name, why)
             if state.broadcast:
-                state.outbox += state.broadcast.drop(name)
+                state.outbox += state.broadcast.drop(name, state.now)
             if self._activity:
                 self._activity.lose(name, why)
         if self._activity:
@@ -168,7 +218,8 @@ class Coordinator:
             self._proceed(error)
 
     def _settle(self) -> None:
-        if self._stage == "waiting" and not self._lease.held and self._lease.claim(self._state.now):
+        if self.stage is Stage.CLAIMING and self._lease.claim(self._state.now):
+            self.stage = self.stage.after(Trigger.LEASE_TAKEN)
             self._proceed()
             self._beat()
         while self._activity and self._activity.done:
@@ -186,42 +237,54 @@ class Coordinator:
         except StopIteration:
             self._close("finished", None)
             return
-        if isinstance(step, RoundPhase) and self._stage == "waiting":
-            self._stage = "running"
+        if isinstance(step, RoundPhase) and self.stage is Stage.WAITING:
+            self.stage = self.stage.after(Trigger.ROLES_SENT)
             self._beat()
+        if isinstance(step, ReadClock):
+            self._flush()
+            self._effects.append(Tick())
         self._activity = step
         self._review()
 
     def _close(self, status: Ending, error: Error | None) -> None:
         """Publish the end, and stay a moment, so that a broker that ends with us has passed it on."""
-        if self._leave_at is None:
-            self._stage, self._error, self._activity = status, error, None
-            self._leave_at = self._state.now + FAREWELL_SECONDS
-            if error:
-                self._state.broadcast = None  # Its model may be one that could not be stored.
-        else:
+        if self._outcome:
             # The end is said again, since a write that failed has cut off the effects behind it.
             self._leave_at = self._state.now
+        else:
+            self.stage, self._activity = self.stage.after(Trigger.RUN_OVER), None
+            self._outcome, self._leave_at = End(status, error), self._state.now + FAREWELL_SECONDS
+            if error:
+                self._state.broadcast = None  # Its model may be one that could not be stored.
         if self._lease.held:
             self._beat()
 
-    def _end(self, status: Ending, error: Error | None) -> None:
+    def _all_gone(self) -> bool:
+        return all(member.disconnected is not None for member in self._state.roster.members.values())
+
+    def _end(self, end: End) -> None:
         self._flush()
-        self._ended = True
-        self._effects.append(End(status, error))
+        self.stage = self.stage.after(Trigger.GONE)
+        self._effects.append(end)
 
     def _status(self) -> Status:
-        session, broadcast = self._session, self._state.broadcast
+        session, state, outcome = self._session, self._state, self._outcome
+        born = state.now if self._born is None else self._born
         return Status(
-            state=self._stage,
+            state=outcome.status if outcome else "running" if self.stage is Stage.RUNNING else "waiting",
             incarnation=session.incarnation,
             run=session.run,
             epoch=session.epoch,
             beat=self._beats,
             heartbeat=session.heartbeat,
-            round=broadcast.id.round if broadcast else 0,
-            members=len(self._state.roster.members),
-            reason=str(self._error or ""),
+            round=broadcast.id.round if (broadcast := state.broadcast) else 0,
+            members=len(state.roster.members),
+            reason=str(outcome.error or "") if outcome else "",
+            features=FEATURES,
+            started=session.started,
+            uptime=max(0, state.now - born),
+            round_began=0 if state.published_at is None else max(0, state.published_at - born),
+            site_bytes=state.site_bytes,
         )
 
     def _beat(self) -> None:
@@ -230,9 +293,8 @@ class Coordinator:
         if self._lease.held:
             message = Publish(session.topics.coordinator, self._status(), retain=True)
         else:
-            message = Publish(
-                session.topics.inbox(COORDINATOR, COORDINATOR), Probe(incarnation=session.incarnation)
-            )
+            topic = session.topics.inbox(COORDINATOR, COORDINATOR)
+            message = Publish(topic, Probe(incarnation=session.incarnation))
         self._state.outbox.append(message)
 
     def _flush(self) -> None:

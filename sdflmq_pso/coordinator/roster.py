@@ -2,28 +2,33 @@
 
 import logging
 from collections import Counter
-from dataclasses import dataclass
 from typing import Any
 
+from sdflmq_pso.coordinator.members import Member
+from sdflmq_pso.coordinator.schemas import Schemas
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol.events import SILENT_BEATS, Publish
-from sdflmq_pso.protocol.messages import MAX_MEMBERS, Challenge, Job, JobAssignment, Presence, Refusal
+from sdflmq_pso.protocol.messages import (
+    FEATURES,
+    MAX_MEMBERS,
+    Challenge,
+    Job,
+    JobAssignment,
+    Presence,
+    Readiness,
+    Refusal,
+)
 from sdflmq_pso.protocol.topics import COORDINATOR, Topics, check_name
+from sdflmq_pso.tensors import layout
 from sdflmq_pso.tensors.schema import Schema
 
 log = logging.getLogger(__name__)
 
-
-@dataclass
-class Member:
-    presence: Presence
-    heard: float
-    # It missed a deadline, and gets no role until its heartbeat says that it has stopped working.
-    lagging: bool = False
+PAGE_BYTES = 16_000
 
 
 class Roster:
-    def __init__(self, topics: Topics, heartbeat: float) -> None:
+    def __init__(self, topics: Topics, heartbeat: float, message_bytes: int = PAGE_BYTES) -> None:
         self.members: dict[str, Member] = {}
         # The members that are ready, in the order in which they became so, with their survey or schema.
         self.ready: dict[str, Any] = {}
@@ -34,9 +39,14 @@ class Roster:
         self.last_trouble = ""
         # Why a member could not prepare the trial under way.
         self.trial_failure = ""
+        # Whether anyone has ever been willing to aggregate.
+        self.had_aggregator = False
         self.heartbeat = heartbeat
-        self._topics = topics
-        self._schemas: dict[Schema, Schema] = {}
+        self._topics, self._page_bytes = topics, min(PAGE_BYTES, message_bytes // 2)
+        self._schemas = Schemas(patience=SILENT_BEATS * heartbeat)
+        self._frozen_base: str | None = None
+        # By name, the incarnation that was last given up, and how often it had come back.
+        self._departed: dict[str, tuple[str, int]] = {}
 
     @property
     def in_trial(self) -> bool:
@@ -50,99 +60,184 @@ class Roster:
         return sorted(name for name in self.ready if not self.members[name].lagging)
 
     def announce(self, job: Job, schema: Schema | None) -> list[Publish]:
-        self.job, self.schema, self.trial_failure = job, schema, ""
+        self._schemas.keep_only({own for own in self.ready.values() if isinstance(own, Schema)})
+        self.job, self.schema, self.trial_failure, self._frozen_base = job, schema, "", None
         self.ready.clear()
-        self._schemas.clear()
-        return [self._brief(name) for name in self.members]
+        for member in self.members.values():
+            member.readiness, member.knows_layout = None, False
+        return [effect for name in list(self.members) for effect in self._assign(name)]
 
-    def see(self, name: str, presence: Presence, now: float) -> list[Publish]:
+    def see(self, name: str, site: str | None, presence: Presence, now: float) -> list[Publish]:
+        try:
+            topics = self._topics.at(site)
+            check_name(name)
+        except InputError:
+            return []
         member = self.members.get(name)
-        if member and member.presence.incarnation != presence.incarnation:
-            # A holder that lost power stays silent and expires. Then this newcomer gets the name.
-            challenge = Challenge(to=member.presence.incarnation, rival=presence.incarnation)
-            return [self._to(name, challenge)] if presence.state == "here" else []
+        if member and (member.presence.incarnation, member.site) != (presence.incarnation, site):
+            if presence.state != "here":
+                return []
+            if member.disconnected is None:
+                # A holder that lost power stays silent and expires. Then this newcomer gets the name.
+                member.busy, member.rival = False, topics
+                challenge = Challenge(to=member.presence.incarnation, rival=presence.incarnation)
+                return [self._to(member.topics, name, challenge)] if challenge.to != challenge.rival else []
+            self.remove(name, "it died")
+            member = None
         if presence.state != "here":
             if member:
-                self._remove(name, presence.reason or ("it left" if presence.state == "left" else "it died"))
+                self._see_off(name, presence, now)
             return []
-        if not member:
-            try:
-                check_name(name)
-            except InputError:
-                return []
-            if len(self.members) == MAX_MEMBERS:
-                return [
-                    self._to(name, Refusal(to=presence.incarnation, reason=f"{MAX_MEMBERS:,} have joined"))
-                ]
-            member = self.members[name] = Member(presence, now)
-            log.debug("%s joined", name)
-        member.presence, member.heard = presence, now
+        if not member and len(self.members) == MAX_MEMBERS:
+            return [
+                self._to(
+                    topics, name, Refusal(to=presence.incarnation, reason=f"{MAX_MEMBERS:,} have joined")
+                )
+            ]
+        member = member or self._admit(name, topics, presence, now)
+        member.hear(now)
+        member.presence, member.busy = presence, presence.working
         member.lagging &= presence.working
-        effects = [] if name in self.ready else self._enrol(name, presence)
+        effects = [] if name in self.ready else self._enrol(name, presence.readiness, now)
         if presence.rival:
-            reason = "a running client already has that name"
-            effects.append(self._to(name, Refusal(to=presence.rival, reason=reason)))
+            refusal = Refusal(to=presence.rival, reason="a running client already has that name")
+            effects.append(self._to(member.rival or member.topics, name, refusal))
         return effects
-
-    def _enrol(self, name: str, presence: Presence) -> list[Publish]:
-        job, readiness = self.job, presence.readiness
-        if not job:
-            return []
-        answered = readiness and (readiness.run, readiness.epoch, readiness.job)
-        if not readiness or answered != (job.run, job.epoch, job.number):
-            return [self._brief(name)]
-        if readiness.failure and job.trial:
-            self.trial_failure = f"{name}: {readiness.failure}"
-            return []
-        if job.agreed is None:
-            self.ready[name] = readiness.survey
-            return []
-        try:
-            schema = Schema(readiness.tensors or ())
-        except InputError as error:
-            return self.refuse(name, str(error))
-        if self.schema and (change := schema.difference(self.schema)):
-            return self.refuse(name, f"its model differs from the federation's: {change}")
-        self.ready[name] = self._schemas.setdefault(schema, schema)
-        return []
 
     def commonest(self) -> tuple[Schema, int]:
         """The schema that most have, and their number. A tie goes to the first that came."""
-        return Counter[Schema](self.ready.values()).most_common(1)[0]
+        return layout.commonest(self.ready, {name for name in self.ready if self._adapts(name)})
 
     def adopt(self, schema: Schema) -> list[Publish]:
-        self.schema = schema
+        """Settle on `schema`, and on the frozen base that most have, and refuse those who differ."""
+        answers = (self.members[name].readiness for name in self.ready)
+        bases = Counter(answer.frozen_base for answer in answers if answer and answer.frozen_base)
+        self.schema, self._frozen_base = schema, max(bases, key=bases.__getitem__, default=None)
         effects = []
         for name, own in list(self.ready.items()):
-            if own is not schema and (change := own.difference(schema)):
-                effects += self.refuse(name, f"its model differs from the federation's: {change}")
+            if reason := self._misfit(name, own):
+                effects += self.refuse(name, reason)
         return effects
 
     def refuse(self, name: str, reason: str) -> list[Publish]:
-        refusal = Refusal(to=self.members[name].presence.incarnation, reason=reason)
-        self._remove(name, f"it was refused, as {reason}")
-        return [self._to(name, refusal)]
+        member = self.members[name]
+        self.remove(name, f"it was refused, as {reason}")
+        return [self._to(member.topics, name, Refusal(to=member.presence.incarnation, reason=reason))]
+
+    def silent(self, name: str, now: float) -> bool:
+        return now - self.members[name].heard > SILENT_BEATS * self.heartbeat
 
     def expire(self, now: float) -> None:
-        silence = SILENT_BEATS * self.heartbeat
-        for name in [name for name, member in self.members.items() if now - member.heard > silence]:
-            self._remove(name, f"it was silent for {silence:g} s")
+        sizes = Counter(member.site for member in self.members.values() if member.site)
+        heard = {member.site for name, member in self.members.items() if not self.silent(name, now)}
+        for name, member in list(self.members.items()):
+            if member.site and sizes[member.site] > 1 and member.site not in heard:
+                self.remove(
+                    name, f"its site {member.site!r} was silent for {SILENT_BEATS * self.heartbeat:g} s"
+                )
+            elif why := member.overdue(now, self.heartbeat):
+                self.remove(name, why)
 
     def excuse(self, now: float) -> None:
         """The coordinator itself could not listen, so nobody's silence counts."""
         for member in self.members.values():
             member.heard = now
+            if member.disconnected is not None:
+                member.disconnected = now
 
-    def _remove(self, name: str, why: str) -> None:
-        del self.members[name]
+    def remove(self, name: str, why: str) -> None:
+        member = self.members.pop(name)
         self.ready.pop(name, None)
+        self._schemas.forget(name)
         self.lost.append((name, why))
         self.last_trouble = f"{name}: {why}"
+        self._departed[name] = (member.presence.incarnation, member.returns)
+        if len(self._departed) > MAX_MEMBERS:
+            del self._departed[next(iter(self._departed))]
 
-    def _brief(self, name: str) -> Publish:
+    def _admit(self, name: str, topics: Topics, presence: Presence, now: float) -> Member:
+        incarnation, returns = self._departed.pop(name, ("", 0))
+        member = self.members[name] = Member(presence, topics, now)
+        member.returns = returns + 1 if incarnation == presence.incarnation else 0
+        self.had_aggregator |= presence.aggregates
+        log.debug("%s joined", name)
+        return member
+
+    def _see_off(self, name: str, presence: Presence, now: float) -> None:
+        member = self.members[name]
+        if presence.state == "left" or not member.streaming or name not in self.ready:
+            self.remove(name, presence.reason or ("it left" if presence.state == "left" else "it died"))
+        elif member.disconnected is None and not self.silent(name, now):
+            # A last will after a long silence is only the broker's own timeout, and says nothing new.
+            member.disconnected = now
+
+    def _enrol(self, name: str, readiness: Readiness | None, now: float) -> list[Publish]:
+        job, member = self.job, self.members[name]
+        if not job:
+            return []
+        if readiness and (readiness.run, readiness.epoch, readiness.job) != (job.run, job.epoch, job.number):
+            readiness = None
+        if not (answer := readiness or member.readiness):
+            return self._assign(name)
+        if answer.failure and job.trial:
+            self.trial_failure = f"{name}: {answer.failure}"
+            return []
+        if job.agreed is None:
+            self.ready[name] = answer.survey
+            return []
+        member.readiness = answer.model_copy(update={"tensors": None})
+        try:
+            schema = self._schemas.read(name, answer, now)
+        except InputError as error:
+            return self.refuse(name, str(error))
+        if not schema:
+            offset = self._schemas.wanted(name, answer.schema_hash or "", now)
+            # A repeated page gets no answer, or each repeat would set off a chain of requests of its own.
+            repeated = answer.tensors and offset != (answer.offset or 0) + len(answer.tensors)
+            return [] if offset is None or repeated else self._assign(name, offset)
+        effects = self._accept(name, schema)
+        if answer.schema_hash and answer.tensors:
+            for other, waiting in list(self.members.items()):
+                if (
+                    other not in self.ready
+                    and waiting.readiness
+                    and waiting.readiness.schema_hash == answer.schema_hash
+                ):
+                    effects += self._accept(other, schema)
+        return effects
+
+    def _accept(self, name: str, schema: Schema) -> list[Publish]:
+        if reason := self._misfit(name, schema):
+            return self.refuse(name, reason)
+        self.ready[name] = schema
+        return []
+
+    def _misfit(self, name: str, own: Schema) -> str | None:
+        if self.schema and (change := layout.mismatch(own, self.schema, adapts=self._adapts(name))):
+            return f"its model differs from the federation's: {change}"
+        readiness = self.members[name].readiness
+        if self._frozen_base and readiness and readiness.frozen_base not in (None, self._frozen_base):
+            return "its frozen base, the tensors that it does not share, differs from the other clients'"
+        return None
+
+    def _adapts(self, name: str) -> bool:
+        return layout.FEATURE in self.members[name].presence.features
+
+    def _assign(self, name: str, offset: int | None = None) -> list[Publish]:
         assert self.job
-        incarnation = self.members[name].presence.incarnation
-        return self._to(name, JobAssignment(to=incarnation, job=self.job, heartbeat=self.heartbeat))
+        member = self.members[name]
+        if lacking := sorted(set(self.job.needs).difference(member.presence.features)):
+            return self.refuse(name, f"it lacks the feature {lacking[0]!r}, which this job needs: upgrade it")
+        member.busy = True
+        assignment = JobAssignment(
+            to=member.presence.incarnation,
+            job=self.job,
+            heartbeat=self.heartbeat,
+            features=FEATURES,
+            page_bytes=self._page_bytes,
+            offset=offset,
+        )
+        return [self._to(member.topics, name, assignment)]
 
-    def _to(self, name: str, message: JobAssignment | Challenge | Refusal) -> Publish:
-        return Publish(self._topics.inbox(name, COORDINATOR), message)
+    def _to(self, topics: Topics, name: str, message: JobAssignment | Challenge | Refusal) -> Publish:
+        return Publish(topics.inbox(name, COORDINATOR), message)

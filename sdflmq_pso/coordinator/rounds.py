@@ -1,27 +1,38 @@
 """The exchanges with the clients that a training loop is made of. Each is a generator of activities."""
 
+import logging
 import math
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
+from sdflmq_pso.aggregation.metric_pool import kind_of
+from sdflmq_pso.aggregation.registry import AGGREGATIONS, DEFAULT_AGGREGATION
 from sdflmq_pso.aggregation.update import Update
-from sdflmq_pso.coordinator.activities import Activity, AwaitClients, Delivery
+from sdflmq_pso.coordinator.activities import Activity, AwaitClients, Delivery, ReadClock
+from sdflmq_pso.coordinator.attempt import Attempt
 from sdflmq_pso.coordinator.policy import RoundPolicy
 from sdflmq_pso.coordinator.round_phase import RoundPhase
+from sdflmq_pso.coordinator.small_trees import choose_seeder, metrics_tree
 from sdflmq_pso.coordinator.state import CoordinatorState
+from sdflmq_pso.coordinator.traffic import Traffic
 from sdflmq_pso.metrics import figures
 from sdflmq_pso.placement import Strategy, Tree
 from sdflmq_pso.protocol.messages import Job, Phase
 from sdflmq_pso.store.records import Entry, Record
+from sdflmq_pso.tensors import layout
+from sdflmq_pso.tensors.codecs import exact
+from sdflmq_pso.tensors.lossy import Packed
 from sdflmq_pso.tensors.schema import Schema
 from sdflmq_pso.tensors.weights import Weights
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 Steps = Generator[Activity | Entry, None, T]
 
-# Metrics are small, so their tree only has to keep any one client from hearing from a crowd.
-METRICS_WIDTH = 32
+MAX_WARNINGS = 100
 
 
 @dataclass(frozen=True)
@@ -30,7 +41,7 @@ class Trained:
 
     model: Weights
     record: Record
-    outgoing: Update
+    outgoing: Packed
     made_from: int
 
 
@@ -49,6 +60,8 @@ class Rounds:
         self.synced: list[str] = []
         self._state, self._strategy, self._policy = state, strategy, policy
         self._jobs = 0
+        self._unpublished: Trained | None = None
+        self._warned: set[str] = set()
 
     @property
     def surveys(self) -> dict[str, Any]:
@@ -65,6 +78,11 @@ class Rounds:
         if self.synced:
             minimum, timeout = self._policy.needed(len(self.synced)), session.round_timeout
         self._jobs += 1
+        if session.aggregation != DEFAULT_AGGREGATION:
+            fields |= {
+                "aggregation": session.aggregation,
+                "needs": (*fields.get("needs", ()), session.aggregation),
+            }
         job = Job(run=session.run, epoch=session.epoch, number=self._jobs, codec=session.codec, **fields)
         yield AwaitClients(
             self._state, job, minimum=minimum, timeout=timeout, schema=schema, expected=self.synced
@@ -72,16 +90,18 @@ class Rounds:
 
     def start(self, round: int, weights: Weights | None) -> Steps[Weights]:
         """Publish the job's first model: `weights`, or else a client's own."""
-        state = self._state
+        state, roster = self._state, self._state.roster
+        assert roster.schema
+        state.fit_to_links(roster.schema, exact(state.session.codec))
         if not weights:
-            names = state.roster.available()
-            seeding = RoundPhase(state, "seed", round, names, quorum=1, place=lambda n, _: Tree({n[0]: None}))
-            yield seeding
-            weights = seeding.part.weights
+            phase = RoundPhase(state, "seed", round, roster.available(), quorum=1, place=self._seeder)
+            yield phase
+            weights = phase.total.weights
         assert weights
-        # A checkpoint does not say which tensors are buffers, but the clients do.
-        model = Weights(next(iter(state.roster.ready.values()), weights.schema), weights.pools)
-        state.ship(Update(model), round)
+        # A checkpoint does not say which tensors are buffers or tied, but the clients do.
+        model = layout.settle(weights, roster.schema, roster.ready.values())
+        roster.schema = model.schema
+        state.publish(Packed(model, {}), round)
         return model
 
     def train(
@@ -96,62 +116,123 @@ class Rounds:
 
         The strategy learns only from a round that is `warm`.
         """
+        yield ReadClock()
         state, job, model = self._state, self._state.roster.job, self._state.model
         assert job
         assert model
-        began, members = state.now, state.roster.members
+        began, members, state.traffic = state.now, state.roster.members, Traffic()
+        state.fit_to_links(model.schema, state.session.codec)
         drawn = self._policy.rank(number - job.rounds_before, self.synced)
         willing = [name for name in drawn if name in members and members[name].presence.aggregates][:1]
         names = list(dict.fromkeys(willing + drawn))[: self._policy.count(len(drawn))]
         quorum = self._policy.needed(len(names))
-        phase = RoundPhase(state, "train", number, names, quorum=quorum, place=self._strategy.ask)
+        phase = RoundPhase(
+            state, "train", number, names, quorum=quorum, place=self._place, reserve=drawn, config=config
+        )
         yield phase
-        update, tree = phase.part, phase.tree
+        total, attempt = phase.total, phase.attempt
+        notices, arrivals = (
+            {n: at - phase.began for n, at in times.items()} for times in (attempt.notices, attempt.arrivals)
+        )
+        self._measure(attempt)
         self._strategy.tell(
-            tree,
+            attempt.tree,
             phase.delay if warm else math.inf,
-            phase.notices if warm else {},
+            notices if warm else {},
             failed=tuple(phase.failed),
             size=model.schema.size,
             job=job.trial,
+            arrivals=arrivals if warm else {},
+            downloads=self._downloads(attempt.tree.order),
+            late=sorted(phase.late),
         )
-        outgoing = Update(model)
-        if update.weights:
-            outgoing = state.prepare(optimise(model, Weights(model.schema, update.weights.pools)))
+        outgoing = Packed(model, {})
+        if total.weights:
+            outgoing = state.pack(optimise(model, AGGREGATIONS[job.aggregation].decode(total, model)))
         record = Record(
             round=number,
             delay=phase.delay,
-            parent=tree.parent,
-            contributors=list(update.contributors),
-            examples=update.examples,
+            parent=attempt.tree.parent,
+            contributors=list(total.contributors),
+            examples=total.examples,
             attempts=phase.attempts,
-            metrics=figures(update.metrics),
-            notices=phase.notices,
+            metrics=self._figures(total),
+            notices=notices,
+            arrivals=arrivals,
             failed=phase.failed,
             elapsed=state.now - began,
             trial=job.trial or None,
+            sites=attempt.sites,
         )
-        return Trained(outgoing.weights or model, record, outgoing, phase.sequence)
+        return Trained(outgoing.weights, record, outgoing, attempt.id.sequence)
 
     def publish(self, trained: Trained) -> None:
-        self._state.ship(trained.outgoing, trained.record.round, trained.made_from)
+        """It goes out with the roles of the `evaluate` that has to follow."""
+        self._unpublished = trained
 
     def evaluate(self, name: Phase, round: int, *, last: bool) -> Steps[Evaluation]:
         """This also keeps the download of a model out of the next round's delay."""
-        names = self._state.roster.available()
+        state = self._state
+        if trained := self._unpublished:
+            self._unpublished = None
+            yield ReadClock()
+            state.publish(trained.outgoing, trained.record.round, trained.made_from)
+        names = state.roster.available()
         # Otherwise the first client back from an outage would have the next round to itself.
         quorum = 1 if last else self._policy.needed(len(self.synced or names))
-        phase = RoundPhase(self._state, name, round, names, quorum=quorum, place=_metrics_tree)
+        place = partial(metrics_tree, state.roster.members)
+        phase = RoundPhase(state, name, round, names, quorum=quorum, place=place)
         yield phase
-        self.synced = list(phase.part.contributors)
-        clients: dict[str, dict[str, Any]] = {client: {} for client in self.synced if name != "sync"}
-        return Evaluation(figures(phase.part.metrics), clients, {})
+        total, self.synced = phase.total, list(phase.total.contributors)
+        clients = {client: total.clients.get(client, {}) for client in self.synced if name != "sync"}
+        if trained and state.broadcast:
+            state.site_bytes = state.traffic.sites(state.broadcast.site_bytes())
+        traffic = {"bytes": state.traffic.clients(), "site_bytes": state.site_bytes}
+        return Evaluation(self._figures(total), clients, traffic)
 
     def deliver(self) -> Steps[None]:
         """Wait until every client has the global model."""
         yield Delivery(self._state)
 
+    def _place(self, names: list[str], trainers_only: list[str]) -> Tree:
+        sites = {name: self._state.roster.members[name].site for name in names}
+        return self._strategy.ask(names, trainers_only, sites=sites, downloads=self._downloads(names))
 
-def _metrics_tree(names: list[str], trainers_only: list[str]) -> Tree:
-    barred = set(trainers_only)
-    return Tree.balanced(sorted(names, key=barred.__contains__), METRICS_WIDTH).without((), barred)
+    def _downloads(self, names: Iterable[str]) -> dict[str, float]:
+        members = self._state.roster.members
+        known = ((name, members[name].download) for name in names if name in members)
+        return {name: seconds for name, seconds in known if seconds is not None}
+
+    def _seeder(self, names: list[str], _: list[str]) -> Tree:
+        return Tree({choose_seeder(self._state.roster, names, self._warn): None})
+
+    def _measure(self, attempt: Attempt) -> None:
+        """Note the bytes and the seconds of each upload."""
+        state = self._state
+        # A parent without `streaming` does not say, but all updates are of about one size.
+        usual = max(attempt.bytes.values())
+        for name, parent in attempt.tree.parent.items():
+            size = attempt.bytes.get(name, usual)
+            state.traffic.count(name, "up", size)
+            if parent:
+                state.traffic.count(parent, "down", size)
+            elif site := attempt.sites.get(name):
+                state.traffic.count_site(site, size)
+            if member := state.roster.members.get(name):
+                end = attempt.arrivals.get(name) or attempt.notices.get(parent or "", state.now)
+                member.upload = max(0, end - attempt.notices.get(name, end))
+
+    def _figures(self, total: Update) -> dict[str, Any]:
+        for odd in total.odd_metrics:
+            if odd.name in total.metrics:
+                who, usual = ", ".join(odd.clients), kind_of(total.metrics[odd.name])
+                self._warn(
+                    f"metric {odd.name!r:.80} leaves out {who:.200}: there it is {kind_of(odd.metric)}, "
+                    f"but at most clients {usual}"
+                )
+        return figures(total.metrics)
+
+    def _warn(self, text: str) -> None:
+        if text not in self._warned and len(self._warned) < MAX_WARNINGS:
+            self._warned.add(text)
+            log.warning("%s", text)

@@ -1,23 +1,30 @@
 """What the coordinator's activities share: the clock, the roster, the global model and the outbox."""
 
+import time
+from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from sdflmq_pso.aggregation.update import Update
+from sdflmq_pso.aggregation.registry import DEFAULT_AGGREGATION
+from sdflmq_pso.coordinator import links
 from sdflmq_pso.coordinator.broadcast import ModelBroadcast
+from sdflmq_pso.coordinator.outgoing import OutgoingModel
 from sdflmq_pso.coordinator.roster import Roster
+from sdflmq_pso.coordinator.traffic import Counts, Traffic
+from sdflmq_pso.protocol.chunks import chunk_spans
 from sdflmq_pso.protocol.events import Publish
 from sdflmq_pso.protocol.messages import MAX_CHUNK_BYTES, MessageId
 from sdflmq_pso.protocol.topics import Topics
-from sdflmq_pso.protocol.transfer import chunk_spans
+from sdflmq_pso.protocol.window import Window
 from sdflmq_pso.tensors import lossy
-from sdflmq_pso.tensors.codecs import Codec, exact
+from sdflmq_pso.tensors.codecs import Codec, exact, room_for
+from sdflmq_pso.tensors.schema import Schema
 from sdflmq_pso.tensors.weights import FiniteCheck, Weights
 
 
 @dataclass(frozen=True)
 class SessionConfig:
-    """What is fixed for one coordinator's lifetime."""
+    """What is fixed for one coordinator's lifetime. `chunk_bytes` is the most that the broker passes on."""
 
     topics: Topics
     run: str
@@ -26,6 +33,8 @@ class SessionConfig:
     round_timeout: float
     codec: Codec = "json"
     chunk_bytes: int = MAX_CHUNK_BYTES
+    aggregation: str = DEFAULT_AGGREGATION
+    started: float = field(default_factory=time.time)
 
     @property
     def heartbeat(self) -> float:
@@ -39,18 +48,24 @@ class CoordinatorState:
         self.now = 0.0
         # The time in which the coordinator was frozen or offline. No deadline counts it.
         self.deaf = 0.0
-        self.roster = Roster(session.topics, session.heartbeat)
+        self.roster = Roster(session.topics, session.heartbeat, session.chunk_bytes)
         self.outbox: list[Publish] = []
         self.broadcast: ModelBroadcast | None = None
         self.model: Weights | None = None
         self.finite_check: FiniteCheck | None = None
+        self.chunk_bytes = session.chunk_bytes
+        self.traffic = Traffic()
+        # For `status`: when the latest model was published, and the latest round's bytes on each site's link.
+        self.published_at: float | None = None
+        self.site_bytes: Counts = {}
+        self._windows: defaultdict[str | None, Window] = defaultdict(Window)
         self._sequence = 0
 
     @property
     def listened(self) -> float:
         return self.now - self.deaf
 
-    def id(self, round: int, attempt: int) -> MessageId:
+    def next_id(self, round: int, attempt: int) -> MessageId:
         assert self.roster.job
         self._sequence += 1
         session, job = self.session, self.roster.job.number
@@ -63,34 +78,46 @@ class CoordinatorState:
             sequence=self._sequence,
         )
 
-    def prepare(self, weights: Weights) -> Update:
+    def fit_to_links(self, schema: Schema, codec: Codec) -> None:
+        """Choose the size of the coming chunks, and who gets global models alone."""
+        members = [self.roster.members[name] for name in self.roster.available()]
+        self.chunk_bytes = links.chunk_bytes(members, room_for(schema, codec), self.session.chunk_bytes)
+        links.single_out_slow(members)
+
+    def pack(self, weights: Weights) -> lossy.Packed:
         """The next global model exactly as the clients will have it, which is the one to store."""
         weights.narrow()
-        session = self.session
-        if not self.model or session.codec == exact(session.codec):
-            return Update(weights)
-        spans = chunk_spans(weights.schema, session.codec, session.chunk_bytes)
-        packed = lossy.pack(weights, self.model, spans, session.codec)
-        return Update(packed.weights, bodies=packed.bodies)
+        codec = self.session.codec
+        if not self.model or codec == exact(codec):
+            return lossy.Packed(weights, {})
+        return lossy.pack(weights, self.model, chunk_spans(weights.schema, codec, self.chunk_bytes), codec)
 
-    def ship(self, model: Update, round: int, made_from: int | None = None) -> None:
-        """Publish the global model that `round` made, to all who are ready."""
-        assert model.weights
-        session = self.session
-        self.model, self.finite_check = model.weights, FiniteCheck(model.weights)
-        self.broadcast = ModelBroadcast(
+    def publish(self, model: lossy.Packed, round: int, made_from: int | None = None) -> None:
+        """Send the global model that `round` made to all who are ready."""
+        session, before = self.session, self.broadcast
+        self.model, self.finite_check, self.published_at = model.weights, FiniteCheck(model.weights), self.now
+        for name, own in self.roster.ready.items():
+            self.roster.members[name].knows_layout |= own.fingerprint == model.weights.schema.fingerprint
+        outgoing = OutgoingModel(
             model,
-            self.id(round, 0),
-            self.broadcast,
-            topics=session.topics,
-            incarnation=session.incarnation,
-            codec=session.codec,
-            chunk_bytes=session.chunk_bytes,
-            made_from=made_from,
+            self.next_id(round, 0),
+            session.codec,
+            self.chunk_bytes,
+            session.incarnation,
+            made_from,
+            base=before.id.sequence if before else None,
+            holders=set(before.served) if before else set(),
         )
-        self.outbox += self.broadcast.start(self.roster.ready, self.now)
+        self.broadcast = ModelBroadcast(
+            outgoing, self._windows, self.traffic, self.now + session.round_timeout / 4
+        )
+        self.catch_up(self.roster.ready)
+
+    def remove(self, name: str, why: str) -> None:
+        self.roster.remove(name, why)
+        if self.broadcast:
+            self.outbox += self.broadcast.drop(name, self.now)
 
     def catch_up(self, names: Iterable[str]) -> None:
         if self.broadcast:
-            for name in names:
-                self.outbox += self.broadcast.add(name, self.now)
+            self.outbox += self.broadcast.send({name: self.roster.members[name] for name in names}, self.now)

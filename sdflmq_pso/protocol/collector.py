@@ -1,115 +1,148 @@
-"""The sum of one attempt at one node of the tree. The coordinator is the node above the root."""
+"""The sum of one attempt at one node of the tree. The coordinator is the node above the roots."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 
-from sdflmq_pso.aggregation.mean import RunningMean
+from sdflmq_pso.aggregation.base import Reducer
+from sdflmq_pso.aggregation.metric_pool import MetricPool, OddMetric
 from sdflmq_pso.aggregation.update import Update
 from sdflmq_pso.errors import InputError
-from sdflmq_pso.metrics import Metric, pool
+from sdflmq_pso.protocol.chunks import chunk_spans
 from sdflmq_pso.protocol.events import Publish
-from sdflmq_pso.protocol.messages import MAX_EXAMPLES, Chunk, Offer, contributors_hash, from_tallies
-from sdflmq_pso.protocol.transfer import Receiver, chunk_spans
+from sdflmq_pso.protocol.messages import MAX_EXAMPLES, Chunk, Credit, Offer, contributors_hash
+from sdflmq_pso.protocol.receiver import Receiver
 from sdflmq_pso.tensors.codecs import Codec
 from sdflmq_pso.tensors.schema import Schema, Span
 from sdflmq_pso.tensors.weights import Array, FiniteCheck, Weights
 
-# With a window each, this many senders stay far below the 1,000 messages that Mosquitto queues.
+# With a full credit each, this many senders stay below the 1,000 messages that Mosquitto queues.
 MAX_OPEN_TRANSFERS = 16
 
 
-class Collector:
-    """Folds the parts of `senders` as they come. After an `InputError` it is spoilt for good.
+@dataclass(frozen=True)
+class Expected:
+    """What every update of an attempt has to be like. `base` is the model that differences are from."""
 
-    Each sender comes with the `roll` of whom its part must list, so nobody counts twice or goes missing.
+    schema: Schema
+    codec: Codec
+    chunk_bytes: int
+    finite_check: FiniteCheck | None = None
+    base: Weights | None = None
+    # Whether each client's own figures are kept beside the pooled ones.
+    by_client: bool = False
+
+
+class Collector:
+    """Folds the updates of `senders` as they come. After an `InputError` it is spoilt for good.
+
+    Each sender comes with the hash of whom its update must list, so nobody counts twice or goes missing.
     """
 
     def __init__(
         self,
         senders: Mapping[str, str],
+        expected: Expected,
+        reducer: Reducer,
         *,
-        schema: Schema,
-        finite_check: FiniteCheck | None,
-        base: Weights | None,
-        codec: Codec,
-        chunk_bytes: int,
         incarnation: str,
         reply_to: Callable[[str], str],
+        max_open: int = MAX_OPEN_TRANSFERS,
     ) -> None:
-        self.waiting = set(senders)
-        self._rolls, self._base = senders, base
-        self._schema, self._finite_check, self._cut = schema, finite_check, (codec, chunk_bytes)
-        self._incarnation, self._reply_to = incarnation, reply_to
-        self._intakes: dict[str, Receiver] = {}
-        self._queued: dict[str, Offer] = {}
-        self._open = 0
-        self._mean = RunningMean(schema)
+        # Those whose update is not whole here, and those of them whose offer has not even come.
+        self.waiting, self.unheard = set(senders), set(senders)
+        # Offers that wait for one of the open transfers to end.
+        self.queued: dict[str, Offer] = {}
+        self.receivers: dict[str, Receiver] = {}
+        self._hashes, self._expected, self._reducer = senders, expected, reducer
+        self._incarnation, self._reply_to, self._max_open = incarnation, reply_to, max_open
+        self._open: set[str] = set()
         self._examples = 0
-        self._metrics: dict[str, Metric] = {}
+        self._metrics = MetricPool(expected.by_client)
         self._contributors: set[str] = set()
 
-    def result(self) -> Update:
-        assert not self.waiting, "half a sum must never leave"
-        weights = self._mean.weights if self._examples else None
-        return Update(weights, self._examples, self._metrics, tuple(sorted(self._contributors)))
+    def complete(self, chunks: int) -> int:
+        """How many of the sum's first `chunks` chunks hold every update."""
+        if self.unheard:
+            return 0
+        return min((self.receivers[name].complete for name in self.waiting), default=chunks)
 
-    def add_own(self, name: str, part: Update) -> None:
-        self._count(part)
-        if part.weights:
-            for span in chunk_spans(self._schema, *self._cut):
-                self._mean.fold(span, part.weights[span], part.examples)
+    def total(self) -> Update:
+        """Its weights are final only as far as `complete` says."""
+        assert not self.unheard
+        weights = self._reducer.weights if self._examples else None
+        metrics, odd = self._metrics.pooled()
+        contributors = tuple(sorted(self._contributors))
+        return Update(
+            weights, self._examples, metrics, contributors, odd_metrics=odd, clients=self._metrics.clients
+        )
+
+    def add_own(self, name: str, update: Update) -> None:
+        self._count(name, update)
+        if update.weights:
+            expected = self._expected
+            for span in chunk_spans(expected.schema, expected.codec, expected.chunk_bytes):
+                self._reducer.fold(span, update.weights[span], update.examples)
         self.waiting.remove(name)
 
-    def offer(self, sender: str, offer: Offer) -> list[Publish]:
-        if sender in self._intakes:
-            return [] if sender in self._queued else self._intakes[sender].answer(offer)
-        if sender not in self.waiting:
-            return []
-        if contributors_hash(offer.contributors) != self._rolls[sender]:
+    def receive(self, sender: str, message: Offer | Chunk) -> list[Publish]:
+        receiver = self.receivers.get(sender)
+        if isinstance(message, Offer):
+            if not receiver and sender in self.unheard:
+                receiver = self._begin(sender, message)
+            if sender in self.waiting and sender not in self._open:
+                self.queued[sender] = message
+            credit = receiver.answer(message) if receiver else None
+        else:
+            credit = receiver.take(message) if receiver else None
+        if receiver and receiver.done:
+            self.waiting.discard(sender)
+            self._open.discard(sender)
+            self.queued.pop(sender, None)
+        effects = [self._reply(sender, credit)] if credit and sender not in self.queued else []
+        while self.queued and len(self._open) < self._max_open:
+            self._open.add(name := next(iter(self.queued)))
+            effects.append(self._reply(name, self.receivers[name].answer(self.queued.pop(name))))
+        return effects
+
+    def resume(self) -> list[Publish]:
+        """This party has reconnected, and may have missed chunks."""
+        receivers = ((name, self.receivers[name]) for name in sorted(self._open))
+        return [self._reply(name, receiver.credit()) for name, receiver in receivers if receiver.streaming]
+
+    def _reply(self, sender: str, credit: Credit) -> Publish:
+        return Publish(self._reply_to(sender), credit, qos=0)
+
+    def _begin(self, sender: str, offer: Offer) -> Receiver:
+        expected, manifest = self._expected, offer.manifest
+        if contributors_hash(offer.contributors) != self._hashes[sender]:
             raise InputError("its sum does not list the clients below it")
         if offer.examples > MAX_EXAMPLES * len(offer.contributors):
             raise InputError(f"it claims more than {MAX_EXAMPLES:,} examples a client")
-        if (offer.examples > 0) != (offer.manifest is not None):
+        if (offer.examples > 0) != (manifest is not None):
             raise InputError("an update must have both examples and weights, or neither")
-        if offer.manifest and (offer.manifest.codec, offer.manifest.chunk_bytes) != self._cut:
+        if manifest and (manifest.codec, manifest.chunk_bytes) != (expected.codec, expected.chunk_bytes):
             raise InputError("the update is not cut into chunks as its role says")
 
-        finite_check, mean = self._finite_check, self._mean
+        finite_check, reducer = expected.finite_check, self._reducer
 
         # It does not hold this object, so that an abandoned sum is freed without the garbage collector.
         def sink(span: Span, values: Array) -> None:
             if finite_check:
                 finite_check.check(span, values)
-            mean.fold(span, values, offer.examples)
+            reducer.fold(span, values, offer.examples)
 
-        reply = self._reply_to(sender)
-        intake = Receiver(
-            offer, self._schema, sink, base=self._base, incarnation=self._incarnation, reply=reply
+        receiver = Receiver(offer, expected.schema, sink, base=expected.base, incarnation=self._incarnation)
+        metrics = {name: tally.metric() for name, tally in offer.metrics.items()}
+        odd = tuple(OddMetric(one.name, one.tally.metric(), one.clients) for one in offer.odd_metrics)
+        self._count(
+            sender,
+            Update(None, offer.examples, metrics, offer.contributors, odd_metrics=odd, clients=offer.clients),
         )
-        self._count(Update(None, offer.examples, from_tallies(offer.metrics), offer.contributors))
-        self._intakes[sender] = intake
-        if intake.done:
-            self.waiting.remove(sender)
-            return intake.answer(offer)
-        self._queued[sender] = offer
-        return self._admit()
+        self.receivers[sender] = receiver
+        return receiver
 
-    def chunk(self, sender: str, chunk: Chunk) -> list[Publish]:
-        if sender not in self._intakes or sender not in self.waiting or sender in self._queued:
-            return []
-        credits = self._intakes[sender].take(chunk)
-        if self._intakes[sender].done:
-            self.waiting.remove(sender)
-            self._open -= 1
-        return credits + self._admit()
-
-    def _admit(self) -> list[Publish]:
-        if not self._queued or self._open == MAX_OPEN_TRANSFERS:
-            return []
-        self._open += 1
-        sender = next(iter(self._queued))
-        return self._intakes[sender].answer(self._queued.pop(sender))
-
-    def _count(self, part: Update) -> None:
-        self._metrics = pool([self._metrics, part.metrics])
-        self._examples += part.examples
-        self._contributors.update(part.contributors)
+    def _count(self, sender: str, update: Update) -> None:
+        self._metrics.add(update.contributors, update.metrics, update.odd_metrics, update.clients)
+        self._examples += update.examples
+        self._contributors.update(update.contributors)
+        self.unheard.remove(sender)

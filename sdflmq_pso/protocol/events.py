@@ -12,6 +12,8 @@ log = logging.getLogger(__name__)
 TICK_SECONDS = 0.25
 # A party counts as lost after this many heartbeats without a word.
 SILENT_BEATS = 5
+# Training may hold the interpreter, and with it the thread that sends heartbeats.
+BUSY_BEATS = 15
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,10 @@ class Disconnected:
 
 @dataclass(frozen=True)
 class Tick:
-    """Time has passed. Only heartbeats and the recovery from faults depend on ticks."""
+    """Time has passed. Only heartbeats and the recovery from faults depend on ticks.
+
+    As an effect it asks for one at once: the machine has computed for a while, and wants the time.
+    """
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,16 @@ class Publish:
     topic: str
     message: Message
     retain: bool = False
+    # QoS 0 is for what must not wait for the broker's acknowledgements, or be overtaken by chunks.
+    qos: int = 1
+
+
+@dataclass(frozen=True)
+class Subscribe:
+    """Begin to hear a topic, or with `wanted` false, stop."""
+
+    topic: str
+    wanted: bool = True
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Every message. docs/protocol.md tells how they follow each other."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Annotated, Any, Literal
 
@@ -9,12 +9,14 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from sdflmq_pso.metrics import Confusion, Mean, Metric, RootMean
 from sdflmq_pso.protocol.topics import check_name
+from sdflmq_pso.tensors import layout
 from sdflmq_pso.tensors.codecs import Codec
 from sdflmq_pso.tensors.schema import MAX_TENSORS, Spec
 
 MAX_CHUNK_BYTES = 120_000
 MIN_CHUNK_BYTES = 1_000
 MAX_MEMBERS = 20_000
+MAX_MISSING = 64
 # Of one client in one round. The sum over all members is still exact as a JSON number.
 MAX_EXAMPLES = 10**11
 
@@ -24,6 +26,7 @@ Token = Annotated[str, Field(pattern=r"^[0-9A-Za-z_-]{1,32}$")]
 Count = Annotated[int, Field(ge=0, lt=2**53)]
 Features = Annotated[tuple[Token, ...], Field(max_length=64)]
 Seconds = Annotated[float, Field(gt=0, le=3600)]
+Moment = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 ChunkBytes = Annotated[int, Field(ge=MIN_CHUNK_BYTES, le=MAX_CHUNK_BYTES)]
 Tensors = Annotated[tuple[Spec, ...], Field(max_length=MAX_TENSORS)]
 # A reason ends up in a log line, so it is made one short line.
@@ -34,6 +37,10 @@ Reason = Annotated[
 # `seed` fetches the first weights, and `sync` only waits until the global model is loaded.
 Phase = Literal["seed", "train", "sync", "validation", "test"]
 Ending = Literal["finished", "stopped", "failed"]
+
+# Unknown fields are ignored, so each party declares what it can do, and a job what it needs.
+STREAMING, SITES, ROUND_CONFIG = "streaming", "sites", "round-config"
+FEATURES = (STREAMING, SITES, ROUND_CONFIG, layout.FEATURE)
 
 
 class Wire(BaseModel):
@@ -68,13 +75,17 @@ class Job(Wire):
     trial: Count = 0
     rounds_before: Count = 0
     needs: Features = ()
+    aggregation: Token = "mean"
 
     def covers(self, id: MessageId) -> bool:
         return (self.run, self.epoch, self.number) == (id.run, id.epoch, id.job)
 
 
 class Status(Wire):
-    """The coordinator's heartbeat and lease. Its last will has the state `gone`."""
+    """The coordinator's heartbeat and lease. Its last will has the state `gone`.
+
+    `started` is a Unix time. `uptime` and `round_began` are seconds since then.
+    """
 
     kind: Literal["status"] = "status"
     state: Literal["waiting", "running", "gone"] | Ending
@@ -87,10 +98,17 @@ class Status(Wire):
     members: Count = 0
     reason: Reason = ""
     features: Features = ()
+    started: Moment = 0
+    uptime: Moment = 0
+    round_began: Moment = 0
+    site_bytes: dict[str, dict[str, Count]] = {}
 
 
 class Readiness(Wire):
-    """A client's answer to a job: the survey of its data, the schema of its model, or why a trial fails."""
+    """A client's answer to a job: the survey of its data, the schema of its model, or why a trial fails.
+
+    A long schema is given by its hash. When asked, `tensors` is then its page from `offset`, of `total`.
+    """
 
     run: Token
     epoch: Count
@@ -98,10 +116,15 @@ class Readiness(Wire):
     survey: dict[str, Any] | None = None
     tensors: Tensors | None = None
     failure: Reason = ""
+    schema_hash: Token | None = None
+    offset: Count | None = None
+    total: Annotated[int, Field(ge=0, le=MAX_TENSORS)] = 0
+    first_weights: Token | None = None
+    frozen_base: Token | None = None
 
 
 class Presence(Wire):
-    """A client's join, heartbeat, leave and last will. `waiting` names the parts that its sum still lacks."""
+    """A client's join, heartbeat, leave and last will. `waiting` names the updates that its sum lacks."""
 
     kind: Literal["presence"] = "presence"
     state: Literal["here", "left", "gone"] = "here"
@@ -119,12 +142,15 @@ class Presence(Wire):
 
 
 class JobAssignment(Wire):
-    """Admits a client, and asks for its readiness."""
+    """Admits a client, and asks for its readiness, with the page of its schema from `offset` if given."""
 
     kind: Literal["brief"] = "brief"
     to: Token
     job: Job
     heartbeat: Seconds
+    features: Features = ()
+    page_bytes: Count = 0
+    offset: Count | None = None
 
 
 class Challenge(Wire):
@@ -142,9 +168,10 @@ class Refusal(Wire):
 
 
 class Role(Wire):
-    """`model` is the sequence of the global model to work on. `slot` is the parent's; the root has neither.
+    """`model` is the sequence number of the global model to work on. `slot` is the parent's; a root has none.
 
-    `children` gives for each child the `roll` of the contributors that its part has to list.
+    `children` gives for each child the hash of the contributors that its update has to list. With `streaming`
+    the parent has that feature, and takes `credit` chunks unasked. With `alone`, global models come by inbox.
     """
 
     kind: Literal["role"] = "role"
@@ -157,6 +184,10 @@ class Role(Wire):
     children: Annotated[dict[Name, Token], Field(max_length=MAX_MEMBERS)]
     codec: Codec
     chunk_bytes: ChunkBytes
+    streaming: bool = False
+    credit: Count = 0
+    alone: bool = False
+    config: dict[str, Any] = {}
 
 
 def contributors_hash(contributors: Iterable[str]) -> str:
@@ -164,13 +195,17 @@ def contributors_hash(contributors: Iterable[str]) -> str:
 
 
 class Manifest(Wire):
-    """With a lossy codec, `base` is the sequence of the global model that the differences are from."""
+    """With a lossy codec, `base` is the sequence number of the global model that the differences are from.
+
+    Between streaming parties `schema_hash` stands for `tensors`, and `digest` may wait for the last chunk.
+    """
 
     tensors: Tensors
     codec: Codec
     chunk_bytes: ChunkBytes
-    digest: Token
+    digest: Token | None
     base: Count | None = None
+    schema_hash: Token | None = None
 
 
 class Tally(Wire):
@@ -181,27 +216,30 @@ class Tally(Wire):
     count: float = 0
     matrix: list[list[Count]] = []
 
+    @classmethod
+    def of(cls, metric: Metric) -> "Tally":
+        forms: dict[type, Any] = {Mean: "mean", RootMean: "root_mean", Confusion: "confusion"}
+        return cls(form=forms[type(metric)], **asdict(metric))
 
-_FORMS: dict[type, Any] = {Mean: "mean", RootMean: "root_mean", Confusion: "confusion"}
+    def metric(self) -> Metric:
+        if self.form == "confusion":
+            return Confusion(self.matrix)
+        return (Mean if self.form == "mean" else RootMean)(self.total, self.count)
 
 
-def to_tallies(metrics: Mapping[str, Metric]) -> dict[str, Tally]:
-    return {name: Tally(form=_FORMS[type(metric)], **asdict(metric)) for name, metric in metrics.items()}
+class OddTally(Wire):
+    """A metric that does not pool with the one that most clients give under its name."""
 
-
-def from_tallies(tallies: Mapping[str, Tally]) -> dict[str, Metric]:
-    return {
-        name: Confusion(t.matrix)
-        if t.form == "confusion"
-        else (Mean if t.form == "mean" else RootMean)(t.total, t.count)
-        for name, t in tallies.items()
-    }
+    name: str
+    tally: Tally
+    clients: Names
 
 
 class Offer(Wire):
     """Opens a transfer, and is repeated until it is done. `sent` chunks have gone out before it.
 
-    A global model's `made_from` is the sequence of the attempt that was committed.
+    A global model's `made_from` is the sequence number of the attempt that was committed. At a site,
+    `relay` is the client that answers the coordinator, and that the others ask for what they lack.
     """
 
     kind: Literal["offer"] = "offer"
@@ -213,44 +251,61 @@ class Offer(Wire):
     metrics: dict[str, Tally] = {}
     sent: Count = 0
     made_from: Count | None = None
+    ask: Count | None = None
+    relay: Name | None = None
+    odd_metrics: tuple[OddTally, ...] = ()
+    clients: dict[str, dict[str, float | None]] = {}
 
 
 class Credit(Wire):
-    """Lets the sender go on to chunk `upto`, exclusive, and asks again for the `missing` ones."""
+    """Lets the sender go on to chunk `upto`, exclusive, and asks again for the `missing` ones.
+
+    It answers the offer or chunk that had this `ask`. The receiver knows of the chunks below `reached`.
+    """
 
     kind: Literal["credit"] = "credit"
     incarnation: Token
     id: MessageId = Field(alias="stamp")
     upto: Count
-    missing: Annotated[tuple[Count, ...], Field(max_length=64)] = ()
+    missing: Annotated[tuple[Count, ...], Field(max_length=MAX_MISSING)] = ()
     done: bool = False
+    ask: Count | None = None
+    reached: Count = 0
 
 
 class ChunkHeader(Wire):
     kind: Literal["chunk"] = "chunk"
     id: MessageId = Field(alias="stamp")
     index: Count
+    ask: Count | None = None
+    digest: Token | None = None
 
 
 @dataclass(frozen=True)
 class Chunk:
-    """`body` is what `codecs.encode` gives, or what `codecs.decode` takes."""
+    """`body` is what `codecs.encode` gives, or what `codecs.decode` takes. It travels as `size` bytes."""
 
     header: ChunkHeader
     codec: Codec
     body: Any
+    size: int
 
 
 class Notice(Wire):
-    """A client's part is on its way. It holds no measurement: the coordinator stamps its arrival."""
+    """A client's update is whole and on its way, or else that of its child `about` has come, in `bytes`.
+
+    It holds no timing: the coordinator notes when it arrives.
+    """
 
     kind: Literal["notice"] = "notice"
     incarnation: Token
     id: MessageId = Field(alias="stamp")
+    about: Name | None = None
+    bytes: Count = 0
 
 
 class Complaint(Wire):
-    """The part of `about`, a child or the sender itself, cannot be used. `fatal` fails the trial."""
+    """The update of `about`, a child or the sender itself, cannot be used. `fatal` fails the trial."""
 
     kind: Literal["complaint"] = "complaint"
     incarnation: Token

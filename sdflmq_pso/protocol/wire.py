@@ -1,27 +1,34 @@
 """Messages to bytes and back."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
-import simdjson
+import orjson
 from pydantic import Field, TypeAdapter, ValidationError
 
 from sdflmq_pso.errors import InputError, explain
 from sdflmq_pso.protocol.messages import Chunk, ChunkHeader, Document, Message
+
+try:
+    import simdjson
+except ImportError:  # It reads arrays several times as fast, but has no wheel for every platform.
+    simdjson = None  # type: ignore[assignment]
 
 MAX_MESSAGE_BYTES = 4_000_000
 # What a chunk leaves free for its header.
 HEADER_BYTES = 300
 
 _DOCUMENT: TypeAdapter[Document] = TypeAdapter(Annotated[Document, Field(discriminator="kind")])
+_HEADER_KEYS = ("stamp", "index", "ask", "digest")
+_VALUES = b',"values":'
 
 
 def dump(message: Message) -> bytes:
     if not isinstance(message, Chunk):
         return message.model_dump_json(by_alias=True).encode()
-    header = message.header.model_dump_json(by_alias=True).encode()
+    header = message.header.model_dump_json(by_alias=True, exclude_none=True).encode()
     if message.codec != "json":
         return b"".join((header, b"\0", message.body))
-    return b"".join((header[:-1], b',"values":', message.body, b"}"))
+    return b"".join((header[:-1], _VALUES, message.body, b"}"))
 
 
 def parse(payload: bytes) -> Message:
@@ -30,20 +37,27 @@ def parse(payload: bytes) -> Message:
     try:
         # JSON cannot hold a zero byte, so one marks the end of a binary chunk's header.
         if (end := payload.find(b"\0")) >= 0:
-            return Chunk(
-                ChunkHeader.model_validate_json(payload[:end]), "binary", memoryview(payload)[end + 1 :]
-            )
-        document = simdjson.Parser().parse(payload)
-        if not isinstance(document, simdjson.Object) or document.get("kind") != "chunk":
+            body = memoryview(payload)[end + 1 :]
+            return Chunk(ChunkHeader.model_validate_json(payload[:end]), "binary", body, len(body))
+        if not (fields := _chunk_fields(payload)):
             return _DOCUMENT.validate_json(payload)
-        id, values = document.get("stamp"), document.get("values")
-        if not (isinstance(id, simdjson.Object) and isinstance(values, simdjson.Array)):
-            raise InputError("a chunk needs a id and an array of values")
-        header = ChunkHeader.model_validate({"stamp": id.as_dict(), "index": document.get("index")})
-        return Chunk(header, "json", values)
+        values = fields.pop("values")
+        return Chunk(ChunkHeader.model_validate(fields), "json", values, len(payload) - payload.find(b"["))
     except InputError:
         raise
     except ValidationError as error:
         raise InputError(f"{explain(error)!r:.200}") from error
     except (ValueError, RuntimeError) as error:
         raise InputError("it is not JSON") from error
+
+
+def _chunk_fields(payload: bytes) -> dict[str, Any] | None:
+    """None if the message is of another kind."""
+    document: Any = simdjson.Parser().parse(payload) if simdjson else orjson.loads(payload)
+    table, array = (simdjson.Object, simdjson.Array) if simdjson else (dict, list)
+    if not isinstance(document, table) or document.get("kind") != "chunk":
+        return None
+    fields = {key: document.get(key) for key in (*_HEADER_KEYS, "values")}
+    if not (isinstance(fields["stamp"], table) and isinstance(fields["values"], array)):
+        raise InputError("a chunk needs a stamp and an array of values")
+    return fields | {"stamp": dict(fields["stamp"].items())}

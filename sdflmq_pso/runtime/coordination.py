@@ -12,13 +12,14 @@ from sdflmq_pso.errors import Error, RunError
 from sdflmq_pso.protocol.events import End, Quit
 from sdflmq_pso.runtime.driver import Driver
 from sdflmq_pso.runtime.probe import largest_chunk
+from sdflmq_pso.runtime.queued_driver import QueuedDriver
 from sdflmq_pso.store.folder import RunFolder
 from sdflmq_pso.store.records import Entry, Record, Trial, TrialResult
 from sdflmq_pso.transport.address import Address
 
 
 class Coordination:
-    """`plan` makes the course of the run. `run` may be called once."""
+    """`plan` makes the steps of the run. `run` may be called once."""
 
     def __init__(
         self, session: SessionConfig, folder: RunFolder, plan: Callable[[CoordinatorState], Steps[None]]
@@ -36,7 +37,8 @@ class Coordination:
         try:
             chunk_bytes = largest_chunk(address, self._session.topics, secrets.token_hex(8))
             state = CoordinatorState(replace(self._session, chunk_bytes=chunk_bytes))
-            driver = Driver(Coordinator(state, self._plan(state)), address, self._perform)
+            machine = Coordinator(state, self._plan(state))
+            driver = QueuedDriver(machine, address, self._perform, self._session.heartbeat)
             driver.start()
             try:
                 end = self._follow(driver, on_news)

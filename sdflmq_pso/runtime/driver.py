@@ -11,8 +11,7 @@ from typing import Any, Protocol
 
 from sdflmq_pso.errors import Error, RunError
 from sdflmq_pso.protocol import wire
-from sdflmq_pso.protocol.events import Connected, Disconnected, End, Publish, Quit, Received, Tick
-from sdflmq_pso.protocol.messages import Chunk, Credit
+from sdflmq_pso.protocol.events import Connected, Disconnected, End, Publish, Quit, Received, Subscribe, Tick
 from sdflmq_pso.runtime.pace import paced
 from sdflmq_pso.transport.address import Address
 from sdflmq_pso.transport.connection import Connection
@@ -23,6 +22,9 @@ log = logging.getLogger(__name__)
 class Machine(Protocol):
     @property
     def subscriptions(self) -> Sequence[str]: ...
+
+    @property
+    def optional_subscriptions(self) -> Sequence[str]: ...
 
     @property
     def will(self) -> Publish: ...
@@ -36,7 +38,7 @@ class Machine(Protocol):
 class Driver:
     """Each event is handled on the thread that brings it, under one lock, so no queue slows a round.
 
-    `perform` gets every effect but `Publish`, and `End` exactly once.
+    `perform` gets every effect but `Publish`, `Subscribe` and `Tick`, and `End` exactly once.
     """
 
     def __init__(
@@ -55,11 +57,12 @@ class Driver:
         self._connection = Connection(
             address,
             machine.subscriptions,
-            on_message=lambda topic, payload: self.dispatch(Received(topic, payload)),
+            on_message=lambda topic, payload: self._deliver(Received(topic, payload)),
             on_state=self._set_online,
             on_error=self._note_error,
             will=(machine.will.topic, wire.dump(machine.will.message), machine.will.retain),
             echoes=echoes,
+            optional=machine.optional_subscriptions,
         )
 
     def start(self) -> None:
@@ -92,19 +95,35 @@ class Driver:
     def _handle(self, event: object, publish_only: bool = False) -> None:
         with paced(self._slowdown):
             effects = self._machine.handle(event, time.monotonic())
+        again = False
         for effect in effects:
             if isinstance(effect, Publish):
-                # A transfer is acknowledged from end to end, so the broker's word would only cost time.
-                qos = 0 if isinstance(effect.message, Chunk | Credit) else 1
-                self._connection.publish(
-                    effect.topic, wire.dump(effect.message), retain=effect.retain, qos=qos
-                )
+                self._publish(effect)
             elif publish_only:
                 continue
+            elif isinstance(effect, Subscribe):
+                (self._connection.subscribe if effect.wanted else self._connection.unsubscribe)(effect.topic)
+            elif isinstance(effect, Tick):
+                again = True
             elif isinstance(effect, End):
                 self._finish(effect)
             else:
                 self._perform(effect)
+        if again and not self._ended.is_set():
+            self._handle(Tick())
+
+    def _publish(self, effect: Publish) -> None:
+        self._connection.publish(
+            effect.topic, wire.dump(effect.message), retain=effect.retain, qos=effect.qos
+        )
+
+    def _deliver(self, event: object) -> None:
+        """Take an event from the network."""
+        self.dispatch(event)
+
+    def _tick(self, event: object) -> None:
+        """Take an event from the clock."""
+        self.dispatch(event)
 
     def _finish(self, end: End) -> None:
         self._ended.set()
@@ -114,7 +133,7 @@ class Driver:
         self._online = online
         if not online and not self._ended.is_set():
             log.warning("lost the broker at %s; trying again", self._address)
-        self.dispatch(Connected() if online else Disconnected())
+        self._deliver(Connected() if online else Disconnected())
 
     def _note_error(self, error: Error) -> None:
         # paho holds its own lock here, and a thread that holds ours may be waiting for that one.
@@ -123,7 +142,7 @@ class Driver:
     def _keep_time(self) -> None:
         health = os.environ.get("SDFLMQ_HEALTH_FILE")
         while not self._ended.wait(self._machine.tick_seconds):
-            self.dispatch(Quit(self._broker_error) if self._broker_error else Tick())
+            self._tick(Quit(self._broker_error) if self._broker_error else Tick())
             if health and self._online:
                 with suppress(OSError):
                     Path(health).touch()

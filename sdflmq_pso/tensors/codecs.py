@@ -1,6 +1,8 @@
 """How a model is cut into chunks, and how a chunk's values are written. `json` and `binary` are exact."""
 
 import math
+import operator
+from contextlib import suppress
 from typing import Any, Literal
 
 import numpy as np
@@ -10,7 +12,7 @@ import xxhash
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.tensors import lossy
 from sdflmq_pso.tensors.schema import Schema, Span
-from sdflmq_pso.tensors.weights import Array, Weights
+from sdflmq_pso.tensors.weights import Array
 
 Codec = Literal["json", "binary", "fp16", "int8"]
 
@@ -31,14 +33,21 @@ def cut(schema: Schema, codec: Codec, room: int) -> list[Span]:
     whole = [Span(pool, 0, size) for pool, size in sorted(schema.pools.items())]
     spans = []
     for pool, first, end, dtype in lossy.stretches(schema) if codec in lossy.FORMS else whole:
-        if dtype:
-            step = lossy.capacity(codec, room)
-        elif codec == "json":
-            step = room // (_JSON_WIDTH.get(pool) or len(str(np.iinfo(pool).max)) + 2)
-        else:
-            step = room // np.dtype(pool).itemsize
+        step = lossy.capacity(codec, room) if dtype else room // _width(pool, codec)
         spans += [Span(pool, start, min(start + step, end), dtype) for start in range(first, end, step)]
     return spans
+
+
+def room_for(schema: Schema, codec: Codec) -> int:
+    """About the room that all of a model's chunks take together."""
+    narrow = lossy.FORMS[codec][0].itemsize if codec in lossy.FORMS else 0
+    return sum(size * (narrow or _width(pool, codec)) for pool, size in schema.pools.items())
+
+
+def _width(pool: str, codec: Codec) -> int:
+    if codec == "json":
+        return _JSON_WIDTH.get(pool) or len(str(np.iinfo(pool).max)) + 2
+    return np.dtype(pool).itemsize
 
 
 def encode(values: Array, codec: Codec) -> bytes:
@@ -53,7 +62,7 @@ def encode(values: Array, codec: Codec) -> bytes:
 
 
 def decode(body: Any, span: Span) -> Array:
-    """Read raw bytes, or a simdjson array, whose numbers reach NumPy without becoming Python objects."""
+    """Read raw bytes, a list, or a simdjson array, whose numbers never become Python objects."""
     dtype = np.dtype(span.pool)
     try:
         if isinstance(body, bytes | memoryview):
@@ -69,11 +78,12 @@ def decode(body: Any, span: Span) -> Array:
 
 
 def _numbers(array: Any, kind: str) -> Array:
-    try:
-        return np.frombuffer(array.as_buffer(of_type="d" if kind == "f" else kind), f"{kind}8")
-    except TypeError:
-        # "NaN" and "Infinity" are strings.
-        return np.array([float(value) for value in array.as_list()] if kind == "f" else [])
+    if not isinstance(array, list):
+        with suppress(TypeError):
+            return np.frombuffer(array.as_buffer(of_type="d" if kind == "f" else kind), f"{kind}8")
+        array = array.as_list()
+    # "NaN" and "Infinity" are strings.
+    return np.fromiter(map(float if kind == "f" else operator.index, array), f"{kind}8", len(array))
 
 
 def checksum(index: int, values: Array) -> int:
@@ -85,10 +95,6 @@ def checksum(index: int, values: Array) -> int:
 def digest(total: int) -> str:
     """A model's digest is the sum of its chunks' checksums, so chunks may be checked in any order."""
     return f"{total % 2**64:016x}"
-
-
-def digest_of(weights: Weights, spans: list[Span]) -> str:
-    return digest(sum(checksum(index, weights[span]) for index, span in enumerate(spans)))
 
 
 def _little_endian(values: Array) -> Array:

@@ -16,7 +16,7 @@ FORMS: dict[str, tuple[np.dtype[Any], int]] = {
     "int8": (np.dtype("i1"), 127),
 }
 _SCALE = np.dtype("<f4")
-# Biases and the statistics of normalisation cost few bytes, and a variance must not be rounded below zero.
+# Biases and the statistics of normalisation cost few bytes, and suffer most from rounding.
 _EXACT_VECTOR = 4096
 
 
@@ -47,19 +47,47 @@ def capacity(codec: str, room: int) -> int:
     return room // (BLOCK * FORMS[codec][0].itemsize + _SCALE.itemsize) * BLOCK
 
 
+class Packer:
+    """Rounds the differences from `base`. A place where that is not finite keeps its value.
+
+    In a tensor of `base` without a negative value, such as a variance, rounding never makes one.
+    """
+
+    def __init__(self, base: Weights, codec: str) -> None:
+        self._base, self._codec = base, codec
+        lossy = (spec for spec in base.schema.specs if _is_lossy(spec))
+        self._unsigned = [base.schema.spans[s.name] for s in lossy if base.view(s).min(initial=0) >= 0]
+
+    def pack(self, span: Span, values: Array, extra: Array | None = None) -> tuple[bytes, Array]:
+        """The body for `values` plus `extra`, and the values that a receiver makes of it."""
+        base, guarded = self._base[span], np.zeros(len(values), bool)
+        for pool, start, stop, _ in self._unsigned:
+            if pool == span.pool and stop > span.start:
+                guarded[max(start - span.start, 0) : stop - span.start] = True
+        guarded &= values >= 0
+        wanted = values if extra is None else values + extra
+        scales, steps = _round(np.where(guarded & (wanted < 0), 0, wanted), base, self._codec)
+        got = decode(scales + steps.tobytes(), span, base, self._codec)
+        if (low := guarded & (got < 0)).any():
+            steps[low] = (
+                steps[low] + 1 if steps.dtype.kind == "i" else np.nextafter(steps[low], steps.dtype.type(1))
+            )
+            got = decode(scales + steps.tobytes(), span, base, self._codec)
+        return scales + steps.tobytes(), got
+
+
 def pack(weights: Weights, base: Weights, spans: list[Span], codec: str) -> Packed:
-    """A place where `base` is not finite keeps its value, since it has no difference."""
-    packed = Packed(Weights.zeros(weights.schema), {})
+    packed, packer = Packed(Weights.zeros(weights.schema), {}), Packer(base, codec)
     for span in spans:
         values = weights[span]
         if span.lossy:
-            body = packed.bodies[span] = _encode(values, base[span], codec)
-            values = decode(body, span, base[span], codec)
+            packed.bodies[span], values = packer.pack(span, values)
         packed.weights[span][:] = values
     return packed
 
 
-def _encode(values: Array, base: Array, codec: str) -> bytes:
+def _round(values: Array, base: Array, codec: str) -> tuple[bytes, Array]:
+    """Each block's scale, and each difference in steps of that."""
     dtype, top = FORMS[codec]
     blocks = np.zeros((-(-len(values) // BLOCK), BLOCK), np.float32)
     with np.errstate(all="ignore"):
@@ -68,7 +96,7 @@ def _encode(values: Array, base: Array, codec: str) -> bytes:
         np.divide(blocks, scales, out=blocks, where=scales > 0)
         # A scale near the smallest float32 is coarse, and may leave the largest above the top.
         np.clip(np.rint(blocks) if dtype.kind == "i" else blocks, -top, top, out=blocks)
-        return b"".join((scales.data, blocks.reshape(-1)[: len(values)].astype(dtype).data))
+        return scales.tobytes(), blocks.reshape(-1)[: len(values)].astype(dtype)
 
 
 def decode(body: object, span: Span, base: Array, codec: str) -> Array:

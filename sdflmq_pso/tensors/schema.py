@@ -4,9 +4,12 @@ import math
 from bisect import bisect_right
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import orjson
+import xxhash
 
 from sdflmq_pso.errors import InputError
 
@@ -26,12 +29,16 @@ WIRE_DTYPES = {"float16": "float32", "bfloat16": "float32", "bool": "uint8"} | {
 
 @dataclass(frozen=True)
 class Spec:
-    """One tensor. A `buffer`, such as BatchNorm's statistics, is averaged but never optimised."""
+    """One tensor. A `buffer`, such as BatchNorm's statistics, is averaged but never optimised.
+
+    `aliases` are the other names of a tied tensor; see `layout`.
+    """
 
     name: str
     shape: tuple[int, ...]
     dtype: str
     buffer: bool = field(default=False, compare=False)
+    aliases: tuple[str, ...] = ()
 
     @property
     def size(self) -> int:
@@ -78,6 +85,13 @@ class Schema:
 
     def __hash__(self) -> int:
         return hash(self.specs)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash that equal schemas share."""
+        return xxhash.xxh3_128_hexdigest(
+            orjson.dumps([(s.name, s.shape, s.dtype, s.aliases) for s in self.specs])
+        )
 
     @property
     def size(self) -> int:

@@ -70,8 +70,9 @@ class Weights:
                 self.view(spec)[...] = self.view(spec).astype(numpy_dtype(spec.dtype))
 
     def arrays(self) -> dict[str, Array]:
-        """Each tensor in its own dtype: a view where that is also its wire dtype."""
-        return {s.name: self.view(s).astype(numpy_dtype(s.dtype), copy=False) for s in self.schema.specs}
+        """Each tensor in its own dtype, under all its names: a view where that is also its wire dtype."""
+        own = {s.name: self.view(s).astype(numpy_dtype(s.dtype), copy=False) for s in self.schema.specs}
+        return {alias: own[s.name] for s in self.schema.specs for alias in s.aliases} | own
 
 
 class FiniteCheck:

@@ -66,14 +66,16 @@ class Bus:
                 assert name == self.odd or len(payload) <= wire.MAX_MESSAGE_BYTES, f"{name} cannot send this"
                 for sent in self.tamper(topic, payload) if name == self.odd else [(topic, payload)]:
                     self.events += [(reader, Received(*sent)) for reader in self._reading(sent[0])]
+            case Tick():
+                self.events.append((name, effect))
             case Prepare():
                 self.events.append((name, Prepared(MODEL.schema)))
             case Load():
                 self.events.append((name, Loaded()))
             case Work(phase):
                 metrics = {"loss": Mean(1, 2)} if phase == "train" else {"classes": Confusion(np.eye(2))}
-                part = Update(MODEL, 2, metrics) if phase in ("seed", "train") else Update(metrics=metrics)
-                self.events.append((name, Worked(part)))
+                update = Update(MODEL, 2, metrics) if phase in ("seed", "train") else Update(metrics=metrics)
+                self.events.append((name, Worked(update)))
             case Record():
                 effect.model_dump_json()
                 self.records.append(effect)

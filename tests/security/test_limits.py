@@ -113,8 +113,8 @@ def test_a_false_offer_costs_only_its_sender(lie):
 
 def test_members():
     roster, presence = Roster(TOPICS, 1), Presence(incarnation="i")
-    assert not [answer for number in range(20_000) for answer in roster.see(f"c{number}", presence, 0)]
-    (answer,) = roster.see("one more", presence, 0)
+    assert not [answer for number in range(20_000) for answer in roster.see(f"c{number}", None, presence, 0)]
+    (answer,) = roster.see("one more", None, presence, 0)
     assert isinstance(answer.message, Refusal)
     assert len(roster.members) == 20_000
 

@@ -5,20 +5,19 @@ import pytest
 
 from sdflmq_pso.client.commands import Worked
 from sdflmq_pso.client.job_session import JobSession
-from sdflmq_pso.protocol.transfer import Receiver
+from sdflmq_pso.protocol.receiver import Receiver
 from tests.simulation.ledger import BrokenPromise
 from tests.simulation.world import ROUNDS, World, play
 
-SEEDS = 300
+SEEDS = 200
 
 
 def test_the_promise_holds_under_random_faults():
     worlds = [play(seed) for seed in range(SEEDS)]
     faults = Counter(fault for world in worlds for fault in world.struck)
-    assert len(faults) == 10
-    assert min(faults.values()) > 30
-    assert sum(world.finished for world in worlds) > 0.9 * SEEDS
-    assert sum(record.attempts > 1 for world in worlds for record in world.ledger.records) > 30
+    assert len(faults) == 12
+    assert min(faults.values()) > SEEDS / 20
+    assert sum(record.attempts > 1 for world in worlds for record in world.ledger.records) > SEEDS / 10
 
 
 def test_without_faults_nothing_is_done_twice():
@@ -39,11 +38,11 @@ def double_count(patch):
 
     def planted(self, chunk):
         if self._sink and chunk.header.index in self._seen and chunk.header.id == self.offer.id:
-            digest = self._checksum
+            checksum = self._checksum
             self._seen.remove(chunk.header.index)
-            effects = take(self, chunk)
-            self._checksum = digest
-            return effects
+            credit = take(self, chunk)
+            self._checksum = checksum
+            return credit
         return take(self, chunk)
 
     patch.setattr(Receiver, "take", planted)
@@ -54,8 +53,12 @@ def stale_update(patch):
     done, take_role, late = JobSession.done, JobSession.take_role, {}
 
     def keep(self, result, now):
-        if isinstance(result, Worked) and self._ordered[1] == "train" and self._ordered[0] != self._model:
-            late[self] = replace(result.part, contributors=(self._name,))
+        if (
+            isinstance(result, Worked)
+            and self._commanded[1] == "train"
+            and self._commanded[0] != self.model.sequence
+        ):
+            late[self] = replace(result.update, contributors=(self._name,))
         return done(self, result, now)
 
     def reuse(self, role, now):

@@ -6,38 +6,70 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sdflmq_pso.aggregation.mean import RunningMean
 from sdflmq_pso.aggregation.update import Update
+from sdflmq_pso.client.error_feedback import ErrorFeedback
+from sdflmq_pso.client.tree_node import TreeNode
 from sdflmq_pso.protocol import wire
-from sdflmq_pso.protocol.collector import Collector
-from sdflmq_pso.protocol.messages import MessageId, Offer, contributors_hash
-from sdflmq_pso.protocol.transfer import Sender
+from sdflmq_pso.protocol.collector import Collector, Expected
+from sdflmq_pso.protocol.messages import Credit, MessageId, Notice, Role, contributors_hash
+from sdflmq_pso.protocol.topics import COORDINATOR, Topics
+from sdflmq_pso.protocol.window import Window
 from sdflmq_pso.tensors.weights import FiniteCheck, Weights
 
-STAMP = MessageId(run="r", epoch=1, job=1, round=1, attempt=1, sequence=1)
+ID = MessageId(run="r", epoch=1, job=1, round=1, attempt=1, sequence=1)
+TOPICS = Topics("f")
 
 
-def subtree_sum(name, children, parts, codec, random):
-    below = {child: subtree_sum(child, children, parts, codec, random) for child in children[name]}
-    own, cut = parts[name], {"codec": codec, "chunk_bytes": 1000, "incarnation": "i"}
-    model = next(part.weights for part in parts.values() if part.weights)
-    rolls = {sender: contributors_hash(part.contributors) for sender, part in (below | {name: own}).items()}
-    gather = Collector(
-        rolls, schema=model.schema, finite_check=FiniteCheck(model), base=None, reply_to=str, **cut
+def tree_sum(root, children, updates, codec, random):
+    """All nodes run at once, some edges are pipelined, and any message may overtake any other."""
+
+    def below(name):
+        return [name, *(client for child in children[name] for client in below(child))]
+
+    model = next(update.weights for update in updates.values() if update.weights)
+    expected = Expected(model.schema, codec, 1000, FiniteCheck(model))
+    parents = {child: name for name in children for child in children[name]}
+    nodes = {}
+    for name in children:
+        role = Role(
+            **{
+                "to": "i",
+                "id": ID,
+                "phase": "train",
+                "model": 0,
+                "slot": 0,
+                "codec": codec,
+                "chunk_bytes": 1000,
+            },
+            parent=parents.get(name),
+            children={child: contributors_hash(below(child)) for child in children[name]},
+            streaming=random.random() < 0.8,
+        )
+        tools = RunningMean(model.schema), ErrorFeedback(), Window()
+        nodes[name] = TreeNode(name, TOPICS, role, expected, *tools, reports_arrivals=True)
+    top = Collector(
+        {root: contributors_hash(below(root))},
+        expected,
+        RunningMean(model.schema),
+        incarnation="i",
+        reply_to=lambda name: TOPICS.inbox(name, COORDINATOR),
     )
-    flows = {
-        child: Sender(part, id=STAMP, topic=child, topic_of=lambda _, child=child: child, **cut)
-        for child, part in below.items()
-    }
-    travelling = deque([None, *(sent for flow in flows.values() for sent in flow.start([name], 0))])
+    travelling = deque(updates)
     while travelling:
         travelling.rotate(random.randrange(len(travelling)))
-        if not (sent := travelling.pop()):
-            gather.add_own(name, own)
+        if isinstance(sent := travelling.pop(), str):
+            travelling += nodes[sent].contribute(updates[sent], 0)
             continue
-        message = wire.parse(wire.dump(sent.message))
-        for credit in (gather.offer if isinstance(message, Offer) else gather.chunk)(sent.topic, message):
-            travelling += flows[credit.topic].credit(name, credit.message, 0)
-    return gather.result()
+        message, (*_, recipient, sender) = wire.parse(wire.dump(sent.message)), sent.topic.split("/")
+        if isinstance(message, Credit):
+            travelling += nodes[recipient].credit(sender, message, 0)
+        elif recipient == COORDINATOR:
+            travelling += top.receive(sender, message)
+        elif not isinstance(message, Notice):
+            travelling += nodes[recipient].receive(sender, message, 0)
+    assert not top.waiting
+    return top.total()
 
 
 @given(
@@ -61,12 +93,12 @@ def test_any_tree_weights_and_order_give_flat_fedavg(examples, codec, random):
         }
         for _ in names
     ]
-    parts = {
+    updates = {
         name: Update(Weights.of(model) if count else None, count, contributors=(name,))
         for name, model, count in zip(names, models, examples, strict=True)
     }
 
-    total = subtree_sum(names[0], children, parts, codec, random)
+    total = tree_sum(names[0], children, updates, codec, random)
 
     assert (total.examples, total.contributors) == (sum(examples), tuple(sorted(names)))
     got = total.weights.arrays()

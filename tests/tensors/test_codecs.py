@@ -10,7 +10,7 @@ from sdflmq_pso.aggregation.update import Update
 from sdflmq_pso.client.error_feedback import ErrorFeedback
 from sdflmq_pso.protocol import wire
 from sdflmq_pso.protocol.messages import Chunk, ChunkHeader, MessageId, Offer, Role
-from sdflmq_pso.protocol.transfer import chunk_spans
+from sdflmq_pso.protocol.chunks import chunk_spans
 from sdflmq_pso.tensors import codecs, lossy
 from sdflmq_pso.tensors.weights import Weights
 
@@ -32,6 +32,15 @@ def refuse(word):
     raise AssertionError(f"{word} is not JSON")
 
 
+@pytest.fixture(scope="module", params=["simdjson", "orjson"])
+def parser(request):
+    with pytest.MonkeyPatch.context() as patch:
+        if request.param == "orjson":
+            patch.setattr(wire, "simdjson", None)
+        yield
+
+
+@pytest.mark.usefixtures("parser")
 @pytest.mark.parametrize("codec", ["json", "binary"])
 @given(model=models)
 @example(model={"w": np.array([7.038531e-26, -0.0, np.inf, -np.inf, 1e-45, -3.4028235e38], np.float32)})
@@ -41,7 +50,7 @@ def test_an_exact_codec_returns_what_it_was_given(codec, model):
     got = Weights.zeros(sent.schema)
     for index, span in enumerate(chunk_spans(sent.schema, codec, CHUNK_BYTES)):
         body = codecs.encode(sent[span], codec)
-        payload = wire.dump(Chunk(ChunkHeader(id=id(), index=index), codec, body))
+        payload = wire.dump(Chunk(ChunkHeader(id=id(), index=index), codec, body, len(body)))
         assert len(payload) <= CHUNK_BYTES
         if codec == "json":
             assert len(json.loads(payload, parse_constant=refuse)["values"]) == span.stop - span.start
@@ -69,6 +78,20 @@ def test_a_lossy_codec_is_small_and_close_at_any_scale(codec, share, precision, 
         np.testing.assert_array_equal(got[name], values)
 
 
+@pytest.mark.parametrize("codec", ["int8", "fp16"])
+def test_rounding_never_makes_a_variance_negative(codec):
+    random = np.random.default_rng(0)
+    old, new = random.lognormal(-4, 4, (2, 20_000)).astype(np.float32)
+    new[::2] = 0
+    base = Weights.of({"running_var": old})
+    owed = random.normal(0, 1e-3, len(old)).astype(np.float32)
+    (span,) = chunk_spans(base.schema, codec, 100_000)
+    body, got = lossy.Packer(base, codec).pack(span, new, owed)
+    assert got.min() >= 0
+    np.testing.assert_array_equal(lossy.decode(body, span, old, codec), got)
+    np.testing.assert_allclose(got, new, atol=abs(new - old).max() / 126)
+
+
 @pytest.mark.parametrize("retried", [False, True])
 def test_feedback_delivers_what_rounding_hides_under_changing_roles(retried):
     """Beside one large difference, int8 rounds the small ones to nothing in any single round."""
@@ -81,8 +104,9 @@ def test_feedback_delivers_what_rounding_hides_under_changing_roles(retried):
         examples = 1 + round % 3
         for sequence in [3 * round - 1, 3 * round][not retried :]:
             role = Role(id=id(round, sequence), codec="int8", chunk_bytes=CHUNK_BYTES, **fixed)
-            sent = feedback.pack(Update(Weights.of({"w": change}), examples), base, role)
+            pack = feedback.packer(Update(Weights.of({"w": change}), examples), base, role)
+            sent = np.concatenate([pack(span)[1] for span in chunk_spans(base.schema, "int8", CHUNK_BYTES)])
         feedback.settle(Offer(incarnation="c", id=id(round, sequence + 1), manifest=None, made_from=sequence))
-        delivered += examples * sent.weights.arrays()["w"]
+        delivered += examples * sent.reshape(change.shape)
         owed += examples * change
     np.testing.assert_allclose(delivered, owed, atol=3 / 254 + 1e-3)

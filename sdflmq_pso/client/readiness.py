@@ -1,0 +1,37 @@
+"""A client's answer to a job, with a long schema in pages."""
+
+from sdflmq_pso.client.commands import Prepared
+from sdflmq_pso.protocol.messages import STREAMING, JobAssignment, Readiness
+from sdflmq_pso.tensors.schema import Spec
+
+# What a tensor's entry takes beside its names and its shape.
+_ENTRY_BYTES = 70
+
+
+def readiness(prepared: Prepared, assignment: JobAssignment) -> Readiness:
+    job, schema = assignment.job, prepared.schema
+    answer = Readiness(
+        run=job.run,
+        epoch=job.epoch,
+        job=job.number,
+        survey=prepared.survey,
+        tensors=schema.specs if schema else None,
+        failure=prepared.failure,
+        first_weights=prepared.first_weights,
+        frozen_base=prepared.frozen_base,
+    )
+    if not schema or STREAMING not in assignment.features:
+        return answer
+    page = _page(schema.specs[assignment.offset or 0 :], assignment.page_bytes)
+    if len(page) == len(schema.specs):
+        return answer
+    paging = {"schema_hash": schema.fingerprint, "offset": assignment.offset, "total": len(schema.specs)}
+    return answer.model_copy(update=paging | {"tensors": None if assignment.offset is None else page})
+
+
+def _page(specs: tuple[Spec, ...], room: int) -> tuple[Spec, ...]:
+    for count, spec in enumerate(specs):
+        room -= _ENTRY_BYTES + len(f"{spec.name}{spec.shape}{spec.aliases}".encode())
+        if room < 0 and count:
+            return specs[:count]
+    return specs

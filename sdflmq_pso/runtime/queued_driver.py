@@ -1,0 +1,61 @@
+"""A driver for a machine whose steps can take long: a swarm's search, a checkpoint, a user's hook."""
+
+import queue
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from sdflmq_pso.coordinator.machine import Coordinator
+from sdflmq_pso.errors import Error
+from sdflmq_pso.runtime.driver import Driver
+from sdflmq_pso.transport.address import Address
+
+# Credits keep far fewer on their way. Past this, the broker has to hold on to them.
+MAX_QUEUED_EVENTS = 5000
+
+
+class QueuedDriver(Driver):
+    """The machine has a thread of its own, so the network's thread and the heartbeats never wait for it."""
+
+    def __init__(
+        self, machine: Coordinator, address: Address, perform: Callable[[Any], None], heartbeat: float
+    ) -> None:
+        super().__init__(machine, address, perform)
+        self._coordinator, self._heartbeat = machine, heartbeat
+        self._events: queue.Queue[object] = queue.Queue(MAX_QUEUED_EVENTS)
+        # When the event under way was taken up, and when the clock's thread last sent a heartbeat for it.
+        self._busy_since: float | None = None
+        self._stood_in = 0.0
+
+    def start(self) -> None:
+        threading.Thread(target=self._work, name="sdflmq-rounds", daemon=True).start()
+        try:
+            super().start()
+        except BaseException:
+            self._events.put(None)
+            raise
+
+    def close(self, error: Error | None = None) -> None:
+        try:
+            super().close(error)
+        finally:
+            self._events.put(None)
+
+    def _deliver(self, event: object) -> None:
+        if not self._ended.is_set():
+            self._events.put(event)
+
+    def _tick(self, event: object) -> None:
+        since, now = self._busy_since, time.monotonic()
+        if since is None or now - since < self._heartbeat / 2:
+            self._deliver(event)
+        elif now - self._stood_in >= self._heartbeat and (beat := self._coordinator.beat_meanwhile()):
+            self._stood_in = now
+            self._publish(beat)
+
+    def _work(self) -> None:
+        while (event := self._events.get()) is not None:
+            self._busy_since = time.monotonic()
+            self.dispatch(event)
+            self._busy_since = None
