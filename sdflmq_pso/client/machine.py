@@ -24,6 +24,7 @@ from sdflmq_pso.protocol.lifecycle import ClientStage, Trigger
 from sdflmq_pso.protocol.messages import (
     FEATURES,
     SITES,
+    STREAMING,
     Challenge,
     Chunk,
     Credit,
@@ -45,6 +46,7 @@ Event = Connected | Disconnected | Tick | Received | Quit | Done
 Effect = Publish | Subscribe | Command | End
 
 DEFAULT_PATIENCE = 600.0
+BEHIND_BEATS = 3
 
 
 class Client:
@@ -77,6 +79,7 @@ class Client:
         self._following: tuple[str, int] | None = None
         self._heard: float | None = None
         self._heartbeat, self._next_beat = 1.0, 0.0
+        self._status_at = 0.0
         self._online = False
 
     @property
@@ -135,9 +138,11 @@ class Client:
     def _receive(self, sender: str, message: Message, now: float) -> list[Effect]:
         session = self._session
         if isinstance(message, Offer | Chunk | Credit):
-            if sender == COORDINATOR and isinstance(message, Chunk):
-                self._heard = now  # Its status may be queued behind a long download.
-            return [*session.receive(sender, message, now)] if session else []
+            effects: list[Effect] = [*session.receive(sender, message, now)] if session else []
+            if session and sender == COORDINATOR and isinstance(message, Chunk):
+                self._heard = now
+                effects += self._listen(shared=False) if self._behind(session, now) else []
+            return effects
         if sender != COORDINATOR:
             return []
         match message:
@@ -153,6 +158,11 @@ class Client:
             case Refusal(to=self._incarnation):
                 return self._end("failed", InputError(f"client {self.name!r} was refused: {message.reason}"))
         return []
+
+    def _behind(self, session: JobSession, now: float) -> bool:
+        """Chunks come but no status does, so a long queue has formed at the broker. No more may join it."""
+        paced = self._topics.site or STREAMING not in session.assignment.features
+        return not paced and now - self._status_at > BEHIND_BEATS * self._heartbeat
 
     def _listen(self, shared: bool = True) -> list[Effect]:
         """Hear this client's topics, with or without the one on which all get the global model."""
@@ -175,7 +185,7 @@ class Client:
         if self._outdated(status.run, status.epoch):
             return []
         if status.state == "waiting" or status.state == "running":
-            self._heard = now
+            self._heard = self._status_at = now
             known, self._following = self._following, (status.run, status.epoch)
             if known == self._following:
                 return []
@@ -207,7 +217,7 @@ class Client:
                 "failed", InputError(f"the job needs {lacking[0]!r}, which client {self.name!r} lacks")
             )
         self._following, self._heard, self._heartbeat = (job.run, job.epoch), now, assignment.heartbeat
-        self._next_beat = min(self._next_beat, now + self._heartbeat)
+        self._next_beat, self._status_at = min(self._next_beat, now + self._heartbeat), now
         if old and (old.job.run, old.job.epoch) == self._following and job.number <= old.job.number:
             asked = assignment if job.number == old.job.number else old.assignment
             return self._beat(now, readiness=readiness(old.prepared, asked)) if old.prepared else []

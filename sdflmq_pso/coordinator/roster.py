@@ -186,15 +186,16 @@ class Roster:
             self.ready[name] = answer.survey
             return []
         member.readiness = answer.model_copy(update={"tensors": None})
+        # A repeated page gets no answer, or each repeat would set off a chain of requests of its own.
+        if answer.schema_hash and answer.tensors and not self._schemas.awaits(name, answer):
+            return []
         try:
             schema = self._schemas.read(name, answer, now)
         except InputError as error:
             return self.refuse(name, str(error))
         if not schema:
             offset = self._schemas.wanted(name, answer.schema_hash or "", now)
-            # A repeated page gets no answer, or each repeat would set off a chain of requests of its own.
-            repeated = answer.tensors and offset != (answer.offset or 0) + len(answer.tensors)
-            return [] if offset is None or repeated else self._assign(name, offset)
+            return [] if offset is None else self._assign(name, offset)
         effects = self._accept(name, schema)
         if answer.schema_hash and answer.tensors:
             for other, waiting in list(self.members.items()):

@@ -26,13 +26,17 @@ class Schemas:
         self._known = {schema.fingerprint: schema for schema in schemas}
         self._fetches.clear()
 
+    def awaits(self, name: str, page: Readiness) -> bool:
+        fetch = self._fetches.get(page.schema_hash or "")
+        return bool(fetch and fetch.source == name and page.offset == len(fetch.specs))
+
     def read(self, name: str, readiness: Readiness, now: float) -> Schema | None:
         """The client's schema, once it is known. Equal ones are one object."""
         if not (key := readiness.schema_hash):
             schema = Schema(readiness.tensors or ())
             return self._known.setdefault(schema.fingerprint, schema)
-        fetch = self._fetches.get(key)
-        if fetch and fetch.source == name and readiness.offset == len(fetch.specs) and readiness.tensors:
+        if readiness.tensors and self.awaits(name, readiness):
+            fetch = self._fetches[key]
             fetch.specs += readiness.tensors
             fetch.moved = now
             if len(fetch.specs) >= readiness.total:

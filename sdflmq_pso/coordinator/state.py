@@ -82,7 +82,7 @@ class CoordinatorState:
         """Choose the size of the coming chunks, and who gets global models alone."""
         members = [self.roster.members[name] for name in self.roster.available()]
         self.chunk_bytes = links.chunk_bytes(members, room_for(schema, codec), self.session.chunk_bytes)
-        links.single_out_slow(members)
+        links.single_out_slow(self.roster.members.values())
 
     def pack(self, weights: Weights) -> lossy.Packed:
         """The next global model exactly as the clients will have it, which is the one to store."""

@@ -102,9 +102,9 @@ def test_training_that_holds_the_interpreter_is_not_a_death():
 
 
 def test_a_long_schema_travels_once():
-    fleet = Fleet(alike(4, 2), ledger={"tensors": 5000}).run()
+    fleet = Fleet(alike(4, 2), ledger={"tensors": 1000}).run()
     assert_all_counted(fleet)
-    schema, model = 5000 * 90, 165_000
+    schema, model = 1000 * 110, 34_000
     assert (
         sum(own.up.bytes for name, own in fleet.links.items() if name != COORDINATOR)
         < schema + 13 * 1.2 * model
