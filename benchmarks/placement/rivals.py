@@ -3,9 +3,9 @@
 import numpy as np
 
 from sdflmq_pso.placement import Strategy
-from sdflmq_pso.placement.layout import plain_genes
+from sdflmq_pso.placement.pso.layout import plain_genes
 from sdflmq_pso.placement.pso import Pso
-from sdflmq_pso.placement.pso_total import PsoTotal
+from sdflmq_pso.placement.pso.by_totals import PsoTotal
 
 
 class Sorted(Pso):

@@ -1,13 +1,12 @@
 """The placement simulator as a function."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
-from sdflmq_pso.errors import InputError
-from sdflmq_pso.placement import Shape, Strategy, create_strategy, simulator
-from sdflmq_pso.placement.simulator import Round, Scenario
-from sdflmq_pso.placement.worlds import WORLDS
+from sdflmq_pso.placement import Strategy, create_strategy, simulator
+from sdflmq_pso.placement.simulator import Round
+from sdflmq_pso.placement.strategy import Roots
 
 
 @dataclass(frozen=True)
@@ -38,24 +37,19 @@ def simulate(
     depth: int | None = None,
     width: int | None = None,
     free_shape: bool = False,
+    roots: Roots = 1,
     seed: int = 0,
     on_round: Callable[[Round], object] | None = None,
     **scenario: Any,
 ) -> Simulation:
     """Try a placement strategy on a simulated fleet, without a broker or a model.
 
-    The shape is by default the paper's for that many clients, and with `free_shape` the strategy's choice.
-    `scenario` takes `speeds`, `noise`, `outliers`, `slowdown`, `churn` and `memory`.
+    The shape is by default the paper's for that many clients. With `free_shape`, links or several `roots` it
+    is the strategy's choice. `scenario` takes `speeds`, `noise`, `outliers`, `slowdown`, `churn`, `memory`,
+    `links`, `sites`, `site_link`, `coordinator_link`, `model_mb`, `training` and `round_trip`.
     """
-    if world not in WORLDS:
-        raise InputError(f"unknown world {world!r}; choose from {', '.join(WORLDS)}")
-    if unknown := sorted(scenario.keys() - ({field.name for field in fields(Scenario)} - {"shape"})):
-        raise InputError(f"{unknown[0]!r} is not a setting of the simulator")
-    shape = None
-    if depth is not None or width is not None:
-        shape = Shape(2 if depth is None else depth, 2 if width is None else width)
-    setting = Scenario(world=WORLDS[world], clients=clients, rounds=rounds, shape=shape, **scenario)
-    strategy = create_strategy(placement, None if free_shape else setting.yardstick_shape, rounds, seed)
+    setting = simulator.create_scenario(world, depth, width, clients=clients, rounds=rounds, **scenario)
+    strategy = create_strategy(placement, setting.shape_for(free_shape, roots), rounds, seed, roots=roots)
     played = []
     for round in simulator.simulate(strategy, setting, seed):
         played.append(round)

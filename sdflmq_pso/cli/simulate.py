@@ -1,4 +1,4 @@
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -10,7 +10,9 @@ def simulate(
         list[str] | None,
         Option(help="A strategy to compare. May be repeated. [default: pso, flag-swap and random]"),
     ] = None,
-    world: Annotated[str, Option(help="How a round takes time: levels, path, edge or stream.")] = "path",
+    world: Annotated[
+        str, Option(help="How a round takes time: levels, path, edge, stream or links.")
+    ] = "path",
     clients: Annotated[int, Option(help="The paper's fleets have 10, 81, 406 and 853.")] = 10,
     rounds: int = 50,
     depth: Annotated[int | None, Option(help="Levels of aggregators. [default: the paper's]")] = None,
@@ -26,6 +28,18 @@ def simulate(
     ] = False,
     churn: Annotated[float, Option(help="The chance, each round, of a leave and of a join.")] = 0.0,
     memory: Annotated[bool, Option("--memory", help="An aggregator past its memory is slower.")] = False,
+    roots: Annotated[
+        str, Option(help="How many clients may send straight to the coordinator, or auto.")
+    ] = "1",
+    links: Annotated[
+        str | None, Option(help="The clients' Mbit/s: 8, or 7x4,3x40, or 2/20 for up and down.")
+    ] = None,
+    sites: Annotated[int | None, Option(help="Deal the clients out to so many sites.")] = None,
+    site_link: Annotated[float | None, Option(help="Each site's Mbit/s. [default: 10]")] = None,
+    coordinator_link: Annotated[float | None, Option(help="Its Mbit/s. [default: no limit]")] = None,
+    model_mb: Annotated[float | None, Option(help="The model's size on links. [default: 1]")] = None,
+    training: Annotated[float | None, Option(help="A usual client's seconds, on links. [default: 0]")] = None,
+    round_trip: Annotated[float | None, Option(help="A link's, in seconds. [default: 0.03]")] = None,
     seed: Annotated[int, Option(help="The first seed.")] = 0,
     seeds: Annotated[int, Option(help="How many fleets to average over.")] = 1,
     as_json: Annotated[bool, Option("--json", help="Print a JSON line for each round, not a table.")] = False,
@@ -33,37 +47,41 @@ def simulate(
     """Compare placement strategies on a simulated fleet, without a broker or a model.
 
     Regret is a run's total delay over that of giving the slots to the fastest clients, with full knowledge.
+    With links or sites it is over the links' bound.
     """
     import json
 
     import numpy as np
 
-    from sdflmq_pso.placement import Shape, create_strategy, simulator
-    from sdflmq_pso.placement.worlds import WORLDS
+    from sdflmq_pso.placement import create_strategy, simulator
 
-    if world.lower() not in WORLDS:
-        raise InputError(f"unknown world {world!r}; choose from {', '.join(WORLDS)}")
     if not 1 <= seeds <= 1000:
         raise InputError(f"--seeds must be from 1 to 1000, got {seeds}")
-    shape = None
-    if depth is not None or width is not None:
-        shape = Shape(2 if depth is None else depth, 2 if width is None else width)
-    scenario = simulator.Scenario(
-        WORLDS[world.lower()],
-        clients,
-        rounds,
-        shape,
-        speeds and speeds.lower(),
-        noise,
-        outliers,
-        slowdown,
-        churn,
-        memory,
+    scenario = simulator.create_scenario(
+        world.lower(),
+        depth,
+        width,
+        clients=clients,
+        rounds=rounds,
+        speeds=speeds and speeds.lower(),
+        noise=noise,
+        outliers=outliers,
+        slowdown=slowdown,
+        churn=churn,
+        memory=memory,
+        links=links,
+        sites=sites,
+        site_link=site_link,
+        coordinator_link=coordinator_link,
+        model_mb=model_mb,
+        training=training,
+        round_trip=round_trip,
     )
-    shape = None if free_shape else scenario.yardstick_shape
+    most: Any = int(roots) if roots.strip().isdecimal() else roots.strip().lower()
+    shape = scenario.shape_for(free_shape, most)
     names = placement or ["pso", "flag-swap", "random"]
     for name in names:
-        create_strategy(name, shape, rounds, seed)  # A bad name must not wait for the others' runs.
+        create_strategy(name, shape, rounds, seed, roots=most)  # A bad name must not wait for others' runs.
 
     if not as_json:
         print(f"{'placement':<14}{'total delay':>12}{'regret':>9}{'last tenth':>12}{'work a round':>15}")
@@ -72,7 +90,7 @@ def simulate(
         for each in range(seed, seed + seeds):
             played = []
             for number, one in enumerate(
-                simulator.simulate(create_strategy(name, shape, rounds, each), scenario, each), 1
+                simulator.simulate(create_strategy(name, shape, rounds, each, roots=most), scenario, each), 1
             ):
                 played.append((one.delay, one.yardstick, one.work))
                 if as_json:

@@ -10,8 +10,7 @@ import numpy as np
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.placement.baselines import Fixed, Random, RoundRobin
 from sdflmq_pso.placement.flag_swap import FlagSwap
-from sdflmq_pso.placement.pso import Pso
-from sdflmq_pso.placement.pso_total import PsoTotal
+from sdflmq_pso.placement.pso import Pso, PsoTotal
 from sdflmq_pso.placement.strategy import Roots, Strategy
 from sdflmq_pso.placement.tree import Shape
 

@@ -15,21 +15,24 @@ from sdflmq_pso.placement.worlds import WORLDS, Machine
 each_strategy = pytest.mark.parametrize("kind", [*strategy_names(), QuickTrainers])
 
 
-def make(kind, shape=None, seed=0):
+def make(kind, shape=None, seed=0, roots=1):
     options = (
         {"tree": {"c1": "c0", "c2": "c0", "c3": "c1", "c4": "c2", "absent": "c2"}} if kind == "fixed" else {}
     )
-    return create_strategy(kind, shape, rounds=20, seed=seed, **options)
+    return create_strategy(kind, shape, rounds=20, seed=seed, roots=roots, **options)
 
 
 def clients(count, first=0):
     return [f"c{i}" for i in range(first, first + count)]
 
 
-def play(strategy, names, world="stream", **more):
-    tree = strategy.ask(names)
-    fleet = {name: Machine(1 + zlib.crc32(name.encode()) % 9) for name in names}
-    strategy.tell(tree, *WORLDS[world].play(tree, fleet, [1.0] * len(names)), **more)
+def play(strategy, names, world="stream", sites=None, **more):
+    speeds = {name: 1 + zlib.crc32(name.encode()) % 9 for name in names}
+    fleet = {name: Machine(speed, up=speed, down=2 * speed) for name, speed in speeds.items()}
+    downloads = WORLDS[world].downloads(fleet)
+    tree = strategy.ask(names, sites=sites, downloads=downloads)
+    seen = WORLDS[world].timings(tree, fleet, [1.0] * len(names))
+    strategy.tell(tree, seen.delay, seen.notices, arrivals=seen.arrivals, downloads=downloads, **more)
     return tree
 
 
@@ -57,7 +60,9 @@ def test_a_given_shape_is_kept_exactly(kind):
 
 
 @each_strategy
-@pytest.mark.parametrize(("world", "count"), [("stream", 30), ("path", 12), ("levels", 12), ("levels", 118)])
+@pytest.mark.parametrize(
+    ("world", "count"), [("stream", 30), ("path", 12), ("links", 12), ("levels", 12), ("levels", 118)]
+)
 def test_a_seed_gives_the_same_trees_also_across_restores(kind, world, count):
     steady, restored = make(kind, seed=3), make(kind, seed=3)
     for number in range(10):
@@ -98,8 +103,9 @@ def test_a_client_that_keeps_failing_in_a_slot_gets_no_more(kind):
 
 
 @each_strategy
+@pytest.mark.parametrize("pipelined", [False, True])
 @pytest.mark.filterwarnings("error")
-def test_odd_readings_leave_it_working(kind):
+def test_odd_readings_leave_it_working(kind, pipelined):
     strategy, names = make(kind), clients(9)
     readings = [(math.inf, {})] * 6 + [
         (0.0, dict.fromkeys(names, 0.0)),
@@ -111,7 +117,8 @@ def test_odd_readings_leave_it_working(kind):
         (1.0, {}),
     ]
     for delay, notices in readings:
-        strategy.tell(strategy.ask(names), delay, notices)
+        times = notices if pipelined else {}
+        strategy.tell(strategy.ask(names, downloads=times), delay, notices, arrivals=times, downloads=times)
     strategy.tell(Tree.balanced(["x", "y", "c1"], 1), 3.0, {"x": 2.0, "y": 1.0})
     assert len(play(strategy, names).order) == 9
     json.dumps([strategy.state(), strategy.beliefs()], allow_nan=False)
@@ -135,11 +142,92 @@ def test_a_state_that_does_not_fit_is_refused(kind):
         ("fixed", {"tree": {"a": "b", "c": "d"}}, "exactly one root"),
         ("fixed", {"tree": {"a": ["b"]}}, "each child's name"),
         ("pso", {"seed": -1}, "seed must be"),
+        ("pso", {"roots": 0}, "roots must be"),
+        ("pso", {"roots": "many"}, "roots must be"),
+        ("random", {"particles": 3}, "its options are: none"),
+        ("fixed", {"tree": {"a": "b", "c": "d", "e": "f"}, "roots": 2}, "at most 2 roots"),
+        ("no_such_module:Lost", {}, "no_such_module"),
+        ("json:loads", {}, "not a subclass of Strategy"),
     ],
 )
 def test_bad_names_and_options_are_explained(name, options, cause):
     with pytest.raises(InputError, match=cause):
         create_strategy(name, **options)
+
+
+def test_a_class_can_be_named_by_its_module():
+    assert isinstance(create_strategy("examples.own_strategy:QuickTrainers"), QuickTrainers)
+
+
+@each_strategy
+@pytest.mark.parametrize(
+    ("world", "shape"), [("links", None), ("links", Shape(2, 2)), ("stream", None), ("levels", None)]
+)
+@pytest.mark.parametrize("roots", [3, "auto"])
+def test_no_more_roots_than_allowed(kind, world, shape, roots):
+    strategy = make(kind, shape, roots=roots)
+    for count in (12, 12, 1, 2, 3, 4, 5, 7, 40):
+        tree = play(strategy, clients(count), world)
+        assert sorted(tree.order) == sorted(clients(count))
+        assert len(tree.roots) <= (count if roots == "auto" else roots)
+
+
+@each_strategy
+def test_each_site_has_one_subtree_also_across_restores_and_absences(kind):
+    sites = {name: "abc"[i % 3] for i, name in enumerate(clients(13))}
+    steady, restored = make(kind, seed=3, roots=2), make(kind, seed=3, roots=2)
+    for number in range(6):
+        saved = json.dumps(restored.state(), allow_nan=False, sort_keys=True)
+        restored = make(kind, seed=99, roots=2)
+        restored.restore(json.loads(saved))
+        names = [name for name in clients(18) if sites.get(name) != "b" or number not in (2, 3)]
+        tree = play(steady, names, "links", sites)
+        assert play(restored, names, "links", sites) == tree
+        assert all(sites.get(name) == sites.get(above) for name, above in tree.parent.items() if above)
+        tops = [sites.get(root) for root in tree.roots]
+        assert sorted(filter(None, tops)) == sorted({sites[name] for name in names if name in sites})
+        assert tops.count(None) in (1, 2)
+    assert restored.all_beliefs() == steady.all_beliefs()
+
+
+@each_strategy
+def test_a_site_with_nobody_willing_sends_directly(kind):
+    tree = make(kind).ask(
+        clients(6), clients(3), sites={name: "ab"[i // 3] for i, name in enumerate(clients(6))}
+    )
+    assert len(tree.roots) == 4
+    assert set(clients(3)) < set(tree.roots)
+    assert set(clients(3)).isdisjoint(tree.aggregators)
+
+
+def test_each_site_learns_from_its_own_clients_and_its_own_delay():
+    told = []
+
+    class Listener(QuickTrainers):
+        def __init__(self, mark):
+            super().__init__()
+            self.mark = mark
+
+        # These two know none of the keywords.
+        def ask(self, names, trainers_only=()):
+            return super().ask(names, trainers_only)
+
+        def tell(self, tree, delay, notices=None, failed=(), size=1.0, job=0):
+            super().tell(tree, delay, notices, failed, size, job)
+
+        def learn(self, outcome):
+            told.append((self.mark, sorted(outcome.tree.order), outcome.delay, set(outcome.late)))
+
+    strategy, sites = create_strategy(Listener, mark=7), {"a": "x", "b": "x", "c": "y", "d": "y"}
+    arrivals = {"a": 1.0, "b": 1.0, "c": 3.0, "d": 3.0}
+    strategy.tell(strategy.ask("abcd", sites=sites, downloads={}), 3.0, arrivals=arrivals, late=())
+    strategy.tell(strategy.ask("abcd", sites=sites).without("d"), 3.0, arrivals=arrivals, late=["d"])
+    assert told == [
+        (7, ["a", "b"], 1.0, set()),
+        (7, ["c", "d"], 3.0, set()),
+        (7, ["a", "b"], math.inf, set()),
+        (7, ["c"], 3.0, {"d"}),
+    ]
 
 
 def test_a_strategy_that_drops_a_client_is_named():

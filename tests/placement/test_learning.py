@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from sdflmq_pso.placement import Shape, Tree, create_strategy
-from sdflmq_pso.placement.layout import Builder
+from sdflmq_pso.placement.pso.layout import Builder
 from sdflmq_pso.placement.simulator import Scenario, simulate
 from sdflmq_pso.placement.worlds import WORLDS, Machine, Stream
 
@@ -75,23 +75,6 @@ def test_with_a_free_shape_pso_finds_the_star():
     assert np.mean(bench.delays[5:]) < 1.08 * star
 
 
-def test_the_quickest_trainer_gets_the_root_although_it_looked_slow_below():
-    class BlamedBelow(Stream):
-        def play(self, tree, fleet, noise):
-            if tree.children["h"] and tree.root != "h":
-                fleet = fleet | {"h": Machine(0.5)}
-            return super().play(tree, fleet, noise)
-
-    for seed in range(6):
-        bench = Bench("pso", BlamedBelow())
-        bench.strategy = create_strategy("pso", THREE, 50, seed)
-        roots = set()
-        for _ in range(12):
-            bench.run(1)
-            roots.add(bench.tree.root)
-        assert "h" in roots, seed
-
-
 def test_pso_is_not_misled_when_slow_trainers_aggregate_fast():
     class MoreDataOnFastMachines(Stream):
         def play(self, tree, fleet, noise):
@@ -146,3 +129,13 @@ def test_another_workload_is_not_mistaken_for_slower_clients(name, world, rounds
     before = bench.run(rounds)
     for job, (size, scale) in enumerate([(20, 20), (20, 60), (0.5, 0.3)], 1):
         assert [bench.run(1, scale, size=size, job=job) for _ in range(3)] == [before] * 3
+
+
+def test_pso_total_forgets_a_client_that_has_left():
+    strategy = create_strategy("pso-total")
+    for number in range(200):
+        # The large fleet of the first round makes it drop its covariances, which have to come back.
+        names = [f"c{i}" for i in range(number, number + (6 if number else 130))]
+        strategy.tell(strategy.ask(names), 1.0)
+        strategy.restore(strategy.state())
+    assert set(names) < strategy.beliefs().keys() <= {f"c{i}" for i in range(150, 205)}

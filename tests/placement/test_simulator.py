@@ -9,6 +9,7 @@ from sdflmq_pso.cli.simulate import simulate as command
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.placement import Tree, create_strategy
 from sdflmq_pso.placement.simulator import Scenario, simulate
+from sdflmq_pso.placement.simulator.links import Links
 from sdflmq_pso.placement.worlds import WORLDS, Machine, exact_optimum
 
 TREE = Tree({"r": None, "a": "r", "b": "r", "x": "a", "y": "a", "z": "b"})
@@ -33,6 +34,33 @@ def invoke(*arguments):
 def test_worlds_against_sums_by_hand(world, delay, notice_of_b):
     found, notices = WORLDS[world].play(TREE, FLEET, [1.0] * 6)
     assert (found, notices.get("b")) == pytest.approx((delay, notice_of_b))
+
+
+@pytest.mark.parametrize(
+    ("tree", "site", "delay"),
+    [
+        (Tree.star("abc"), None, 1),
+        (Tree.balanced("abc", 1), None, 1 + 4 / 64),
+        (Tree.balanced("abc", 2), None, 2 + 2 / 64),
+        (Tree.star("abc"), "x", 3 * 0.8 + 1 / 64),
+    ],
+)
+def test_links_against_sums_by_hand(tree, site, delay):
+    fleet = {name: Machine(1, up=8, down=8, site=site) for name in "abc"}
+    assert Links(round_trip=0).play(tree, fleet, [1.0] * 3)[0] == pytest.approx(delay)
+
+
+def test_links_are_dealt_out_by_their_shares():
+    fleet = Scenario(WORLDS["links"], 20, links="7x4, 3 X 10/40").fleet(0)
+    assert sorted((machine.up, machine.down) for machine in fleet.values()) == [(4, 4)] * 14 + [(10, 40)] * 6
+
+
+@pytest.mark.parametrize(
+    ("arguments", "roots"), [(("--sites", "3"), 3), (("--links", "8", "--roots", "Auto"), 10)]
+)
+def test_the_command_takes_sites_links_and_roots(arguments, roots):
+    last = invoke("--rounds", "2", "--placement", "pso", "--json", *arguments).splitlines()[-1]
+    assert list(json.loads(last)["parent"].values()).count(None) == roots
 
 
 def test_an_aggregator_past_its_memory_is_slower():
@@ -74,6 +102,12 @@ def test_the_command_prints_a_table_that_agrees_with_its_json():
         (("--depth", "0"), "depth must be"),
         (("--noise", "nan"), "noise must be"),
         (("--speeds", "fast"), "unknown speeds"),
+        (("--links", "fast"), "links must be"),
+        (("--links", "3x0"), "links must be"),
+        (("--links", "8", "--world", "edge"), "needs the world 'links'"),
+        (("--sites", "11"), "sites must be"),
+        (("--model-mb", "nan"), "model_mb must be"),
+        (("--roots", "0"), "roots must be"),
         (("--placement", "best"), "unknown placement"),
     ],
 )

@@ -67,3 +67,18 @@ def test_an_orphaned_slot_goes_to_a_willing_child():
     assert tree.without(["mid"], "abc").children["root"] == ("a", "b", "c")
     with pytest.raises(InputError, match="no client"):
         tree.without(tree.order)
+
+
+@given(st.lists(st.integers(-3, 20), min_size=1, max_size=20), st.data())
+def test_repair_keeps_the_subtrees_of_a_forest_apart(draws, data):
+    parent = {str(i + 2): None if draw < 0 else str(draw % (i + 2)) for i, draw in enumerate(draws)}
+    forest = Tree.forest({"0": None, "1": None} | parent)
+    home = {name: root for root in forest.roots for name in forest.under([root]).order}
+    gone = data.draw(st.sets(st.sampled_from(forest.order), max_size=len(forest.order) - 1))
+    refusing = data.draw(st.sets(st.sampled_from(forest.order)))
+    repaired = forest.without(gone, refusing)
+    assert repaired.parent.keys() == home.keys() - gone
+    assert all(home[name] == home[above] for name, above in repaired.parent.items() if above)
+    assert refusing.isdisjoint(repaired.aggregators)
+    for root in {home[name] for name in repaired.parent.keys() - refusing}:
+        assert [home[top] for top in repaired.roots].count(root) == 1

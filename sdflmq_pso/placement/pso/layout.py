@@ -30,6 +30,11 @@ LOW = np.array([-3.0] * _TOP + [-2.0] * _TOP + [-1.5] * _DEPTH + [-3.0] * _DEPTH
 HIGH = np.array([3.0] * _TOP + [2.0] * _TOP + [3.0] * _DEPTH + [6.0] * _DEPTH + [0.5, 1.0, 1.0])
 
 
+def latest_of(ends: list[float]) -> float:
+    latest = max(ends)
+    return float(latest * sum([(end / latest) ** _POWER for end in ends]) ** (1 / _POWER))
+
+
 def plain_genes(depth: int = 1, width: int = 1) -> Floats:
     """The particle that gives the slots of this shape to the cheapest clients, in order."""
     genes = np.zeros(LOW.size)
@@ -39,13 +44,13 @@ def plain_genes(depth: int = 1, width: int = 1) -> Floats:
 
 @dataclass(frozen=True)
 class Costs:
-    """Seconds for each client to train, to receive one part, and to send one."""
+    """Seconds for each client to train, to receive one update, and to send one."""
 
     train: list[float]
     receive: list[float]
     send: list[float]
     streams: bool
-    """Whether an aggregator folds parts as they come, or waits for the last and then does equation 6."""
+    """Whether an aggregator folds updates as they come, or waits for the last and then does equation 6."""
 
     def delay(self, plan: Plan) -> float:
         """The round's predicted delay."""
@@ -64,8 +69,7 @@ class Costs:
                 ends = [ready[child] + send[child] for child in children]
                 ends.append(train[host])
                 work = each * len(ends)
-            latest = max(ends)
-            ready[host] = latest * sum([(end / latest) ** _POWER for end in ends]) ** (1 / _POWER) + work
+            ready[host] = latest_of(ends) + work
         return ready[plan[0][0]] + send[plan[0][0]]
 
 

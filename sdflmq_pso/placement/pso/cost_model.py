@@ -1,16 +1,16 @@
-"""Two accounts of what an aggregator's notice means, each with the costs that it implies."""
+"""Two models of what an aggregator's notice means, each with the costs that it implies."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 import numpy as np
 
-from sdflmq_pso.placement.estimates import Estimates, Ints
+from sdflmq_pso.placement.pso.estimates import Estimates, Ints
 from sdflmq_pso.swarm.swarm import Floats
 
 
 @dataclass(frozen=True)
-class Gathering:
+class Aggregators:
     """The aggregators of one round, and their children: grouped by aggregator, latest first."""
 
     hosts: Ints
@@ -29,7 +29,7 @@ class Gathering:
 
     @property
     def behind(self) -> Ints:
-        """For each child, how many parts reach its host no sooner than its own."""
+        """For each child, how many updates reach its host no sooner than its own."""
         return np.arange(self.children.size) - self.first[self.host_of] + 1
 
     def top(self, values: Floats) -> Ints:
@@ -37,7 +37,7 @@ class Gathering:
         return np.lexsort((-values, self.host_of))[self.first]
 
 
-class Account(ABC):
+class CostModel(ABC):
     """The costs of receiving and sending, if aggregators work in one given way."""
 
     streams: bool
@@ -47,27 +47,27 @@ class Account(ABC):
         self.send = Estimates(spread=0.6, slope=0.85, slope_deviation=0.4)
 
     @abstractmethod
-    def predict(self, seen: Gathering) -> Floats:
+    def predict(self, seen: Aggregators) -> Floats:
         """When each host's notice was expected, given its children's."""
 
     @abstractmethod
-    def observe(self, seen: Gathering, new_job: bool) -> bool:
+    def observe(self, seen: Aggregators, new_job: bool) -> bool:
         """Learn from a round. False if it was a stall."""
 
-    def _arrivals(self, seen: Gathering) -> Floats:
+    def _arrivals(self, seen: Aggregators) -> Floats:
         return seen.ready + np.exp(self.send.mean[seen.children])
 
 
-class Batched(Account):
+class Batched(CostModel):
     """An aggregator starts when its training and its last transfer end, then does equation 6's work."""
 
     streams = False
 
-    def predict(self, seen: Gathering) -> Floats:
+    def predict(self, seen: Aggregators) -> Floats:
         start = np.maximum(seen.own, np.maximum.reduceat(self._arrivals(seen), seen.first))
         return start + (seen.loads + 1) * np.exp(self.receive.mean[seen.hosts])
 
-    def observe(self, seen: Gathering, new_job: bool) -> bool:
+    def observe(self, seen: Aggregators, new_job: bool) -> bool:
         arrivals = self._arrivals(seen)
         last = seen.top(arrivals)
         sender, waited = seen.children[last], arrivals[last] > seen.own
@@ -87,7 +87,7 @@ class Batched(Account):
         return True
 
 
-class Streamed(Account):
+class Streamed(CostModel):
     """An aggregator ends with the later of its own queue of work and its slowest child's sending.
 
     So a notice only bounds both costs from above. It is read as the aggregator's cost only when sending
@@ -97,12 +97,12 @@ class Streamed(Account):
 
     streams = True
 
-    def predict(self, seen: Gathering) -> Floats:
+    def predict(self, seen: Aggregators) -> Floats:
         each = np.exp(self.receive.mean[seen.hosts])
         ends = np.maximum(self._arrivals(seen), seen.ready + seen.behind * each[seen.host_of])
         return np.maximum(np.maximum.reduceat(ends, seen.first), seen.own + seen.loads * each)
 
-    def observe(self, seen: Gathering, new_job: bool) -> bool:
+    def observe(self, seen: Aggregators, new_job: bool) -> bool:
         room = np.maximum(seen.ends[seen.host_of] - seen.ready, seen.jitter)
         send_bound, send_blur = np.log(room), (seen.jitter / room) ** 2
         tightest = seen.top(-room / seen.behind)
@@ -131,7 +131,7 @@ class Streamed(Account):
         return True
 
 
-def gather(who: Ints, times: Floats, above: Ints, train: Estimates, jitter: float) -> Gathering:
+def by_aggregator(who: Ints, times: Floats, above: Ints, train: Estimates, jitter: float) -> Aggregators:
     """Group a round by aggregator, leaving out those whose own notice or a child's is missing."""
     complete = ~np.isnan(times + np.bincount(above, times[1:], who.size))
     children = np.flatnonzero(complete[above]) + 1
@@ -140,6 +140,6 @@ def gather(who: Ints, times: Floats, above: Ints, train: Estimates, jitter: floa
     ends = np.maximum(times[hosts], jitter)
     own = np.minimum(np.exp(train.mean[who[hosts]]), ends)
     own_variance = own**2 * train.spread(who[hosts])
-    return Gathering(
+    return Aggregators(
         who[hosts], ends, own, own_variance, first, host_of, who[children], times[children], jitter
     )

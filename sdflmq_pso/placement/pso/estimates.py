@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sdflmq_pso.placement.packing import coarse, pack, unpack
+from sdflmq_pso.placement.pso.packing import coarse, pack, unpack
 from sdflmq_pso.swarm.swarm import Floats
 
 Ints = NDArray[np.intp]
@@ -58,26 +58,31 @@ class Estimates:
         """Trust the readings so far less."""
         self._own[1] /= 1 + self._own[1] * variance
 
-    def refresh(self, hint: Floats, hint_variance: Floats, default: float) -> None:
-        """Work out `mean` and `variance`. `default` is the typical cost while there is no reading."""
+    def refresh(self, hint: Floats, hint_variance: Floats, default: float, anchor: float = 0.0) -> None:
+        """Work out `mean` and `variance`. `default` is the typical cost while there is no reading.
+
+        With an `anchor`, it goes on counting as a reading of that precision for a typical client.
+        """
         self._own = coarse(self._own)
         own, own_precision, _, ceiling = self._own
         value, precision = own, own_precision
         capped = (ceiling < _NO_CEILING / 2) & (own_precision == 0)
-        if own_precision.any():
+        if own_precision.any() and not anchor:
             default = float(own @ own_precision / own_precision.sum())
-        elif capped.any():
+        elif capped.any() and not anchor:
             default = float(ceiling[capped].mean())
-        hint = hint - hint.mean()
+        hint, anchor = hint - hint.mean(), anchor or 1e-3
         slope = self._prior_slope
         scatter = self._unexplained(slope, hint)
         for _ in range(3):
             loose = scatter + slope**2 * hint_variance
             weight = precision / (1 + precision * loose)
-            total = weight.sum() + 1e-3
-            level, offset = (weight @ value + 1e-3 * default) / total, hint - weight @ hint / total
-            firmness = weight @ offset**2 + self._slope_precision
-            slope = ((weight * offset) @ value + self._slope_precision * self._prior_slope) / firmness
+            total = weight.sum() + anchor
+            centre = weight @ hint / total
+            level, offset = (weight @ value + anchor * default) / total, hint - centre
+            firmness = weight @ offset**2 + anchor * centre**2 + self._slope_precision
+            moment = (weight * offset) @ value - anchor * centre * default
+            slope = (moment + self._slope_precision * self._prior_slope) / firmness
             line = level + slope * offset
             # A few clients that happen to be alike must not end the search for a fast one: the
             # expected spread counts as six clients.

@@ -1,8 +1,8 @@
 """What each client costs, read from the arrival times of notices.
 
-A client has three costs: to train, to receive one child's part, and to send its own. A trainer's notice
-gives the first. An aggregator's mixes all three, in a way that depends on whether it folds parts as they
-come or waits for the last. Both accounts are kept, and the one that has predicted better is used.
+A client has three costs: to train, to receive one child's update, and to send its own. A trainer's notice
+gives the first. An aggregator's mixes all three, in a way that depends on whether it folds updates as they
+come or waits for the last. Both models are kept, and the one that has predicted better is used.
 """
 
 import math
@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from sdflmq_pso.placement.cost_model import Account, Batched, Streamed, gather
-from sdflmq_pso.placement.estimates import Estimates, Ints
-from sdflmq_pso.placement.layout import Costs
-from sdflmq_pso.placement.packing import coarse, pack, unpack
+from sdflmq_pso.placement.pso.cost_model import Batched, CostModel, Streamed, by_aggregator
+from sdflmq_pso.placement.pso.estimates import Estimates, Ints
+from sdflmq_pso.placement.pso.layout import Costs
+from sdflmq_pso.placement.pso.packing import coarse, pack, unpack
 from sdflmq_pso.placement.strategy import Outcome
 from sdflmq_pso.swarm.swarm import Floats
 
@@ -46,7 +46,7 @@ class Beliefs:
         self.names: list[str] = []
         self.index: dict[str, int] = {}
         self.train = Estimates(spread=0.5)
-        self._accounts = Streamed(), Batched()
+        self._models = Streamed(), Batched()
         self._lead = _FIRST_LEAD  # how much better streaming has predicted
         self._delay = 0.0
         self._workload: list[float] = []
@@ -62,8 +62,8 @@ class Beliefs:
         return self.informed and math.exp(self.train.mean.mean()) > 0.004 * self._delay
 
     @property
-    def account(self) -> Account:
-        return self._accounts[self._lead < 0]
+    def model(self) -> CostModel:
+        return self._models[self._lead < 0]
 
     def admit(self, names: Sequence[str]) -> Ints:
         """The numbers of `names`, among which newcomers get the fleet's typical costs."""
@@ -77,10 +77,10 @@ class Beliefs:
 
     def costs(self, who: Ints, optimism: float = 0.0) -> Costs:
         """The costs of `who`, with receiving taken `optimism` standard deviations below its mean."""
-        account = self.account
-        receive = account.receive.mean - optimism * np.sqrt(account.receive.variance)
-        columns = (np.exp(logs[who]).tolist() for logs in (self.train.mean, receive, account.send.mean))
-        return Costs(next(columns), next(columns), next(columns), account.streams)
+        model = self.model
+        receive = model.receive.mean - optimism * np.sqrt(model.receive.variance)
+        columns = (np.exp(logs[who]).tolist() for logs in (self.train.mean, receive, model.send.mean))
+        return Costs(next(columns), next(columns), next(columns), model.streams)
 
     def observe(self, outcome: Outcome) -> bool:
         """Learn from a clean round's notices. False if the round was a stall, and so left out."""
@@ -157,7 +157,7 @@ class Beliefs:
             self._early = None
             return [record]
         self._early.append(record)
-        self._accounts, self._lead = (Streamed(), Batched()), _FIRST_LEAD
+        self._models, self._lead = (Streamed(), Batched()), _FIRST_LEAD
         for estimates in self._estimates()[1:]:
             estimates.select(np.full(len(self.names), -1))
         self._refresh()
@@ -168,25 +168,25 @@ class Beliefs:
         for record in records:
             if not math.isnan(record.times[0]):
                 last_leg = np.log([max(record.delay - record.times[0], 1e-4 * record.delay)])
-                for account in self._accounts:
-                    account.send.observe(record.who[:1], last_leg, np.array([0.02]), new_job)
+                for model in self._models:
+                    model.send.observe(record.who[:1], last_leg, np.array([0.02]), new_job)
                 self._refresh()
         counted = True
         for record in records:
             missing = np.isnan(record.times)
             times = np.where(missing & record.trainers, np.exp(self.train.mean[record.who]), record.times)
             times[0] = record.delay if missing[0] else times[0]
-            seen = gather(record.who, times, record.above[1:], self.train, 0.004 * record.delay)
+            seen = by_aggregator(record.who, times, record.above[1:], self.train, 0.004 * record.delay)
             if not seen.hosts.size:
                 continue
-            spread = sum(account.receive.spread(seen.hosts) for account in self._accounts)
+            spread = sum(model.receive.spread(seen.hosts) for model in self._models)
             latest = seen.ready[seen.first] - seen.jitter
             taken = np.maximum(seen.ends - latest, seen.jitter)
             streamed, batched = (
-                np.log1p(np.log((account.predict(seen) - latest) / taken) ** 2 / spread).sum()
-                for account in self._accounts
+                np.log1p(np.log((model.predict(seen) - latest) / taken) ** 2 / spread).sum()
+                for model in self._models
             )
-            taken_in = [account.observe(seen, new_job) for account in self._accounts]
+            taken_in = [model.observe(seen, new_job) for model in self._models]
             if all(taken_in) and not new_job:
                 self._lead = min(max(self._lead + 0.25 + float(batched - streamed), -20.0), 20.0)
             counted = taken_in[self._lead < 0]
@@ -195,7 +195,7 @@ class Beliefs:
         return counted
 
     def _estimates(self) -> list[Estimates]:
-        return [self.train, *(e for account in self._accounts for e in (account.receive, account.send))]
+        return [self.train, *(e for model in self._models for e in (model.receive, model.send))]
 
     def _renumber(self, names: list[str]) -> None:
         old = np.array([self.index.get(name, -1) for name in names], np.intp)

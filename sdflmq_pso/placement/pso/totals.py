@@ -6,29 +6,31 @@ updated by a Kalman filter.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 
-from sdflmq_pso.placement.estimates import Ints
-from sdflmq_pso.placement.packing import coarse, pack, unpack
+from sdflmq_pso.placement.pso.estimates import Ints
+from sdflmq_pso.placement.pso.packing import coarse, pack, unpack
 from sdflmq_pso.placement.strategy import Outcome
 from sdflmq_pso.swarm.swarm import Floats
 
 _LEVEL, _OVERHEAD, _CLIENTS = 0, 1, 2  # places in the belief
 _JOINT_UP_TO = 120  # clients; beyond it only variances are kept, so that the saved state stays small
+_FORGET_AFTER = 50  # rounds of absence; under a fraction of 0.1, one absence in 200 is so long
 _SAMPLES = 48
 _POWER = 8  # how sharply a level's time is laid on its slowest aggregator
 
 
 class Totals:
-    """The slowness of every client that has been seen, as a logarithm."""
+    """The slowness of every client that has been seen lately, as a logarithm."""
 
     def __init__(self) -> None:
         self.index: dict[str, int] = {}
         self._mean: Floats = np.array([0.0, -1.5])
         self._covariance: Floats = np.diag([1.0, 0.7])  # or only its diagonal
+        self._absences: dict[str, int] = {}  # rounds in a row
         self._noise = 0.08**2
         self._alarm = 0.0
         self._workload: list[float] = []
@@ -69,6 +71,7 @@ class Totals:
         """Learn from a clean round."""
         tree = outcome.tree
         self.admit(tree.order)
+        self._forget_the_absent(tree.parent.keys())
         hosts: list[str] = []
         starts, level = [], list(tree.roots)
         while level:
@@ -96,6 +99,7 @@ class Totals:
             "mean": pack(self._mean),
             "covariance": pack(self._covariance) if self.index else None,
             "filter": [self._noise, self._alarm, self._workload],
+            "absences": dict(self._absences),
         }
 
     def load(self, saved: dict[str, Any]) -> None:
@@ -105,6 +109,22 @@ class Totals:
         shape = (size,) if len(self.index) > _JOINT_UP_TO else (size, size)
         self._covariance = unpack(saved["covariance"], *shape) if self.index else np.diag([1.0, 0.7])
         self._noise, self._alarm, self._workload = saved["filter"]
+        self._absences = dict(saved.get("absences", {}))
+
+    def _forget_the_absent(self, present: Collection[str]) -> None:
+        absences = {name: self._absences.get(name, 0) + 1 for name in self.index if name not in present}
+        self._absences = {name: rounds for name, rounds in absences.items() if rounds < _FORGET_AFTER}
+        if len(self._absences) == len(absences):
+            return
+        names = [name for name in self.index if name in present or name in self._absences]
+        kept = np.r_[_LEVEL, _OVERHEAD, self.admit(names)]
+        self.index = {name: _CLIENTS + i for i, name in enumerate(names)}
+        self._mean, self._covariance = (
+            self._mean[kept],
+            self._covariance[np.ix_(*[kept] * self._covariance.ndim)],
+        )
+        if self._covariance.ndim == 1 and len(names) <= _JOINT_UP_TO:
+            self._covariance = np.diag(self._covariance)
 
     def _update(self, who: Ints, sensitivity: Floats, residual: float, unexplained: float) -> None:
         if self._covariance.ndim == 2:

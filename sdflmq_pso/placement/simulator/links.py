@@ -1,0 +1,119 @@
+"""The world of links: chunks queue at each sender's uplink, and then at each receiver's downlink."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from sdflmq_pso.errors import InputError
+from sdflmq_pso.placement.simulator.worlds import Fleet, Timings, World
+from sdflmq_pso.placement.tree import Tree
+from sdflmq_pso.swarm.swarm import Floats
+
+_CHUNKS = 64
+_RATES = re.compile(r"(?:(\d{1,9})[x*])?(\d*\.?\d+)(?:/(\d*\.?\d+))?")
+
+
+def parse_links(text: str) -> list[tuple[int, float, float]]:
+    """Shares of the fleet with their Mbit/s up and down, from text such as "8" or "7x4,3x10/40"."""
+    groups = []
+    for part in "".join(str(text).lower().split()).split(","):
+        count, up, down = match.groups() if (match := _RATES.fullmatch(part)) else (0, 0, 0)
+        groups.append((int(count or 1), float(up), float(down or up)))
+        if not all(0 < value < math.inf for value in groups[-1]):
+            raise InputError(
+                f"links must be rates above 0 in Mbit/s, such as '8', '7x4,3x40', or '2/20' for up and "
+                f"down, got {text!r:.60}"
+            )
+    return groups
+
+
+@dataclass(frozen=True)
+class Links(World):
+    """Pipelined clients on links of their own, and each site behind one more. Rates are in Mbit/s."""
+
+    model_mb: float = 1.0
+    training: float = 0.0
+    """Seconds for a usual amount of data, at the fleet's median speed."""
+    site_link: float = 10.0
+    coordinator_link: float = math.inf
+    round_trip: float = 0.03
+    """Seconds to the hub broker and back. Within a site it is a thirtieth of this."""
+
+    def __post_init__(self) -> None:
+        for label in ("model_mb", "site_link", "coordinator_link", "training", "round_trip"):
+            value, least = getattr(self, label), 0 if label in ("training", "round_trip") else 0.001
+            if not isinstance(value, int | float) or not (
+                least <= value <= 1e6 or (label, value) == ("coordinator_link", math.inf)
+            ):
+                raise InputError(f"{label} must be from {least} to 1000000, got {value!r}")
+
+    def play(self, tree: Tree, fleet: Fleet, noise: Sequence[float]) -> tuple[float, dict[str, float]]:
+        timings = self.timings(tree, fleet, noise)
+        return timings.delay, timings.notices
+
+    def timings(self, tree: Tree, fleet: Fleet, noise: Sequence[float]) -> Timings:
+        luck, trained = dict(zip(tree.order, noise, strict=True)), self._training(fleet)
+        chunk = 8 * self.model_mb / _CHUNKS
+        notices: dict[str, float] = {}
+        arrivals: dict[str, float] = {}
+        # When each chunk of a client's update has left it.
+        sent: dict[str, Floats] = {}
+
+        def carry(senders: Sequence[str], seconds: float, latency: float) -> None:
+            """Put the chunks of `senders` through one link, in the order in which they reach it."""
+            times = np.concatenate([sent[name] for name in senders])
+            order = times.argsort(kind="stable")
+            times[order] = _queue(times[order], seconds) + latency
+            for name, row in zip(senders, times.reshape(-1, _CHUNKS), strict=True):
+                sent[name], arrivals[name] = row, float(row[-1])
+
+        for name in reversed(tree.order):
+            machine, children = fleet[name], tree.children[name]
+            ready = np.full(_CHUNKS, trained[name] * luck[name])
+            if children:
+                carry(
+                    children, chunk / machine.down * luck[name], self.round_trip / (30 if machine.site else 1)
+                )
+                ready = np.max([ready, *(sent[child] for child in children)], axis=0)
+            notices[name], sent[name] = float(ready[-1]), _queue(ready, chunk / machine.up * luck[name])
+        for site in {fleet[root].site for root in tree.roots} - {None}:
+            carry([root for root in tree.roots if fleet[root].site == site], chunk / self.site_link, 0)
+        carry(tree.roots, chunk / self.coordinator_link, self.round_trip / 2)
+        return Timings(max(arrivals.values()), notices, arrivals)
+
+    def downloads(self, fleet: Fleet) -> dict[str, float]:
+        return {
+            name: self.round_trip
+            + 8
+            * self.model_mb
+            / min(machine.down, self.coordinator_link, self.site_link if machine.site else math.inf)
+            for name, machine in fleet.items()
+        }
+
+    def bound(self, fleet: Fleet) -> float:
+        trained = self._training(fleet)
+        return max(
+            trained[name]
+            + 8
+            * self.model_mb
+            / min(machine.up, self.coordinator_link, self.site_link if machine.site else math.inf)
+            for name, machine in fleet.items()
+        )
+
+    def slow_the_fastest(self, fleet: Fleet) -> None:
+        super().slow_the_fastest(fleet)
+        by_link = sorted(fleet.values(), key=lambda machine: machine.down)
+        by_link[-1].up, by_link[-1].down = 0.9 * by_link[0].up, 0.9 * by_link[0].down
+
+    def _training(self, fleet: Fleet) -> dict[str, float]:
+        work = self.training * float(np.median([machine.speed for machine in fleet.values()]))
+        return {name: work * machine.data / machine.speed for name, machine in fleet.items()}
+
+
+def _queue(ready: Floats, seconds: float) -> Floats:
+    """When each item is through a link that takes `seconds` for one. `ready` is in rising order."""
+    served = seconds * np.arange(ready.size)
+    return np.asarray(np.maximum.accumulate(ready - served) + served + seconds)
