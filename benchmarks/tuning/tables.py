@@ -47,7 +47,7 @@ class Table:
 @cache
 def load(name):
     if name == "traffic-grid":
-        lines = (Path(__file__).parent / "traffic-table.jsonl").read_text().splitlines()
+        lines = (Path(__file__).parent / "paper/traffic-table.jsonl").read_text().splitlines()
         found = {tuple(row["config"].values()): row for row in map(json.loads, lines)}
         rows = [found[key] for key in product(*TRAFFIC_GRID.values())]
         return Table(TRAFFIC_GRID, *(np.array([row[key] for row in rows]) for key in ("curve", "cpu")))
@@ -66,7 +66,7 @@ def play(table, search):
     return table.row(search.best) if search.best else None
 
 
-def play_optuna(table, pruner, budget, seed):
+def play_optuna(pruner, table, budget, seed):
     """TPE with Optuna's defaults, on each ordered axis's index. Rounds that a config has had are free."""
     import optuna
 

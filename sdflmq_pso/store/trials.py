@@ -1,6 +1,6 @@
 """What a search adds to a run folder: its trials, and the models of the best one and of the paused ones."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -67,6 +67,21 @@ class Trial(BaseModel):
     def course(self) -> list[Stint]:
         """Its stints. A line without any was trained in one."""
         return self.stints or [Stint(step=self.trial, first_round=self.first_round, rounds=self.rounds)]
+
+    def beats(self, leader: "Trial | None", direction: str) -> bool:
+        """Only a finished trial can lead, since any other model is half trained. A tie goes to the leader."""
+        if self.status != "finished" or self.score is None:
+            return False
+        rival = leader.score if leader and self.rival is None else self.rival
+        return rival is None or (self.score < rival if direction == "min" else self.score > rival)
+
+
+def leaders(trials: Sequence[Trial], direction: str) -> Iterator[Trial]:
+    """Those that took the lead, in order. The last is the best."""
+    leader = None
+    for trial in sorted(trials, key=lambda trial: trial.course[-1].step):
+        if trial.beats(leader, direction):
+            yield (leader := trial)
 
 
 @dataclass(frozen=True)

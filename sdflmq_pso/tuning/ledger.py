@@ -3,24 +3,13 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from sdflmq_pso.store.trials import Trial
+from sdflmq_pso.store.trials import Trial, leaders
 from sdflmq_pso.tuning.scoring import Objective
 from sdflmq_pso.tuning.search import Curve, Proposal, Told
 
 
-def beats(trial: Trial, leader: Trial | None, objective: Objective) -> bool:
-    """Only a finished trial can lead, since any other model is half trained. A tie goes to the leader."""
-    if trial.status != "finished" or not leader:
-        return trial.status == "finished"
-    return objective.cost(trial.score) < objective.cost(leader.score if trial.rival is None else trial.rival)
-
-
 def best_of(trials: Sequence[Trial], objective: Objective | None) -> Trial | None:
-    leader = None
-    for trial in sorted(trials, key=lambda trial: trial.course[-1].step):
-        if objective and beats(trial, leader, objective):
-            leader = trial
-    return leader
+    return [None, *leaders(trials, objective.direction)][-1] if objective else None
 
 
 def told_of(trial: Trial, objective: Objective | None) -> Iterator[tuple[int, Told]]:

@@ -13,7 +13,7 @@ from sdflmq_pso.errors import RunError
 from sdflmq_pso.store.records import Summary
 from sdflmq_pso.store.trials import Shelf, Stint, Trial, TrialModel, TrialResult, TrialUpdate
 from sdflmq_pso.tuning.findings import conclude
-from sdflmq_pso.tuning.ledger import beats, best_of, history_of, told_of
+from sdflmq_pso.tuning.ledger import best_of, history_of, told_of
 from sdflmq_pso.tuning.scoring import Score, listed
 from sdflmq_pso.tuning.search import Curve, Proposal, Search
 from sdflmq_pso.tuning.trainer import Aim, Trainer, TrialError
@@ -84,7 +84,7 @@ class Tuning:
         self._paused.discard(trial.trial)
         if trial.status == "paused":
             self._paused.add(trial.trial)
-        elif model and objective and beats(trial, self._best, objective):
+        elif model and objective and trial.beats(self._best, objective.direction):
             model = self._leader = replace(model, moments={})
             self._best = trial
         else:

@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 
-from benchmarks.tuning.table import MAINTENANCE, TRAFFIC
+from benchmarks.tuning.paper.table import MAINTENANCE, TRAFFIC
 from sdflmq_pso.api.functions import run, tune
 from sdflmq_pso.api.results import load_run
 from sdflmq_pso.errors import InputError

@@ -1,6 +1,6 @@
 """Prints the tables of docs/tuning.md and draws its pictures, from the stored curves alone.
 
-python -m benchmarks.tuning.show
+python -m benchmarks.tuning.paper.show
 """
 
 import math
@@ -10,11 +10,11 @@ from statistics import mean, median, stdev
 import numpy as np
 from matplotlib.figure import Figure
 
-from benchmarks.tuning.checks import SEEDS
-from benchmarks.tuning.replay import BOLD, Table, best_within
-from benchmarks.tuning.table import MAINTENANCE, TRAFFIC
+from benchmarks.tuning.paper.checks import SEEDS
+from benchmarks.tuning.paper.replay import BOLD, Table, best_within
+from benchmarks.tuning.paper.table import MAINTENANCE, TRAFFIC
 
-IMAGES = Path(__file__).parents[2] / "docs" / "images"
+IMAGES = Path(__file__).parents[3] / "docs" / "images"
 COLOURS = {"PSO": "#0072b2", BOLD: "#cc79a7", "random": "#e69f00", "TPE": "#009e73"}
 # Student's t at 97.5%, by the number of samples.
 T = {3: 4.303, 5: 2.776}

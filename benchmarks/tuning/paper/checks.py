@@ -1,6 +1,6 @@
 """What follows the tables: the best five configs on test data, and one search over a real broker.
 
-python -m benchmarks.tuning.checks DATA_FOLDER
+python -m benchmarks.tuning.paper.checks DATA_FOLDER
 """
 
 import sys
@@ -8,8 +8,8 @@ import tempfile
 from itertools import product
 from pathlib import Path
 
-from benchmarks.tuning.replay import Table
-from benchmarks.tuning.table import CLIENTS, MAINTENANCE, ROUNDS, TRAFFIC
+from benchmarks.tuning.paper.replay import Table
+from benchmarks.tuning.paper.table import CLIENTS, MAINTENANCE, ROUNDS, TRAFFIC
 from sdflmq_pso.api.functions import tune
 
 # The table has seed 0, and a config that was chosen on it would look too good there.
@@ -33,7 +33,7 @@ def live(study, root):
         return
     with tempfile.TemporaryDirectory() as out:
         settings = {"data": root / study.data, "clients": CLIENTS, "rounds": ROUNDS, "params": study.params}
-        for trial in tune(study.task, space=Table(study).grid, out=out, **settings).trials:
+        for trial in tune(study.task, search="pso", space=Table(study).grid, out=out, **settings).trials:
             study.add(trial.model_dump(include={"config", "score"}), "live")
 
 

@@ -1,6 +1,6 @@
 """Trains every config of the two grids once, and keeps its learning curve. A second start goes on from there.
 
-python -m benchmarks.tuning.table DATA_FOLDER
+python -m benchmarks.tuning.paper.table DATA_FOLDER
 """
 
 import json
@@ -34,7 +34,7 @@ class Study:
 
     def train(self, root, config, seed=0, central=False, **more):
         """Yield the trial after each round."""
-        from benchmarks.tuning.stacked import Trial
+        from benchmarks.tuning.paper.stacked import Trial
 
         task, seats = get_task(self.task), self.seats(root)
         params = task.params(self.params | config | {"holdout": True} | more)

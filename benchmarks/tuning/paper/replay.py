@@ -3,10 +3,9 @@
 import math
 from itertools import product
 
-from sdflmq_pso.store.records import Trial
+from sdflmq_pso.store.trials import Trial
+from sdflmq_pso.tuning import create_search
 from sdflmq_pso.tuning.scoring import Objective
-from sdflmq_pso.tuning.searches import Search, advance
-from sdflmq_pso.tuning.space import parse_space
 
 SEEDS = range(20)
 BOLD = "PSO, --stall 0 --velocity 0.5 --prune"
@@ -36,9 +35,8 @@ class Table:
 
     def search(self, name, seed, prune=False, **options):
         """The product's own search, and its own rule for pruning."""
-        proposals = Search(parse_space(self.grid), name, seed=seed, **options).proposals()
-        candidate, played, finished = advance(proposals), [], []
-        while candidate:
+        search, played, finished = create_search(name, self.grid, seed=seed, **options), [], []
+        while candidate := search.ask():
             key = self.key(candidate.config)
             curve, cpu = self.rows[key]["curve"], self.rows[key]["cpu"]
             full = len(curve)
@@ -50,7 +48,7 @@ class Table:
                 blank = {"trial": 0, "config": {}, "score": None, "rounds": full, "first_round": 0}
                 finished.append(Trial(**blank, status="finished", curve=curve))
             played.append((key, rounds, cpu * rounds / full, self.costs[key] if rounds == full else math.inf))
-            candidate = advance(proposals, self.objective.cost(curve[rounds - 1]))
+            search.tell(candidate, map(self.objective.cost, curve[:rounds]), pruned=True)
         return played
 
     def finalists(self):
