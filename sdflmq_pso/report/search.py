@@ -84,15 +84,22 @@ def _race(summary: dict[str, Any], trials: Sequence[Trial]) -> Chart:
     best, lines = (summary.get("best") or {}).get("trial"), []
     for trial in sorted(trials, key=lambda trial: (trial.trial == best, trial.status == "finished")):
         points = [(round, score) for round, score in enumerate(trial.curve, 1) if score is not None]
-        notes = [f"trial {trial.trial}, round {x}: {figure(y)} with {describe(trial.config)}" for x, y in points]
+        notes = [
+            f"trial {trial.trial}, round {x}: {figure(y)} with {describe(trial.config)}" for x, y in points
+        ]
         label, colour = ("finished", 0) if trial.status == "finished" else ("stopped early", GREY)
-        lines.append(Series(*(("best", points, 1) if trial.trial == best else (label, points, colour)), notes=notes))
+        lines.append(
+            Series(*(("best", points, 1) if trial.trial == best else (label, points, colour)), notes=notes)
+        )
     longest = max(len(trial.curve) for trial in trials)
     return Chart(f"the race: {goal(summary)}", [_baseline(summary, trials, longest), *lines])
 
 
 def _scores(summary: dict[str, Any], trials: Sequence[Trial]) -> Chart:
-    series = [_baseline(summary, trials, len(trials)), Series("best so far", best_so_far(summary, trials), 1, "steps")]
+    series = [
+        _baseline(summary, trials, len(trials)),
+        Series("best so far", best_so_far(summary, trials), 1, "steps"),
+    ]
     for status, colour in (("finished", 0), ("paused", GREY), ("pruned", GREY)):
         scored = [(t, t.score) for t in trials if t.status == status and t.score is not None]
         notes = [f"trial {t.trial}: {figure(score)} with {describe(t.config)}" for t, score in scored]

@@ -49,6 +49,8 @@ class Trainer:
         # Those who should take part in the next evaluation, and whether some missed the last.
         self._expected: set[str] = set()
         self._missed = False
+        # Those who were waited for in vain, and have not evaluated since.
+        self._gone: set[str] = set()
 
     @property
     def model(self) -> TrialModel:
@@ -95,10 +97,16 @@ class Trainer:
     def rescore(self, trial: Trial, model: TrialModel, clients: Collection[str]) -> Steps[Score]:
         """Score a finished trial's model again, on `clients` if they can be had."""
         self._held, self._loop.trial = 0, trial.trial
-        self._loop.expect(clients)
-        yield from self._load(self._params(trial.config), model)
-        yield from self._loop.evaluate("validation")
+        yield from self._validate_anew(self._params(trial.config), model, clients)
         return self._read()
+
+    def _validate_anew(
+        self, params: dict[str, Any], model: TrialModel, clients: Collection[str]
+    ) -> Steps[None]:
+        self._loop.expect(set(clients) - self._gone)
+        yield from self._load(params, model)
+        yield from self._loop.evaluate("validation")
+        self._gone = self._gone.union(clients) - self._loop.client_scores.keys()
 
     def _params(self, config: Mapping[str, Any]) -> dict[str, Any]:
         try:
@@ -149,13 +157,12 @@ class Trainer:
                 self._missed = True
                 return False
             log.warning("trial %d: %s did not validate, so it is scored again", loop.trial, listed(missing))
-            loop.expect(missing)
-            yield from self._load(params, self.model)
-            yield from loop.evaluate("validation")
+            yield from self._validate_anew(params, self.model, missing)
             lost = self._expected - loop.client_scores.keys()
             if len(lost) > _TOLERATED_LOSS * len(self._expected):
                 raise TrialError(f"it lost {listed(lost)}")
         self._expected, self._missed = set(loop.client_scores), False
+        self._gone -= self._expected
         return True
 
     def _read(self) -> Score:
