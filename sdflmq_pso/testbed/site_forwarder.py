@@ -8,6 +8,7 @@ import logging
 import threading
 import time
 from contextlib import suppress
+from typing import NamedTuple
 
 from sdflmq_pso.errors import Error, InputError
 from sdflmq_pso.protocol import wire
@@ -23,11 +24,17 @@ _PLAIN = ("member/+", "timing/+", "inbox/+/+", "aggregator/+/+/+", "control/+")
 _FORGET_SECONDS = 600.0
 
 
+class _Seen(NamedTuple):
+    at: float
+    incarnation: str
+    presence: bytes
+
+
 class Forwarder:
     def __init__(self, site: Address, hub: Address) -> None:
         self._lock = threading.Lock()
-        # When each was last heard, and in which incarnation, by federation and name.
-        self._clients: dict[tuple[str, str], tuple[float, str]] = {}
+        # By federation and name.
+        self._clients: dict[tuple[str, str], _Seen] = {}
         self._followed: set[str] = set()
         self._needed, self._closed = threading.Event(), threading.Event()
         self._site = Connection(
@@ -41,7 +48,7 @@ class Forwarder:
             hub,
             [],
             on_message=self._from_hub,
-            on_state=lambda _: None,
+            on_state=self._introduce,
             on_error=_complain,
         )
         self._site.open()
@@ -64,6 +71,12 @@ class Forwarder:
                 _complain(error)
                 self._closed.wait(10 if isinstance(error, InputError) else 0)
 
+    def _introduce(self, online: bool) -> None:
+        """What a client said while the hub was out of reach is lost, and its next word may be seconds off."""
+        with self._lock:
+            for (federation, name), seen in self._clients.items() if online else ():
+                self._hub.publish(Topics(federation).member(name), seen.presence, qos=0)
+
     def _from_site(self, topic: str, payload: bytes) -> None:
         federation, kind, *levels = topic.removeprefix(f"{PREFIX}/").split("/")
         sender, recipient = levels[-1], levels[-2] if len(levels) > 1 else COORDINATOR
@@ -72,7 +85,7 @@ class Forwarder:
             if kind == "member":
                 with suppress(InputError):
                     if isinstance(presence := wire.parse(payload), Presence):
-                        self._note(Topics(federation), sender, presence)
+                        self._note(Topics(federation), sender, presence, payload)
                         ours = True
             # What came from the hub has a sender that is not ours, so nothing circles.
             if ours and (federation, recipient) not in self._clients:
@@ -85,17 +98,17 @@ class Forwarder:
         if kind in ("role", "trainer") or (federation, levels[-1]) not in self._clients:
             self._site.publish(topic, payload, qos=0)
 
-    def _note(self, topics: Topics, name: str, presence: Presence) -> None:
+    def _note(self, topics: Topics, name: str, presence: Presence, payload: bytes) -> None:
         key, now = (topics.federation, name), time.monotonic()
         if presence.state == "here":
             known = key in self._clients
-            self._clients[key] = now, presence.incarnation
+            self._clients[key] = _Seen(now, presence.incarnation, payload)
             if known:
                 return
         # The will of an earlier process may come after its successor's first word.
-        elif self._clients.get(key, (0, ""))[1] == presence.incarnation:
+        elif key in self._clients and self._clients[key].incarnation == presence.incarnation:
             del self._clients[key]
-        self._clients = {key: seen for key, seen in self._clients.items() if now - seen[0] < _FORGET_SECONDS}
+        self._clients = {key: seen for key, seen in self._clients.items() if now - seen.at < _FORGET_SECONDS}
         wanted = set()
         for federation, client in self._clients:
             topics = Topics(federation)

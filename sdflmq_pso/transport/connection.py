@@ -87,6 +87,7 @@ class Connection:
         # The version of the last link that came up at a node, and the refusals there since.
         self._proven: dict[Node, MQTTProtocolVersion] = {}
         self._refusals: Counter[Node] = Counter()
+        self._knocked: set[Node] = set()
         self._ever_up = False
         self._link: Link | None = None
         self._up_since, self._pause = 0.0, _FIRST_PAUSE
@@ -171,6 +172,7 @@ class Connection:
             return
         # Another kind of broker may have taken the address.
         self._proven.pop(node, None)
+        self._knocked.discard(node)
         # AWS IoT Core and RabbitMQ refuse a subscription by ending the connection.
         if self._optional and isinstance(error, DroppedError) and not self._ever_up:
             log.debug("going on without %s", self._optional)
@@ -182,9 +184,10 @@ class Connection:
             return self._open_as(node, version, proven=True)
         first, second = self._versions
         try:
-            if first == MQTTv5 and not self._session.credentials.username:
+            if first == MQTTv5 and not (self._session.credentials.username or node in self._knocked):
                 # amqtt reads a full CONNECT of MQTT 5 as 3.1.1, and waits for more. It refuses a bare one.
                 self._knock(node, first)
+                self._knocked.add(node)
             return self._open_as(node, first)
         except NotSpokenError:
             return self._open_as(node, second)
@@ -205,7 +208,7 @@ class Connection:
         node, refusals = max(self._refusals.items(), key=lambda item: item[1])
         will = self._session.will
         why = suspicion([*(will[:1] if will else ()), *self._required])
-        if refusals < _STRIKES or not (why or late):
+        if refusals < _STRIKES or not (late or (why and refusals >= 2 * _STRIKES)):
             return
         try:
             self._knock(node, MQTTv311)

@@ -98,6 +98,7 @@ class Link:
                 raise NotSpokenError("it does not answer as an MQTT broker")
             if not proven:
                 self._pump.call(self._subscribe_all)
+                self._call_out()
             if (required or optional) and not self._await(patience, lambda: bool(self._unanswered)):
                 raise UnreachableError("it does not confirm subscriptions")
             if not proven:
@@ -180,14 +181,17 @@ class Link:
                 raise error
             return True
 
+    def _call_out(self) -> None:
+        for topic in sorted(self._unheard.copy()):
+            self.publish(topic, b"")
+
     def _echo(self) -> None:
         """Mosquitto grants a subscription that its ACL denies, and MQTT 3.1.1 hides a denied publish."""
         tries = 5
         for _ in range(tries if self._session.echoes else 0):
-            for topic in sorted(self._unheard.copy()):
-                self.publish(topic, b"")
             if self._await(ECHO_SECONDS / tries, lambda: bool(self._pump.unacknowledged())):
                 return
+            self._call_out()
         if unheard := self._unheard.copy():
             hint = f"its ACL must let {self._who} both write and read there"
             raise DoubtfulError(

@@ -21,6 +21,9 @@ from sdflmq_pso.transport.failures import DoubtfulError, UnreachableError, hung_
 _READ_BYTES = 2**17
 # Brokers limit a frame more tightly than a message, and a packet may span frames.
 _FRAME_BYTES = 2**16 - 1
+# Debian 12's Mosquitto sends this much of a frame, and then sleeps for 100 ms unless something wakes it.
+# An unsolicited pong does, and any server must accept one (RFC 6455, 5.5.3).
+_NUDGE_BYTES = 4096
 _LATER = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
 
@@ -35,6 +38,8 @@ class WebSocket:
         self._incoming, self._outgoing = bytearray(), bytearray()
         # How much of the caller's data is in `_outgoing`.
         self._framed = 0
+        # The bytes of an unfinished frame that have come since the last nudge.
+        self._unfinished = 0
         protocol.send_request(protocol.connect())
         sock.sendall(b"".join(protocol.data_to_send()))
         while protocol.state is State.CONNECTING and not protocol.handshake_exc:
@@ -60,6 +65,10 @@ class WebSocket:
             for event in self._protocol.events_received():
                 if isinstance(event, Frame) and event.opcode in (Opcode.BINARY, Opcode.CONT):
                     self._incoming += event.data
+            self._unfinished = 0 if self._incoming else self._unfinished + len(data)
+            if self._unfinished >= _NUDGE_BYTES and self._protocol.state is State.OPEN:
+                self._unfinished %= _NUDGE_BYTES
+                self._protocol.send_pong(b"")
             self._flush()
             if not self._incoming and self._protocol.state is State.OPEN:
                 raise BlockingIOError

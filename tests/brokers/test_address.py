@@ -13,6 +13,9 @@ from sdflmq_pso.transport.address import Address
         (" MQTTS://Host/ ", "mqtts://host:8883"),
         ("mqtt://a:1, mqtt://[::1]:2,", "mqtt://a:1,mqtt://[::1]:2"),
         ("mqtt://a,mqtt://a:1883", "mqtt://a:1883"),
+        ("ws://a", "ws://a:80/mqtt"),
+        ("WSS://a/,mqtts://b", "wss://a:443/,mqtts://b:8883"),
+        ("ws://[::1]:9/Some/path", "ws://[::1]:9/Some/path"),
     ],
 )
 def test_urls_as_people_type_them(typed, meant):
@@ -48,3 +51,16 @@ def test_whatever_is_accepted_survives_being_written(hosts):
     except InputError:
         return
     assert Address.parse(str(address)) == address
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        *(("publish_rate", rate) for rate in (0, 0.5, float("nan"), float("inf"), "100", True)),
+        *(("client_id", text) for text in ("", "a\0", "a" * 257, 7)),
+        *(("site", name) for name in ("", "a/b", "a" * 33)),
+    ],
+)
+def test_a_bad_option_is_named(key, value):
+    with pytest.raises(InputError, match=key):
+        Address.parse("mqtt://a", **{key: value})

@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-from contextlib import ExitStack
 
 import pytest
 
@@ -15,7 +14,7 @@ from sdflmq_pso.testbed.brokers import free_port, local_broker
 from sdflmq_pso.testbed.sites import site_broker
 from sdflmq_pso.transport.address import Address
 from sdflmq_pso.transport.site import site_of
-from tests.brokers.servers import Party, await_passage, federate, plain, running, until
+from tests.brokers.servers import Party, await_passage, federate, plain, running
 
 SITE = "Süd-1"
 
@@ -75,8 +74,9 @@ def test_only_the_sites_own_traffic_crosses(ends, federation):
 def test_a_client_without_a_site_is_forwarded_by_name_while_it_is_there(ends, federation):
     far, near = ends
     topics = Topics(federation)
-    for name, state in [("a", "here"), ("b", "here"), ("c", "here"), ("c", "gone")]:
-        until(lambda: near.publish(topics.member("a"), presence()) or not far.messages.empty())
+    near.publish(topics.member("a"), presence())
+    assert far.hear() == (topics.member("a"), presence())
+    for name, state in [("b", "here"), ("c", "here"), ("c", "gone")]:
         near.publish(topics.member(name), presence(state))
     # The will of a process that has been replaced.
     near.publish(topics.member("a"), presence("gone", "b" * 16))
@@ -92,15 +92,17 @@ def test_a_client_without_a_site_is_forwarded_by_name_while_it_is_there(ends, fe
     near.publish(topics.member("b"), last)
     for party in (*ends, *ends):
         party.hear_up_to(last)
-    assert not sites_forward(far, near, topics)
+    assert not model_crosses(far, near, topics)
 
 
-def sites_forward(far, near, topics):
+def model_crosses(far, near, topics):
     """Whether the plain model crosses before a client of another federation hears of its role."""
     other = Topics(f"{topics.federation}-2")
     near.connection.subscribe(other.role("d"))
     far.connection.subscribe(other.member("d"))
-    until(lambda: near.publish(other.member("d"), presence()) or not far.messages.empty())
+    await_passage(far, far, other.member("d"))
+    near.publish(other.member("d"), presence())
+    far.hear()
     far.publish(topics.model, b"x")
     far.publish(other.role("d"), b"end")
     return bool(near.hear_up_to(b"end"))
@@ -125,10 +127,12 @@ def test_it_starts_before_its_hub_and_outlives_it(tmp_path):
 
 def test_a_site_that_stops_leaves_no_announcement_at_the_hub(mosquitto):
     topic = Topics("default", "brief").member("x")
-    with ExitStack() as stack:
-        broker = stack.enter_context(site_broker("brief", Address.parse(mosquitto)))
-        with Party(broker.url, []) as speaker, Party(mosquitto, [topic]) as listener:
-            await_passage(speaker, listener, topic)
+    with (
+        site_broker("brief", Address.parse(mosquitto)) as broker,
+        Party(broker.url, []) as speaker,
+        Party(mosquitto, [topic]) as listener,
+    ):
+        await_passage(speaker, listener, topic)
     assert site_of(Address.parse(mosquitto)) is None
 
 

@@ -8,6 +8,8 @@ import yaml
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.testbed.fleet_file import load_fleet
 from sdflmq_pso.testbed.fleet_host import lacks
+from sdflmq_pso.transport.address import Node
+from sdflmq_pso.transport.bridge import bridge
 from tests.needs import ROOT
 
 GB = 1 << 30
@@ -81,3 +83,11 @@ def test_sizes_as_people_write_them(tmp_path):
     (tmp_path / "fleet.yaml").write_text("services: {a: {cpus: '0.5', mem_limit: 0.5 GB, memswap_limit: 1G}}")
     limits = load_fleet(str(tmp_path / "fleet.yaml"), ROOT).clients["a"]
     assert (limits.cpus, limits.mem_limit, limits.swap) == (0.5, GB // 2, GB // 2)
+
+
+@pytest.mark.parametrize(
+    ("path", "site", "hub"),
+    [("compose/site.conf", "SITE", "hub"), ("broker/bridge-site-b.conf", "b", "127.0.0.1")],
+)
+def test_a_shipped_bridge_is_the_one_that_the_command_writes(path, site, hub):
+    assert "\n".join(bridge(site, [Node(hub, 1883, tls=False)], {})) in (ROOT / path).read_text()
