@@ -1,6 +1,7 @@
 import json
 import shutil
 import sys
+import time
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -21,6 +22,10 @@ def status(
     credentials: Annotated[
         Path | None, Option(envvar="SDFLMQ_CREDENTIALS", help="An operator's folder from provision.")
     ] = None,
+    client_id: Annotated[
+        str | None,
+        Option(envvar="SDFLMQ_CLIENT_ID", metavar="ID", help="The MQTT client id. [default: a random one]"),
+    ] = None,
     follow: Annotated[bool, Option("--follow", help="Show one federation live, until its run ends.")] = False,
     stop: Annotated[
         bool, Option("--stop", help="Ask one federation's run to stop. It can be resumed.")
@@ -33,7 +38,7 @@ def status(
     from sdflmq_pso.runtime import watch
     from sdflmq_pso.transport.address import Address
 
-    address = Address.parse(broker, credentials)
+    address = Address.parse(broker, credentials, client_id=client_id)
     # An empty name, as from an unset shell variable, is refused: it must not stop the default federation.
     name = DEFAULT_FEDERATION if federation is None else federation
     if follow and stop:
@@ -44,7 +49,7 @@ def status(
         picture = (watch.stop if stop else watch.look)(address, name)
         print(picture.model_dump_json() if as_json else terminal.screen(picture, 100))
     elif as_json:
-        print(json.dumps([listing.model_dump() for listing in watch.federations(address)]))
+        print(json.dumps([listing.model_dump(mode="json") for listing in watch.federations(address)]))
     else:
         listings = watch.federations(address)
         print(terminal.table(listings) if listings else f"{address} has no federation")
@@ -59,8 +64,14 @@ def _show_live(pictures: Iterable["Picture"], as_json: bool) -> None:
     if as_json or not sys.stdout.isatty():
         last = None
         for picture in pictures:
-            if (line := picture.model_dump_json() if as_json else terminal.headline(picture)) != last:
-                print(last := line, flush=True)
+            # A heartbeat that only moves the clock on is no change.
+            news = picture.model_dump(exclude={"updated"}) if as_json else terminal.headline(picture)
+            if news != last:
+                print(
+                    picture.model_dump_json() if as_json else f"{news}  at {time.strftime('%H:%M:%S')}",
+                    flush=True,
+                )
+            last = news
     else:
         with Live(auto_refresh=False) as live:
             for picture in pictures:

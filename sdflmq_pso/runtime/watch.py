@@ -22,11 +22,12 @@ RETAINED_SECONDS = 1.0
 class _Line:
     """A connection whose messages are taken on the caller's thread."""
 
-    def __init__(self, address: Address, subscriptions: Sequence[str]) -> None:
+    def __init__(self, address: Address, subscriptions: Sequence[str], optional: Sequence[str] = ()) -> None:
         self._inbox: queue.SimpleQueue[Received | Error] = queue.SimpleQueue()
         connection = Connection(
             address,
             subscriptions,
+            optional=optional,
             on_message=lambda topic, payload: self._inbox.put(Received(topic, payload)),
             on_state=lambda _: None,
             on_error=self._inbox.put,
@@ -53,7 +54,7 @@ class _Line:
 
 
 def federations(address: Address) -> list[Listing]:
-    """Every federation whose coordinator has left a status on the broker."""
+    """Those whose coordinator has left a status: the live ones by name, then the ended, latest first."""
     found: dict[str, Listing] = {}
     reader = Reader()
     with closing(_Line(address, [f"{PREFIX}/+/{COORDINATOR}"])) as line:
@@ -64,13 +65,18 @@ def federations(address: Address) -> list[Listing]:
                 if isinstance(status := reader.read(event), Status):
                     name = event.topic.split("/")[-2]
                     found[name] = Listing.of(name, status)
-    return [found[name] for name in sorted(found)]
+    return sorted(found.values(), key=_rank)
+
+
+def _rank(listing: Listing) -> tuple[bool, bool, float, str]:
+    ended_at = listing.updated.timestamp() if listing.ended and listing.updated else 0
+    return listing.ended, listing.state == "gone", -ended_at, listing.federation
 
 
 def look(address: Address, federation: str) -> Picture:
     """Listen until every member has been heard, which takes at most one heartbeat."""
     view = View(Topics(federation))
-    with closing(_Line(address, view.subscriptions)) as line:
+    with closing(_Line(address, view.subscriptions, view.optional)) as line:
         for waited, picture in line.pictures(view):
             everyone = 0 < picture.clients <= len(picture.members)
             placed = picture.state != "running" or picture.parent.keys() >= picture.members.keys()
@@ -85,7 +91,7 @@ def look(address: Address, federation: str) -> Picture:
 def follow(address: Address, federation: str) -> Iterator[Picture]:
     """A picture whenever it has changed, up to the end of the run. It waits for an absent coordinator."""
     view, last = View(Topics(federation)), None
-    with closing(_Line(address, view.subscriptions)) as line:
+    with closing(_Line(address, view.subscriptions, view.optional)) as line:
         for _, picture in line.pictures(view):
             if picture != last:
                 yield (last := picture)

@@ -1,6 +1,7 @@
 """What an onlooker can tell of a federation from its small messages. No I/O, and no clock of its own."""
 
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Literal
 
 from pydantic import BaseModel
@@ -12,10 +13,21 @@ from sdflmq_pso.protocol.topics import COORDINATOR, Topics
 Activity = Literal["idle", "working", "waiting", "sending", "sent"]
 
 _USUAL_HEARTBEAT: float = Status.model_fields["heartbeat"].default
+# The first day of the year 9999, which is a date in every time zone.
+_LATEST_TIME = 253_370_764_800
+
+
+def _moment(status: Status, uptime: float) -> datetime | None:
+    """A coordinator may give no times."""
+    seconds = status.started + uptime
+    return datetime.fromtimestamp(int(seconds), UTC) if status.started and seconds < _LATEST_TIME else None
 
 
 class Listing(BaseModel):
-    """A federation as its coordinator last described it. `round` is the last one committed."""
+    """A federation as its coordinator last described it, by its own clock.
+
+    `round` is the last one committed. `updated` is when it said so: for a run that has ended, the end.
+    """
 
     federation: str
     state: str
@@ -23,24 +35,39 @@ class Listing(BaseModel):
     round: int = 0
     clients: int = 0
     reason: str = ""
+    started: datetime | None = None
+    updated: datetime | None = None
 
     @classmethod
     def of(cls, federation: str, status: Status) -> "Listing":
-        return cls(federation=federation, clients=status.members, **status.model_dump())
-
-
-class Picture(Listing):
-    """Here `round` is the one under way. `parent` is what is known of the latest training tree."""
-
-    phase: Phase | None = None
-    attempt: int = 0
-    members: dict[str, Activity] = {}
-    parent: dict[str, str | None] = {}
-    waiting_for: list[str] = []
+        return cls(
+            federation=federation,
+            clients=status.members,
+            started=_moment(status, 0),
+            # A last will is written when its connection opens.
+            updated=None if status.state == "gone" else _moment(status, status.uptime),
+            **status.model_dump(include={"state", "run", "round", "reason"}),
+        )
 
     @property
     def ended(self) -> bool:
         return self.state in ("finished", "stopped", "failed")
+
+
+class Picture(Listing):
+    """Here `round` is the one under way. `parent` is what is known of the latest training tree.
+
+    `site_bytes` are those of the last whole round.
+    """
+
+    phase: Phase | None = None
+    attempt: int = 0
+    round_began: datetime | None = None
+    members: dict[str, Activity] = {}
+    parent: dict[str, str | None] = {}
+    waiting_for: list[str] = []
+    sites: dict[str, str] = {}
+    site_bytes: dict[str, dict[str, int]] = {}
 
 
 @dataclass
@@ -67,11 +94,14 @@ class View:
 
     def __init__(self, topics: Topics) -> None:
         self.subscriptions = [topics.coordinator, topics.member("+"), topics.role("+"), topics.timing("+")]
+        # A broker whose ACL knows of no sites may refuse these.
+        self.optional = [topics.from_sites("member"), topics.from_sites("timing"), topics.roles_at_sites]
         self.status: Status | None = None
         self._topics, self._reader = topics, Reader()
         self._status_heard = 0.0
         # By name and incarnation, so that a refused namesake's leave does not remove the holder.
         self._heard: dict[tuple[str, str], float] = {}
+        self._sites: dict[str, str | None] = {}
         self._attempt: _Attempt | None = None
         self._parent: dict[str, str | None] = {}
         self._parent_of: MessageId | None = None
@@ -82,6 +112,7 @@ class View:
 
     def receive(self, event: Received, now: float) -> None:
         kind, name = self._topics.origin(event.topic)[0], event.topic.rpartition("/")[2]
+        site = self._topics.site_of(event.topic)
         match self._reader.read(event):
             case Status() as status if kind == COORDINATOR:
                 if self.status and status.run != self.status.run:
@@ -89,11 +120,14 @@ class View:
                 self.status, self._status_heard = status, now
             case Presence() as presence if kind == "member":
                 self._see(name, presence, now)
+                if presence.state == "here":
+                    self._sites[name] = site
             case Role() as role if kind == "role" and (attempt := self._current(role.id)):
                 self._heard.setdefault((name, role.to), now)
+                self._sites[name] = site
                 attempt.lacks.setdefault(name, set(role.children))
                 self._place(attempt, name, role.phase, role.parent)
-            case Notice(id=id) if kind == "timing" and (attempt := self._current(id)):
+            case Notice(id=id, about=None) if kind == "timing" and (attempt := self._current(id)):
                 attempt.sent.add(name)
 
     def picture(self, now: float) -> Picture:
@@ -110,6 +144,13 @@ class View:
             picture.phase, activities = attempt.phase, attempt.activities()
         picture.members = {name: activities.get(name, "idle") for name, _ in sorted(self._heard)}
         picture.waiting_for = sorted(n for n, doing in activities.items() if doing in ("working", "sending"))
+        shown = {*picture.members, *picture.parent}
+        self._sites = {name: site for name, site in self._sites.items() if name in shown}
+        picture.sites = {name: site for name, site in sorted(self._sites.items()) if site}
+        if status:
+            picture.site_bytes = status.model_dump()["site_bytes"]
+            if picture.state == "running" and status.round_began:
+                picture.round_began = _moment(status, status.round_began)
         return picture
 
     def _see(self, name: str, presence: Presence, now: float) -> None:

@@ -80,6 +80,7 @@ def test_a_run_is_listed_seen_in_mid_round_and_stopped(each_broker, federation, 
         assert picture["members"] == {"top": "waiting", "quick": "sent", "slow": "working"}
         listed = {one["federation"]: one for one in json.loads(status(each_broker, "--json"))}[federation]
         assert (listed["state"], listed["round"], listed["clients"]) == ("running", 1, 3)
+        assert picture["started"] == listed["started"] <= picture["round_began"] <= picture["updated"]
         assert status(each_broker, "--federation", federation, "--stop").startswith(f"{federation}: stopped")
     assert (run.result().status, len(run.result().rounds)) == ("stopped", 1)
     assert heard == {"Status", "Presence"}
@@ -105,6 +106,19 @@ def test_following_a_failed_run_says_why_and_exits_with_1(broker, federation):
     assert (done.returncode, done.stderr) == (1, "error: the run failed: the disk is full\n")
     assert json.loads(done.stdout)["round"] == 4
     assert any(line.split()[:2] == [federation, "failed"] for line in status(broker).splitlines())
+
+
+def test_ended_federations_come_last_and_the_latest_of_them_first(broker, federation):
+    ends = {"a": ("finished", 10), "b": ("failed", 70), "c": ("gone", 0), "d": ("running", 5)}
+    for letter, (state, uptime) in ends.items():
+        leave_status(broker, federation + letter, state=state, started=1.7e9, uptime=uptime)
+    rows = [line.split() for line in status(broker, "--client-id", "my-desk").splitlines()]
+    assert [(row[0][-1], " ".join(row[6:])) for row in rows if row[0].startswith(federation)] == [
+        ("d", "5 s"),
+        ("c", ""),
+        ("b", "1 min 10 s"),
+        ("a", "10 s"),
+    ]
 
 
 def test_what_cannot_be_shown_or_stopped_is_named(broker, federation):
