@@ -10,6 +10,7 @@ from typing import Any
 from sdflmq_pso.api.results import Run
 from sdflmq_pso.api.runs import OnRound, OnTrial
 from sdflmq_pso.api.settings import Settings
+from sdflmq_pso.api.tune_settings import TuneSettings
 from sdflmq_pso.placement import Tree
 from sdflmq_pso.report.links import total
 from sdflmq_pso.report.outcome import Shortfall, best_record, shortfalls
@@ -66,7 +67,7 @@ def _log_trial(trial: Trial) -> None:
 
 
 @contextmanager
-def _bar(unit: str, count: int) -> Iterator[Callable[[int, str], None]]:
+def _bar(unit: str, count: int | None) -> Iterator[Callable[[int, str], None]]:
     if not sys.stderr.isatty():
         yield lambda done, text: None
         return
@@ -81,10 +82,17 @@ def _bar(unit: str, count: int) -> Iterator[Callable[[int, str], None]]:
         yield lambda done, text: bar.update(task, completed=done, description=text)
 
 
+def _extent(settings: Settings, trials: int) -> tuple[str, int | None]:
+    """What the bar counts, and how far. A search that goes by a budget stays far below its most trials."""
+    if isinstance(settings, TuneSettings) and (settings.budget or settings.search == "pso-race"):
+        return "round", settings.budget
+    return ("trial", trials) if trials else ("round", settings.rounds)
+
+
 @contextmanager
 def progress(settings: Settings, trials: int) -> Iterator[tuple[OnRound, OnTrial]]:
     """`trials` is the most that a search can take, and 0 for an ordinary run."""
-    budget = getattr(settings, "budget", None)
+    unit, count = _extent(settings, trials)
     # A trial may pause while others train, so its rounds are counted.
     trained = Counter[int | None]()
 
@@ -95,10 +103,9 @@ def progress(settings: Settings, trials: int) -> Iterator[tuple[OnRound, OnTrial
         own = f"trial {record.trial}  round {trained[record.trial]}" if record.trial else None
         _log_round(record, f"{own or f'round {record.round}'}/{settings.rounds}")
         latest = "  ".join([f"delay {record.delay:.2f} s", *_figures(record.metrics)[:1]])
-        show(len(trained) if by_trial else record.round, latest)
+        show(len(trained) if unit == "trial" else record.round, latest)
 
-    by_trial = bool(trials and not budget)
-    with _bar(*(("trial", trials) if by_trial else ("round", budget or settings.rounds))) as show:
+    with _bar(unit, count) as show:
         yield on_round, _log_trial
 
 

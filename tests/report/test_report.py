@@ -87,6 +87,12 @@ def test_a_folder_of_the_release_is_drawn_and_shows_that_its_model_loses(tmp_pat
     assert "The model loses to its baseline overall." in page
 
 
+def test_what_a_resume_changed_is_listed(tmp_path):
+    changes = [{"after_round": 1, "setting": "params.lr", "from": 0.1, "to": 0.01}]
+    page = write_report(write_run(tmp_path, [record(1, PAIR)], summary={"changes": changes})).read_text()
+    assert "After round 1, params.lr changed from 0.1 to 0.01." in page
+
+
 def test_metrics_that_are_not_numbers_are_left_out(tmp_path):
     metrics = {"loss": math.nan, "huge": math.inf, "confusion": [[0, 0], [1, 2]], "accuracy": 0.5}
     page = write_report(write_run(tmp_path, [record(1, {"a": None}, metrics=metrics)])).read_text()

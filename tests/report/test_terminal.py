@@ -71,7 +71,8 @@ def test_a_run_that_was_stopped_between_evaluations_is_judged_by_the_last(tmp_pa
 
 
 def test_the_best_round_is_named_and_judged_too(tmp_path):
-    records = [record(1, PAIR, metrics=WINS, clients={"a": LOSES}), record(2, PAIR, metrics=WINS)]
+    records = [record(1, PAIR, metrics=WINS, clients={"a": LOSES})]
+    records.append(record(2, PAIR, metrics=WINS, clients={"a": WINS}))
     write_run(tmp_path, records, summary={"best_round": 1})
     assert warned(tmp_path) == [
         "best: round 1, rmse 1, next-equals-last rmse 2",
