@@ -28,6 +28,8 @@ def read(tmp_path):
         "sep=\t\ntime\tnet load\n01/03/24 08:05\t1 234,5\n13/03/24 17:00\t\u22122\n",
         "time | net load\n1 Mar 2024 08:05 | 1.2345e3\ntime | net load\nMarch 13, 2024 17:00 | -2.0\n",
         "time,net load\n2024-03-01T09:05+01:00,1234.5\n2024-03-13T17:00Z,-2",
+        "time,net load\n,[kW]\n2024-03-01 08:05,1234.5\n2024-03-13 17:00,(2)\nTotal,1232.5",
+        "time,net load\n2024-03-01 08:05,\uff11234\uff0e5\n2024-03-13 17:00,2-",
         "time,net load\n1709280300,1234.5\n1710349200,-2",
         "time;net load\n45352,336806;1234,5\n45364,708333;-2",
     ],

@@ -171,7 +171,8 @@ def test_a_marker_is_told_from_a_reading(readings, extra, marker):
         '"time" "site" "load"\n"1" 2024-03-01 08:00:00 "Old Town" 1.5\n"2" 2024-03-02 09:00:00 NA -2\n',
         "time              site      load\n----              ----      ----\n"
         "2024-03-01 08:00  Old Town   1.5\n2024-03-02 09:00              -2\n",
-        "            time      site  load\n2024-03-01 08:00  Old Town   1.5\n2024-03-02 09:00       NaN    -2\n",
+        "            time      site  load\n"
+        "2024-03-01 08:00  Old Town   1.5\n2024-03-02 09:00       NaN    -2\n",
         'The load by time\n\n# time site load\n2024-03-01T08:00 "Old Town" 1.5\n2024-03-02T09:00 ? -2\n',
     ],
 )

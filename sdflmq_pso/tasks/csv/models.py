@@ -110,7 +110,8 @@ class WeightedClasses(Classes):
         return WidePerceptron(inputs, len(self.agreed["classes"]), self.params)
 
     def optimiser(self) -> Optimiser:
-        return adam
+        # One default of `lr` serves all kinds, and a sharp boundary needs larger weights than a forecast.
+        return lambda weights, lr: adam(weights, 3 * lr)
 
     def loss(self, train: Examples, network: nn.Module) -> Loss:
         """Rare classes weigh more, and a client's own mix of classes is not learnt.

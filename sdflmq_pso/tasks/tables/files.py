@@ -15,7 +15,7 @@ from sdflmq_pso.errors import InputError
 from sdflmq_pso.tasks.sources import cached, listing, reading, stem
 from sdflmq_pso.tasks.tables import aligned, workbook
 from sdflmq_pso.tasks.tables.spelling import Spelling, key
-from sdflmq_pso.tasks.tables.table import Table, joined_names
+from sdflmq_pso.tasks.tables.table import BLANKS, Table, joined_names
 
 log = logging.getLogger(__name__)
 
@@ -77,6 +77,7 @@ def read_table(path: Path, needed: Sequence[str], spelling: Spelling, empty: boo
         twice = next(header[column] for column, name in zip(named, keys, strict=True) if keys.count(name) > 1)
         raise InputError(f"{path} has two columns named {twice!r}")
     width = named[-1] + 1
+    _drop_remarks(rows, spelling)
     for line, row in rows.items():
         if len(row) < width or any(row[len(header) :]):
             raise InputError(f"{path}, line {line}: the header has {width} cells, but this line {len(row)}")
@@ -85,6 +86,27 @@ def read_table(path: Path, needed: Sequence[str], spelling: Spelling, empty: boo
         raise InputError(f"{path} has no rows under its header")
     cells = pd.DataFrame(list(rows.values()), list(rows), range(width), dtype=object)[named]
     return Table(path, cells.set_axis([header[column] for column in named], axis=1), spelling, separator)
+
+
+def _drop_remarks(rows: Rows, spelling: Spelling) -> None:
+    """Take away a row of units under the header, and a row of totals at the end."""
+    if len(rows) < 3:
+        return
+    (first, top), (_, below) = islice(rows.items(), 2)
+    blanks = {*BLANKS, *(marker.casefold() for marker in spelling.missing)}
+    words = [(cell, under) for cell, under in zip(top, below, strict=False) if cell.casefold() not in blanks]
+    # One word alone above a number may as well be a slip, unless the time or the name beside it is empty.
+    if (len(words) > 1 or (words and not top[0])) and all(
+        not re.match(r"\W*\d", cell) and re.match(r"\W*\d", under) for cell, under in words
+    ):
+        del rows[first]
+    last = next(reversed(rows))
+    label = rows[last][0]
+    if (
+        re.fullmatch(r"(?i)(grand )?totals?:?|sum:?", label)
+        and sum(row[0] == label for row in rows.values()) == 1
+    ):
+        del rows[last]
 
 
 def _text(path: Path, needed: Sequence[str], spelling: Spelling) -> tuple[_Header, Rows]:

@@ -24,6 +24,7 @@ _MEASURE = re.compile(
     rf"(?P<sign>[-+]?)(?:(?P<before>[A-Z]{{0,2}}[{_CURRENCY}]|EUR|USD|GBP|CHF)\s?)?(?P<number>{ANY_NUMBER})"
     rf"(?:\s*(?P<after>(?:\u00b0 )?{_SIGN}+(?:\^?[23])?(?:[/\u00b7 ]{_SIGN}+(?:\^?[23])?)?))?"
 )
+_ASCII = {0x2212: "-"} | {wide: chr(wide - 0xFEE0) for wide in range(0xFF01, 0xFF5F)}
 _REPEATS = 3  # of a value before it is taken for a marker
 
 
@@ -32,6 +33,16 @@ def shown_mark(cells: "pd.Series[str]") -> str | None:
     point, comma = (cells.str.fullmatch(NUMBER[mark]) for mark in ".,")
     points, commas = (point & ~comma).sum(), (comma & ~point).sum()
     return None if not points + commas else "." if points >= commas else ","
+
+
+def plain_signs(cells: "pd.Series[str]") -> "pd.Series[str]":
+    """With ASCII digits, and the minus in front: accountants write (5), and some programs 5-."""
+    text = "\n".join([*cells.tolist(), ""])
+    if not text.isascii():
+        cells = cells.str.translate(_ASCII)
+    if re.search(r"\d[-)]\n", text):
+        cells = cells.str.replace(rf"^(?:\(({ANY_NUMBER})\)|({ANY_NUMBER})-)$", r"-\1\2", regex=True)
+    return cells
 
 
 def measure(cell: str) -> tuple[str, str] | None:

@@ -13,17 +13,19 @@ import pandas as pd
 
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.tasks.learners.examples import Array
-from sdflmq_pso.tasks.tables.numbers import ANY_NUMBER, NUMBER, measure, shown_mark
+from sdflmq_pso.tasks.tables.numbers import ANY_NUMBER, NUMBER, measure, plain_signs, shown_mark
 from sdflmq_pso.tasks.tables.spelling import CellError, Habits, Spelling, key
 from sdflmq_pso.tasks.tables.times import ADVICE, joined, read_dates
 
-_BLANKS = ("", "na", "n/a", "#n/a", "nan", "null", "?")
+BLANKS = ("", "na", "n/a", "#n/a", "nan", "null", "?")
 _NOT_NUMBERS = ("-", "--", "\u2013", "\u2014", ".", "none")  # which may be real labels in a column of text
 _FEW = 10  # distinct values, such as 1st and 2nd, that are labels rather than measures in several units
 
 
 def _label(cell: str) -> str:
-    return re.sub(r"^(-?\d+)[.,]00?$", r"\1", " ".join(unicodedata.normalize("NFKC", cell).split()))
+    return re.sub(
+        r"^(-?\d+)[.,]00?$", r"\1", " ".join(unicodedata.normalize("NFKC", cell).strip("\0").split())
+    )
 
 
 def joined_names(name: str, columns: list[str]) -> list[str]:
@@ -57,7 +59,7 @@ class Table:
     def text(self, name: str) -> "pd.Series[str]":
         """The column, with an empty string for a missing value."""
         cells = self.cells[self.find(name)]
-        markers = {*_BLANKS, *(marker.casefold() for marker in self.spelling.missing)}
+        markers = {*BLANKS, *(marker.casefold() for marker in self.spelling.missing)}
         return cells.mask(cells.isin([cell for cell in cells.unique() if cell.casefold() in markers]), "")
 
     def labels(self, name: str) -> "pd.Series[str]":
@@ -131,9 +133,7 @@ class Table:
         if key(name) not in self._measured:
             cells = self.text(name)
             cells = cells[~cells.isin(["", "None", *_NOT_NUMBERS])]
-            if "\u2212" in "".join(cells.tolist()):
-                cells = cells.str.replace("\u2212", "-")
-            self._measured[key(name)] = _without_units(cells)
+            self._measured[key(name)] = _without_units(plain_signs(cells))
         return self._measured[key(name)]
 
     def _decimal(self, name: str, cells: "pd.Series[str]") -> str:

@@ -1,5 +1,0 @@
-"""Lives in `sdflmq_pso.tasks.learners.examples`."""
-
-from sdflmq_pso.tasks.learners.examples import batches, generator
-
-__all__ = ["batches", "generator"]
