@@ -1,7 +1,8 @@
 """A space with each axis scaled from 0 to 1, where a swarm moves and a surrogate measures distances."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from functools import cached_property
 from itertools import product
 from typing import Any
 
@@ -37,10 +38,11 @@ class Cube:
         places = [axis.snap(column) for axis, column in zip(self._axes.values(), columns, strict=True)]
         return np.array((np.column_stack(places) - self._low) / self._span)
 
-    def configs(self) -> Iterator[dict[str, Any]]:
-        """All of them. Only for a space with a finite `size`."""
-        values = [[axis.nth(n) for n in range(int(axis.size))] for axis in self._axes.values()]
-        return (dict(zip(self._axes, own, strict=True)) for own in product(*values))
+    @cached_property
+    def points(self) -> Floats:
+        """Those of all configs. Only for a space with a finite `size`."""
+        places = [[axis.place(axis.nth(n)) for n in range(int(axis.size))] for axis in self._axes.values()]
+        return np.array((np.array(list(product(*places))) - self._low) / self._span)
 
     def squares(self, these: Floats, those: Floats) -> Floats:
         """The squared distances between two lists of points, by (axis, this, that)."""

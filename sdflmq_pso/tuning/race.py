@@ -7,7 +7,7 @@ A proposal follows from the seed and the history alone, so a restored search goe
 """
 
 import math
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -49,6 +49,7 @@ class Race(Search):
         self._cube, self._rungs = Cube(self.space), rungs_of(self.limits.rounds)
         self._seen: dict[int, Seen] = {}
         self._tried: set[bytes] = set()
+        self._cells: set[tuple[int, ...]] = set()
         self._fit_at, self._fitted = 1, list[Seen]()
 
     @property
@@ -67,7 +68,8 @@ class Race(Search):
 
     def _record(self, told: Told) -> None:
         super()._record(told)
-        self._seen[told.proposal.number] = Seen.of(told, self._cube, self.limits.rounds)
+        seen = self._seen[told.proposal.number] = Seen.of(told, self._cube, self.limits.rounds)
+        self._cells.update(_cells(seen.point[None]))
         self._tried.add(key_of(told.proposal.config))
         stale = ["_forecast", "_pace"]
         if len(self.history) >= self._fit_at:
@@ -110,12 +112,8 @@ class Race(Search):
         to_beat = worth.max(initial=-1)
         # Times are only foreseen, so half of the time is kept for bringing a first trial to its end.
         pressed = numbers and not self.finished and self.spent_seconds > self._seconds_left
-        if self._may_begin and not pressed:
-            for move_worth, move in self._moves():
-                if move_worth < max(to_beat, 0):
-                    break
-                if key_of(move.config) not in self._tried:
-                    return move
+        if self._may_begin and not pressed and (move := self._move()) and move[0] >= to_beat:
+            return move[1]
         if to_beat >= 0:
             return self._further(numbers[worth.argmax()])
         if numbers and not self.finished and self._rounds_left >= self.limits.rounds - self._furthest[0]:
@@ -130,9 +128,9 @@ class Race(Search):
         return len(told.curve), told.proposal.number
 
     def _why_over(self) -> str:
-        if len(self.trials) >= self._cube.size:
+        if not self.paused and len(self.trials) >= self._cube.size:
             return ALL_TRIED
-        if len(self.trials) >= self.most_trials:
+        if not self.paused and len(self.trials) == self.limits.trials:
             return self._trials_spent()
         return (
             self._seconds_spent()
@@ -187,40 +185,33 @@ class Race(Search):
         affordable = (to_go <= self._rounds_left) & (to_go * pace <= self._seconds_left)
         return np.where(affordable, gains / (pace * np.sqrt(to_go)), -1)
 
-    def _moves(self) -> Iterator[tuple[float, Proposal]]:
-        """New configs with their worth, the best first. Others follow, in case all moves were tried."""
-        rng = np.random.default_rng([self.seed, len(self.history)])
+    def _move(self) -> tuple[float, Proposal] | None:
+        """The new config that is worth most: one of the swarm's moves, or else one from anywhere."""
+        rng, number = np.random.default_rng([self.seed, len(self.history)]), len(self.trials) + 1
         if paths := self._paths():
-            each = math.ceil(MOVES / len(paths))
-            leader = self._leader(self._forecast.means)
-            points = np.vstack([self._draw(path, leader, each, rng) for path in paths])
-            for at, worth, config in self._ranked(points):
+            each, leader = math.ceil(MOVES / len(paths)), self._leader(self._forecast.means)
+            if found := self._pick(np.vstack([self._draw(path, leader, each, rng) for path in paths])):
+                at, worth, config = found
+                particle, iteration = at // each + 1, len(paths[at // each]) + 1
                 position = {name: d.unrounded(d.place(config[name])) for name, d in self.space.items()}
-                path = paths[at // each]
-                yield (
-                    worth,
-                    Proposal(
-                        len(self.trials) + 1,
-                        config,
-                        self._rungs[0],
-                        0,
-                        at // each + 1,
-                        len(path) + 1,
-                        position,
-                    ),
-                )
-        if self._cube.size > _MAX_LISTED:
-            points = self._cube.latin(MOVES, rng)
-        else:
-            points = np.array([self._cube.point(config) for config in self._cube.configs()])
-        for _, worth, config in self._ranked(points):
-            yield worth, Proposal(len(self.trials) + 1, config, self._rungs[0])
+                return worth, Proposal(number, config, self._rungs[0], 0, particle, iteration, position)
+        found = self._pick(
+            self._cube.latin(MOVES, rng) if self._cube.size > _MAX_LISTED else self._cube.points
+        )
+        return (found[1], Proposal(number, found[2], self._rungs[0])) if found else None
 
-    def _ranked(self, points: Floats) -> Iterator[tuple[int, float, dict[str, Any]]]:
+    def _pick(self, points: Floats) -> tuple[int, float, dict[str, Any]] | None:
+        """The index, worth and config of the best point that is untried, and that the budget allows."""
         points = self._cube.snap(points)
-        worth = self._worth(self._forecast.gains(points), points, self.limits.rounds)
-        for at in np.argsort(-worth, kind="stable").tolist():
-            yield at, worth[at], self._cube.config(points[at])
+        fresh = [at for at, cell in enumerate(_cells(points)) if cell not in self._cells]
+        if not fresh:
+            return None
+        worth = self._worth(self._forecast.gains(points[fresh]), points[fresh], self.limits.rounds)
+        for at in np.argsort(-worth, kind="stable")[: np.sum(worth >= 0)]:
+            # Real numbers are shortened in a config, so two cells may still be one config.
+            if key_of(config := self._cube.config(points[fresh[at]])) not in self._tried:
+                return fresh[at], worth[at], config
+        return None
 
     def _paths(self) -> list[list[int]]:
         """Each particle's trials. The particles set out from the starters that did best at the first rung."""
@@ -247,3 +238,7 @@ class Race(Search):
         flown = here + INERTIA * keep * velocity + pulls + JITTER * rng.normal(size=keep.shape)
         copied = np.where(keep < 1 / 3, here, np.where(keep < 2 / 3, own, leader))
         return np.where(chance < REDRAW, anywhere, np.where(self._cube.ordered, flown, copied))
+
+
+def _cells(points: Floats) -> list[tuple[int, ...]]:
+    return list(map(tuple, np.rint(points * 2**30).astype(int).tolist()))

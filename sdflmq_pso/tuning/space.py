@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -149,9 +150,13 @@ class Choices:
         return self.values[index]
 
     def place(self, value: Any) -> float:
-        # 1, 1.0 and True are equal in Python, and three choices here.
-        spelled = [orjson.dumps(own) for own in self.values]
-        return spelled.index(own) if (own := orjson.dumps(value)) in spelled else self.values.index(value)
+        index = self._indices.get(orjson.dumps(value))
+        return self.values.index(value) if index is None else index
+
+    @cached_property
+    def _indices(self) -> dict[bytes, int]:
+        """By spelling: 1, 1.0 and True are equal in Python, and three choices here."""
+        return {orjson.dumps(value): index for index, value in enumerate(self.values)}
 
     def snap(self, positions: Floats) -> Floats:
         return np.clip(np.rint(positions), 0, self.span)
