@@ -14,7 +14,7 @@ from sdflmq_pso.api.local import LocalFederation
 from sdflmq_pso.api.resolve import resolve_run
 from sdflmq_pso.api.results import Run, load_run
 from sdflmq_pso.api.resuming import selection_of
-from sdflmq_pso.api.searching import search_of, tuning_of
+from sdflmq_pso.api.searching import tuning_of
 from sdflmq_pso.api.settings import Settings
 from sdflmq_pso.api.tune_settings import TuneSettings
 from sdflmq_pso.coordinator.hooks import Hooks
@@ -73,8 +73,10 @@ class Launch:
         self._address = None if self._local else _address(settings)
         self._tuning = tuning_of(settings) if isinstance(settings, TuneSettings) else None
         # The most that there can be.
-        self.trials = search_of(settings).budget if isinstance(settings, TuneSettings) else 0
-        self._strategy = _strategy(settings, settings.rounds * (self.trials or 1))
+        self.trials = self._tuning.search.most_trials if self._tuning else 0
+        self._strategy = _strategy(
+            settings, self._tuning.search.most_rounds if self._tuning else settings.rounds
+        )
         for name in settings.trackers:
             from sdflmq_pso.report.trackers import require
 

@@ -167,11 +167,3 @@ class Settings(BaseModel):
         from sdflmq_pso.placement import Shape
 
         return Shape(self.depth or 2, self.width or 2) if self.depth or self.width else None
-
-
-def __getattr__(name: str) -> Any:
-    if name != "TuneSettings":
-        raise AttributeError(name)
-    from sdflmq_pso.api.tune_settings import TuneSettings
-
-    return TuneSettings

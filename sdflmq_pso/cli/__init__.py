@@ -8,8 +8,9 @@ import typer
 from sdflmq_pso.cli.broker import broker
 from sdflmq_pso.cli.client import client
 from sdflmq_pso.cli.data import data
-from sdflmq_pso.cli.fleet import _FIXED, fleet
-from sdflmq_pso.cli.options import CLASSES, with_options
+from sdflmq_pso.cli.export import export
+from sdflmq_pso.cli.fleet import fleet
+from sdflmq_pso.cli.options import CLASSES
 from sdflmq_pso.cli.predict import predict
 from sdflmq_pso.cli.provision import provision
 from sdflmq_pso.cli.report import report
@@ -26,9 +27,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-with_options(without=_FIXED)(fleet)
 _FEDERATING = (run, coordinator, client, tune, broker, fleet, provision)
-for function in (*_FEDERATING, status, report, predict, data, simulate):
+for function in (*_FEDERATING, status, report, predict, export, data, simulate):
     app.command(cls=CLASSES.get(function))(function)
 
 

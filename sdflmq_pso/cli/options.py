@@ -19,8 +19,6 @@ if TYPE_CHECKING:
 Function = Callable[..., None]
 # By command: the class that it is made with.
 CLASSES: dict[Function, type[TyperCommand]] = {}
-LOCAL: dict[str, Any] = {}
-RUN = LOCAL
 
 
 class _ByTopic(TyperCommand):
@@ -36,7 +34,7 @@ class _ByTopic(TyperCommand):
 
 
 def with_options(
-    _: object = None, *, settings: str = "sdflmq_pso.api.settings:Settings", without: Collection[str] = ()
+    *, settings: str = "sdflmq_pso.api.settings:Settings", without: Collection[str] = ()
 ) -> Callable[[Function], Function]:
     """Give a command that takes `**given` an option for each setting, None unless the user sets it.
 

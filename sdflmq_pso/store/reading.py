@@ -1,7 +1,7 @@
 """Reads a run folder, also one that is being written or was cut off."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import orjson
 from pydantic import BaseModel, ValidationError
@@ -76,15 +76,3 @@ def holds_run(folder: Path) -> bool:
         return False
     except OSError as error:
         raise InputError(f"cannot use {folder} as a run folder: {error.strerror}") from error
-
-
-if TYPE_CHECKING:
-    from sdflmq_pso.store.trials import read_trials as read_trials
-else:
-
-    def __getattr__(name):
-        if name not in ("read_trials",):
-            raise AttributeError(name)
-        from sdflmq_pso.store import trials
-
-        return getattr(trials, name)

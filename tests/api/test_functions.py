@@ -140,7 +140,7 @@ def test_simulate():
         (tune, {"layers": "0:3"}, "cannot search layers: .*greater than or equal to 1"),
         (tune, {"neurons": "1.0:8.0"}, "cannot search neurons"),
         (tune, {"space": {"dropout": "0:0.5"}}, "cannot search dropout: unknown param"),
-        (tune, {"params": {"layers": 1, "neurons": 2, "epochs": 1}}, "nothing to search"),
+        (tune, {"params": {"layers": 1, "neurons": 2, "epochs": 1, "lr": 0.1}}, "nothing to search"),
         (tune, {"search": "bayes"}, "'pso', 'grid' or 'random'"),
         (tune, {"resume": True}, "no unfinished search"),
         (simulate, {"world": "flat"}, "unknown world 'flat'"),
@@ -157,7 +157,8 @@ def test_bad_settings_are_refused_before_anything_starts(tmp_path, monkeypatch, 
 @pytest.mark.parametrize(
     ("arguments", "searched"),
     [
-        ({}, "layers neurons epochs"),
+        ({}, "layers neurons epochs lr"),
+        ({"search": "pso"}, "layers neurons epochs"),
         ({"space": {"lr": "0.1:1"}, "params": {"epochs": 2}}, "layers neurons lr"),
         ({"broker": "mqtt://127.0.0.1:1883", "layers": "1:2"}, "layers neurons epochs"),
         ({"broker": "mqtt://127.0.0.1:1883", "layers": "1:2", "space": {"lr": "0.1:1"}}, "lr layers"),
