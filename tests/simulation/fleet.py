@@ -21,7 +21,7 @@ TOPICS = Topics("f")
 
 
 class Fleet:
-    """`links` gives each client's `Link` arguments, and `sites` each site's. `at` says who is at which site."""
+    """`links` gives each client's `Link` arguments, and `sites` each site's. `at` says who sits where."""
 
     def __init__(
         self,

@@ -18,7 +18,7 @@ def require(holds, what):
 
 
 class Ledger:
-    """The model has `size` floats that change, and `tensors` more small ones. `fewest` bounds the examples."""
+    """`size` floats change, beside `tensors` constant ones. A client has at least `fewest` examples."""
 
     def __init__(self, codec, size=400, tensors=0, fewest=1):
         first = {"w": np.zeros((4, size // 4), np.float32), "n": np.zeros(2, np.int64)}

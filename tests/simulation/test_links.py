@@ -188,5 +188,5 @@ def test_a_client_that_leaves_after_training_still_counts():
         (phase == "train" and party.name == "c1" and fleet.clock.later(0.002, party.hear, Quit(finish=True)))
         or 0.001
     )
-    assert [(r.contributors, r.attempts) for r in fleet.run().journal][0] == (["c0", "c1", "c2"], 1)
-    assert fleet.journal[1].contributors == ["c0", "c2"]
+    first, second = fleet.run().journal
+    assert (first.contributors, first.attempts, second.contributors) == (["c0", "c1", "c2"], 1, ["c0", "c2"])

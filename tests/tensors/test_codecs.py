@@ -9,8 +9,8 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from sdflmq_pso.aggregation.update import Update
 from sdflmq_pso.client.error_feedback import ErrorFeedback
 from sdflmq_pso.protocol import wire
-from sdflmq_pso.protocol.messages import Chunk, ChunkHeader, MessageId, Offer, Role
 from sdflmq_pso.protocol.chunks import chunk_spans
+from sdflmq_pso.protocol.messages import Chunk, ChunkHeader, MessageId, Offer, Role
 from sdflmq_pso.tensors import codecs, lossy
 from sdflmq_pso.tensors.weights import Weights
 
