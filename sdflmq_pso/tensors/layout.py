@@ -34,7 +34,7 @@ def counterparts(names: Collection[str], others: Collection[str]) -> dict[str, s
 
 def all_names(schema: Schema) -> dict[str, Spec]:
     """Each name and alias, with the tensor that holds its values."""
-    tied = {alias: spec for spec in schema.specs for alias in getattr(spec, "aliases", ())}
+    tied = {alias: spec for spec in schema.specs for alias in spec.aliases}
     return tied | {spec.name: spec for spec in schema.specs}
 
 
