@@ -89,7 +89,8 @@ class Attempt:
 
     def _send(self, name: str) -> None:
         member = self._state.roster.members[name]
-        self._sent[name], member.busy = self._state.now, name not in self.notices
+        self._sent[name] = self._state.now
+        member.busy, member.last_role = name not in self.notices, self.id
         self._state.outbox.append(Publish(member.topics.role(name), self.roles[name]))
 
 

@@ -11,21 +11,22 @@ from sdflmq_pso.protocol.wire import HEADER_BYTES
 SMALLEST_CHUNK_BYTES = 8_000
 # A model that fits the round timeout then takes at most a 128th of it for a chunk, even on an unknown link.
 FINE_CUT = 64
-# A chunk's time on the slowest link: each level of a tree adds the first, and heartbeats wait the second.
-PIPELINE_SECONDS, LONGEST_SECONDS = 0.015, 1.0
-# Each chunk costs CPU, so a large fleet's updates are together cut into no more than this for pipelining.
-FLEET_CHUNKS = 2000
+# A chunk's time on the slowest link, which each level of a tree adds to a round.
+PIPELINE_SECONDS = 0.015
+# Each chunk costs CPU. So pipelining cuts a fleet's updates into at most this many, and spares small ones.
+FLEET_CHUNKS, PIPELINED_BYTES = 2000, 50_000
 ALONE_SECONDS, ALONE_FACTOR = 8.0, 3.0
 
 
-def chunk_bytes(members: Collection[Member], model_bytes: int, limit: int) -> int:
+def chunk_bytes(members: Collection[Member], model_bytes: int, limit: int, heartbeat: float) -> int:
     """A round has one size of chunk, so that every node folds the same ranges."""
     slowest = max((max(m.download or 0, m.upload or 0) for m in members), default=0)
-    count = max(1, slowest / LONGEST_SECONDS)
+    # Heartbeats wait behind two chunks.
+    count = max(1, 2 * slowest / heartbeat)
     if any(member.upload is None for member in members):
         count = max(count, FINE_CUT)
-    elif members and all(member.streaming for member in members):
-        count = max(count, min(slowest / PIPELINE_SECONDS, FINE_CUT, FLEET_CHUNKS / len(members)))
+    elif model_bytes > PIPELINED_BYTES and members and all(member.streaming for member in members):
+        count = max(count, min(slowest / PIPELINE_SECONDS, FINE_CUT, FLEET_CHUNKS // len(members)))
     return min(limit, max(SMALLEST_CHUNK_BYTES, math.ceil(model_bytes / count) + HEADER_BYTES))
 
 

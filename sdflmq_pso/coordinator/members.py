@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from sdflmq_pso.protocol.events import BUSY_BEATS, SILENT_BEATS
-from sdflmq_pso.protocol.messages import STREAMING, Presence, Readiness
+from sdflmq_pso.protocol.messages import STREAMING, MessageId, Presence, Readiness
 from sdflmq_pso.protocol.topics import Topics
 from sdflmq_pso.protocol.window import Window
 
@@ -22,6 +22,7 @@ class Member:
     disconnected: float | None = None
     # It has been given work, and has not said since that it is done.
     busy: bool = False
+    last_role: MessageId | None = None
     # It missed a deadline, and gets no role until its heartbeat says that it has stopped working.
     lagging: bool = False
     # Its answer to the current job, and whether it knows the layout in which the job's models travel.

@@ -96,7 +96,11 @@ class Roster:
             ]
         member = member or self._admit(name, topics, presence, now)
         member.hear(now)
-        member.presence, member.busy = presence, presence.working
+        member.presence = presence
+        # This heartbeat may have left before the work was given.
+        member.busy = presence.working or (
+            member.busy and (name not in self.ready or presence.role != member.last_role)
+        )
         member.lagging &= presence.working
         effects = [] if name in self.ready else self._enrol(name, presence.readiness, now)
         if presence.rival:

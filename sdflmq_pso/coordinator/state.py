@@ -81,7 +81,10 @@ class CoordinatorState:
     def fit_to_links(self, schema: Schema, codec: Codec) -> None:
         """Choose the size of the coming chunks, and who gets global models alone."""
         members = [self.roster.members[name] for name in self.roster.available()]
-        self.chunk_bytes = links.chunk_bytes(members, room_for(schema, codec), self.session.chunk_bytes)
+        session = self.session
+        self.chunk_bytes = links.chunk_bytes(
+            members, room_for(schema, codec), session.chunk_bytes, session.heartbeat
+        )
         links.single_out_slow(self.roster.members.values())
 
     def pack(self, weights: Weights) -> lossy.Packed:

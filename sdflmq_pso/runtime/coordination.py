@@ -14,7 +14,8 @@ from sdflmq_pso.runtime.driver import Driver
 from sdflmq_pso.runtime.probe import largest_chunk
 from sdflmq_pso.runtime.queued_driver import QueuedDriver
 from sdflmq_pso.store.folder import RunFolder
-from sdflmq_pso.store.records import Entry, Record, Trial, TrialResult
+from sdflmq_pso.store.records import Entry, Record
+from sdflmq_pso.store.trials import Trial, TrialResult
 from sdflmq_pso.transport.address import Address
 
 
