@@ -11,7 +11,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from docker.errors import APIError
-from placement import PRIORITY
 
 from sdflmq_pso.testbed.fleet import Deployment
 from sdflmq_pso.testbed.fleet_file import load_fleet
@@ -39,7 +38,6 @@ def probe(engine, image, code, limits):
         entrypoint=["python", "-c", code],
         detach=True,
         network_mode="none",
-        **PRIORITY,
         nano_cpus=round(limits.cpus * 1e9),
         mem_limit=limits.mem_limit,
         memswap_limit=limits.memswap_limit,
@@ -70,7 +68,7 @@ def peak_memory(engine, fleet, images, codec, data):
     deployment = Deployment(engine, "limits")
     deployment.remove()
     with tempfile.TemporaryDirectory() as out:
-        deployment.start(fleet, images, settings, Path(out), data, **PRIORITY)
+        deployment.start(fleet, images, settings, Path(out), data)
         try:
             containers = deployment.containers()
             for name in small:
@@ -86,6 +84,7 @@ def main():
     fleet, data = load_fleet("edge", PROJECT), Path(sys.argv[1]) if sys.argv[1:] else None
     with connect() as engine:
         images = prepare_images(engine, fleet, PROJECT, os.environ.get("SDFLMQ_BASE"), print, rebuild=False)
+        print(f"The host has {os.cpu_count()} cores and a load of {os.getloadavg()[0]:.1f}.")
         for limits in {limits.cpus: limits for limits in fleet.clients.values()}.values():
             share, _ = probe(engine, images[EDGE_IMAGE], SPIN, limits)
             held, killed = probe(engine, images[EDGE_IMAGE], GROW, limits)

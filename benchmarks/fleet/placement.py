@@ -26,8 +26,6 @@ HERE = Path(__file__).parent
 PROJECT = HERE.parents[1]
 SHAPE = {"depth": 2, "width": 2}
 TRAINING = {"steps": 3, "batch_size": 32}
-# At the top of the cgroup tree and with equal, high shares, the fleet goes before the host's other work.
-PRIORITY = {"cgroup_parent": "/", "cpu_shares": 100_000}
 
 
 def best_trees(fleet):
@@ -94,7 +92,7 @@ def measure(deployment, fleet, images, settings, data):
     psutil.cpu_times_percent()
     with tempfile.TemporaryDirectory() as out:
         try:
-            deployment.start(fleet, images, settings, Path(out), data, **PRIORITY)
+            deployment.start(fleet, images, settings, Path(out), data)
             deployment.watch(print)
         finally:
             deployment.remove()

@@ -57,6 +57,7 @@ def row(label, runs):
         str(settled_round(delays) or "never"),
         f"{run['accuracy']:.2%}",
         f"{1 - sum(runs['pso']['delays']) / sum(delays):.0%}" if "pso" in runs and "pso" not in label else "",
+        f"{run['host']['load']:.1f} on {run['host']['cores']} cores",
     ]
 
 
@@ -68,6 +69,7 @@ def print_table(header, rows):
 
 def print_tables(results):
     header = ["seed", "total, s", "over ceiling", "settled delay, s", "settled at", "accuracy", "pso saves"]
+    header.append("host's load")
     seeds = sorted({run["settings"]["seed"] for run in results.values()})
     for codec in ("json", "binary"):
         groups = [of_seed(results, codec, seed) for seed in seeds]

@@ -52,6 +52,10 @@ PLAN = [
     ("edge", "free shape", ["pso", "sorted"], FEW),
     ("path", "", ["pso-total"], SOME),
     ("path", "churn", ["pso"], SOME),
+    ("stream", "", ["pso", "random", "flag-swap"], SOME),
+    ("stream", "free shape", ["pso"], SOME),
+    ("stream", "", ["sorted"], {10: 16}),
+    ("stream", "free shape", ["sorted"], {10: 16}),
 ]
 
 

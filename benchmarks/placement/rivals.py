@@ -3,14 +3,13 @@
 import numpy as np
 
 from sdflmq_pso.placement import Strategy
-from sdflmq_pso.placement.pso.layout import plain_genes
 from sdflmq_pso.placement.pso import Pso
+from sdflmq_pso.placement.pso.by_notices import ByNotices
 from sdflmq_pso.placement.pso.by_totals import PsoTotal
+from sdflmq_pso.placement.pso.layout import plain_genes
 
 
-class Sorted(Pso):
-    """`pso` without its swarm: clients in order of cost, greedy trainers, and the best regular shape."""
-
+class SortedByNotices(ByNotices):
     def search(self, builder, context):
         if context.shape:
             return plain_genes()
@@ -18,6 +17,14 @@ class Sorted(Pso):
         shapes = [(d, w) for d in (2, 3, 4, 5) for w in widths if 2 * w ** (d - 1) < len(context.names)]
         choices = [plain_genes(depth, width) for depth, width in [(1, 1), *shapes]]
         return min(choices, key=lambda genes: builder.costs.delay(builder.build(genes)))
+
+
+class Sorted(Pso):
+    """`pso` without its swarm: clients in order of cost, greedy trainers, and the best regular shape."""
+
+    def __init__(self):
+        super().__init__()
+        self._by_notices = SortedByNotices()
 
 
 class SortedTotal(PsoTotal):

@@ -51,7 +51,7 @@ def main():
     for run in sorted(results(), key=lambda run: (run["variant"], ORDER.index(run["strategy"]))):
         label = ", ".join(filter(None, (run["strategy"], run["variant"])))
         worlds[run["world"]][label][run["clients"]].append(run)
-    for world in ("path", "levels", "edge"):
+    for world in ("path", "levels", "edge", "stream"):
         table(world, worlds[world], regret)
     plain = {name: fleets for name, fleets in worlds["path"].items() if name in ORDER}
     table("ms a round, mean / worst", {"pso": plain["pso"], "pso-total": worlds["levels"]["pso-total"]}, work)

@@ -9,7 +9,7 @@ import numpy as np
 
 from sdflmq_pso.placement.pso.layout import Plan
 from sdflmq_pso.placement.pso.link_beliefs import LinkBeliefs, plan_of
-from sdflmq_pso.placement.pso.pipeline import FAN_IN, HIGH, LOW, ROOTS, PipelineBuilder
+from sdflmq_pso.placement.pso.pipeline import FAN_IN, HIGH, LOW, ROOTS, PipelineBuilder, PipelineCosts
 from sdflmq_pso.placement.pso.search import around, fly, search_size, still_valid
 from sdflmq_pso.placement.pso.slot_limit import SlotLimit
 from sdflmq_pso.placement.strategy import Context, Outcome
@@ -19,7 +19,8 @@ from sdflmq_pso.swarm.swarm import Floats
 _OPTIMISM = 0.5  # standard deviations
 _WORTH_A_CHANGE = 0.02  # the predicted gain below which the tree stays as it is
 _STALL = 1.8  # a tree that takes so many times as long as in its last round is given one more
-_OVER_LIMIT = 10  # the factor on the delay of a plan that has too many aggregators
+_OVER_LIMIT = 10  # the factor on the delay of a plan that breaks the limit on aggregators
+_STAR_RISK = 3  # how many times as long as the present tree a trial of the star may be predicted to take
 _FIRST_SLOTS = 2.5  # times the quickest download
 
 
@@ -39,6 +40,7 @@ class ByArrivals:
         self._genes = np.zeros(LOW.size)
         self._kept: Tree | None = None  # the tree that ran last
         self._delay = 0.0  # and how long it took
+        self._proven: Tree | None = None  # the last that had the limit's number of aggregators
         self._searched = 0.0  # the predicted delay after the last search
         self._stalled = False
         self._limit = SlotLimit()
@@ -55,12 +57,16 @@ class ByArrivals:
         allowed = set(context.eligible)
         eligible = [i for i, name in enumerate(names) if name in allowed]
         costs, kept = self._beliefs.costs(names, _OPTIMISM), still_valid(self._kept, context)
-        most = math.inf if levels else self._limit.most
+        proven = still_valid(self._proven, context)
+        if proven and self._limit.pause:
+            kept = proven
 
         def cost(plan: Plan) -> float:
-            excess = len(plan) - 1 - most
-            return costs.delay(plan) * (_OVER_LIMIT + excess if excess > 0 else 1)
+            breach = 0 if levels else self._limit.breach(len(plan) - 1, same_fleet=proven is not None)
+            return costs.delay(plan) * (_OVER_LIMIT + breach if breach else 1)
 
+        if kept and kept.aggregators and not levels and self._star_is_due(context, costs, kept):
+            return Tree.star(names)
         delay = cost(plan_of(kept, names)) if kept else math.inf
         # Once the beliefs hold still a search seldom gains, and it is most of the work.
         steady = abs(delay - self._searched) < 0.05 * self._searched
@@ -99,12 +105,16 @@ class ByArrivals:
         self._stalled = same and not self._stalled and outcome.delay > _STALL * self._delay
         if self._stalled:
             return
-        if not self._beliefs.same_job(outcome):
+        # Delays compare only for the same work, done by about as many clients.
+        resized = self._kept and abs(math.log(len(outcome.tree.order) / len(self._kept.order))) > 0.2
+        if resized or not self._beliefs.same_job(outcome):
             self._limit.delay = 0.0
         self._beliefs.observe(outcome)
         shared = self._beliefs.may_share_a_bottleneck(outcome)
         self._limit.observe(len(outcome.tree.aggregators), outcome.delay, shared)
         self._kept, self._delay = outcome.tree, outcome.delay
+        if len(outcome.tree.aggregators) == self._limit.slots:
+            self._proven = outcome.tree
 
     def beliefs(self) -> dict[str, dict[str, float]]:
         if not self.informed:
@@ -120,7 +130,9 @@ class ByArrivals:
         return {
             "beliefs": self._beliefs.save(),
             "genes": self._genes.tolist(),
-            "kept": [list(pair) for pair in self._kept.parent.items()] if self._kept else [],
+            "trees": [
+                [*map(list, tree.parent.items())] if tree else [] for tree in (self._kept, self._proven)
+            ],
             "rounds": [self._delay, self._searched, self._stalled],
             "limit": asdict(self._limit),
         }
@@ -128,6 +140,13 @@ class ByArrivals:
     def load(self, saved: dict[str, Any]) -> None:
         self._beliefs.load(saved["beliefs"])
         self._genes = np.array(saved["genes"], float).reshape(LOW.shape)
-        self._kept = Tree.forest(dict(saved["kept"])) if saved["kept"] else None
+        self._kept, self._proven = (Tree.forest(dict(pairs)) if pairs else None for pairs in saved["trees"])
         self._delay, self._searched, self._stalled = saved["rounds"]
         self._limit = SlotLimit(**saved["limit"])
+
+    def _star_is_due(self, context: Context, costs: PipelineCosts, kept: Tree) -> bool:
+        """One slow round can be blamed on the coordinator, and only another star would clear it."""
+        names = context.names
+        if context.roots < len(names) or context.round < 4 or context.round.bit_count() > 1:
+            return False
+        return costs.delay(plan_of(Tree.star(names), names)) < _STAR_RISK * costs.delay(plan_of(kept, names))

@@ -71,15 +71,15 @@ class Estimates:
             default = float(own @ own_precision / own_precision.sum())
         elif capped.any() and not anchor:
             default = float(ceiling[capped].mean())
-        hint, anchor = hint - hint.mean(), anchor or 1e-3
+        hint, pull_to_default = hint - hint.mean(), anchor or 1e-3
         slope = self._prior_slope
         scatter = self._unexplained(slope, hint)
         for _ in range(3):
             loose = scatter + slope**2 * hint_variance
             weight = precision / (1 + precision * loose)
-            total = weight.sum() + anchor
+            total = weight.sum() + pull_to_default
             centre = weight @ hint / total
-            level, offset = (weight @ value + anchor * default) / total, hint - centre
+            level, offset = (weight @ value + pull_to_default * default) / total, hint - centre
             firmness = weight @ offset**2 + anchor * centre**2 + self._slope_precision
             moment = (weight * offset) @ value - anchor * centre * default
             slope = (moment + self._slope_precision * self._prior_slope) / firmness

@@ -12,6 +12,7 @@ from sdflmq_pso.placement.pso.pipeline import PipelineCosts
 
 _STARVED = 0.25  # a sender that ends within this share of its last child's arrival was waiting for it
 _BEYOND_QUEUE = 1.08  # how much longer than its host's queue a transfer must last to be the sender's doing
+_COORDINATOR_DOUBT = 1.0  # the log odds against its link, which is mostly far faster than any client's
 
 Belief = tuple[list[float], list[float]]
 """For each client, the mean and the variance of the logarithm of its next reading."""
@@ -51,7 +52,7 @@ class Transfers:
         self.latencies: list[float] = []
         self.latency_bounds: list[float] = []
         self._receive, self._send, self._latency = receive, send, costs.latency
-        self._jitter = 0.004 * notices[-1]
+        self._jitter, self._coordinator = 0.004 * notices[-1], len(notices) - 1
         begins, hosts = notices.copy(), {host for host, _ in plan}
         for host, children in reversed(plan):
             transfers = []
@@ -89,7 +90,8 @@ class Transfers:
         self.receive.value[host] = math.log(each)
         rival = max((one for one in transfers if one.end == until), key=tightness)
         # What neither explains is laid on the aggregator, which unlike a sender can be replaced.
-        if _hazard(math.log(each), self._receive, host, 2.5) > tightness(rival):
+        doubt = _COORDINATOR_DOUBT if host == self._coordinator else 0
+        if _hazard(math.log(each), self._receive, host, 2.5) - doubt > tightness(rival):
             self.receive.tight.add(host)
         else:
             each = min(each, math.exp(self._receive[0][host]))

@@ -1,7 +1,9 @@
-"""The world of links: chunks queue at each sender's uplink, and then at each receiver's downlink."""
+"""The world of links: chunks queue at each sender's uplink, and then share each receiver's downlink."""
 
+import heapq
 import math
 import re
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -63,12 +65,9 @@ class Links(World):
         sent: dict[str, Floats] = {}
 
         def carry(senders: Sequence[str], seconds: float, latency: float) -> None:
-            """Put the chunks of `senders` through one link, in the order in which they reach it."""
-            times = np.concatenate([sent[name] for name in senders])
-            order = times.argsort(kind="stable")
-            times[order] = _queue(times[order], seconds) + latency
-            for name, row in zip(senders, times.reshape(-1, _CHUNKS), strict=True):
-                sent[name], arrivals[name] = row, float(row[-1])
+            through = _share([sent[name].tolist() for name in senders], seconds)
+            for name, times in zip(senders, through, strict=True):
+                sent[name], arrivals[name] = np.array(times) + latency, times[-1] + latency
 
         for name in reversed(tree.order):
             machine, children = fleet[name], tree.children[name]
@@ -117,3 +116,19 @@ def _queue(ready: Floats, seconds: float) -> Floats:
     """When each item is through a link that takes `seconds` for one. `ready` is in rising order."""
     served = seconds * np.arange(ready.size)
     return np.asarray(np.maximum.accumulate(ready - served) + served + seconds)
+
+
+def _share(ready: list[list[float]], seconds: float) -> list[list[float]]:
+    """As `_queue` for several senders, of which those that have an item ready take turns."""
+    through: list[list[float]] = [[] for _ in ready]
+    waiting, now = sorted((times[0], sender) for sender, times in enumerate(ready)), 0.0
+    turns: deque[int] = deque()
+    while waiting or turns:
+        now = now if turns else max(now, waiting[0][0])
+        while waiting and waiting[0][0] <= now:
+            turns.append(heapq.heappop(waiting)[1])
+        sender, now = turns.popleft(), now + seconds
+        through[sender].append(now)
+        if len(through[sender]) < len(ready[sender]):
+            heapq.heappush(waiting, (ready[sender][len(through[sender])], sender))
+    return through
