@@ -44,7 +44,6 @@ class Deployment:
         settings: Mapping[str, Any],
         out: Path,
         data: Path | None = None,
-        **options: Any,
     ) -> None:
         """Start a run that writes to `out`. `settings` are the coordinator's, named as in a config file.
 
@@ -83,7 +82,7 @@ class Deployment:
                 labels={**labels, _MEMBER: member},
                 network=network,
                 networking_config={network: self.engine.api.create_endpoint_config(aliases=[member])},
-                **{**_CONFINED, **options, **own},
+                **{**_CONFINED, **own},
             )
 
         run(BROKER, BROKER_IMAGE, mounts=[pipe])

@@ -173,7 +173,8 @@ class Pump(paho.Client):
                 self._asked, self._backlog = time.monotonic(), 0
                 self._send_pingreq()
         elif self._draining():
-            self._asked = now
+            # What has left the socket may still lie in a proxy's buffers, ahead of the PINGREQ.
+            self._asked = now + self._silence
         elif now - self._asked > self._silence * 3 / 4:
             return MQTTErrorCode.MQTT_ERR_KEEPALIVE
         return MQTTErrorCode.MQTT_ERR_SUCCESS

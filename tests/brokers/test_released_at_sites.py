@@ -36,7 +36,7 @@ fl.coordinate(url, min_clients=3, quorum=3, rounds=2, start_timeout=60, codec="b
 """
 
 
-@pytest.fixture(params=["command", "provisioned"])
+@pytest.fixture
 def logins(request, tmp_path, federation):
     """The URL and the credentials of each party. Two of the clients are at the site."""
     if request.param == "command":
@@ -55,7 +55,16 @@ def logins(request, tmp_path, federation):
         yield {name: (str(brokers[one.site].node), done.credentials(name)) for name, one in identities}
 
 
-@pytest.mark.parametrize("released", ["a", "coordinator"])
+@pytest.mark.parametrize(
+    ("logins", "released"),
+    [
+        ("command", "a"),
+        ("provisioned", "coordinator"),
+        pytest.param("command", "coordinator", marks=pytest.mark.long),
+        pytest.param("provisioned", "a", marks=pytest.mark.long),
+    ],
+    indirect=["logins"],
+)
 def test_every_client_counts_and_ends_with_the_mean(logins, released, tmp_path, federation):
     with ExitStack() as stack:
         parties = []

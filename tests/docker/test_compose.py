@@ -116,3 +116,20 @@ def test_bad_input_ends_every_container(engine, project):
     assert found["coordinator"].attrs["State"]["ExitCode"] == 2
     assert {found[site].status for site in SITES} == {"created"}
     assert not list((project / "runs").iterdir())
+
+
+def test_three_sites_on_networks_of_their_own(engine, project):
+    file = ["--file", "compose/sites.yaml", "--project-name", project.name]
+    try:
+        log = compose(project, *file, "up", rounds="1", params='{"steps": 1}').stdout
+        found = containers(engine, project)
+        assert [container.attrs["State"]["ExitCode"] for container in found.values()] == [0] * 14, log
+        networks = found["south-1"].attrs["NetworkSettings"]["Networks"]
+        assert list(networks) == [f"{project.name}_south"]
+    finally:
+        compose(project, *file, "down", "--volumes", "--timeout", "0")
+    (run,) = (project / "runs").iterdir()
+    (line,) = rounds(run)
+    assert len(line["contributors"]) == 9
+    roots = [name for name, parent in line["parent"].items() if parent is None]
+    assert sorted(name.partition("-")[0] for name in roots) == ["north", "south", "west"]
