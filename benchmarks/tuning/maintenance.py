@@ -38,6 +38,4 @@ if __name__ == "__main__":
         *tuned.summary["findings"],
         sep="\n",
     )
-    print(
-        f"test macro-F1: {tuned.metrics['macro_f1']:.3f}, and {plain.metrics['macro_f1']:.3f} with the defaults"
-    )
+    print(f"test macro-F1: {tuned.metrics['macro_f1']:.3f}; the defaults': {plain.metrics['macro_f1']:.3f}")

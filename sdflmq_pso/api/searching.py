@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 from sdflmq_pso.api.tune_settings import TuneSettings
@@ -28,10 +27,6 @@ def tuning_of(settings: TuneSettings) -> Tuning:
     aim = _aim_of(settings)
     search = _search_of(settings, aim.defaults)
     return _resumed(search, aim, settings.out) if settings.resume and settings.out else Tuning(search, aim)
-
-
-def search_of(settings: TuneSettings) -> Any:
-    return SimpleNamespace(budget=_search_of(settings, None).most_trials)
 
 
 def _search_of(settings: TuneSettings, defaults: dict[str, Any] | None) -> Search:

@@ -136,10 +136,7 @@ class Tuning:
     def _stopwatch(self) -> Callable[[], float]:
         """The first stint after a start waits for the clients to join, so it is timed from its round."""
         before, self._seconds_before = self._seconds_before, 0.0
-        loop = self._loop
-        began = (
-            self._clock() if loop.latest and not (loop.saved and loop.latest is loop.saved.record) else None
-        )
+        began = self._clock() if self._trainer.has_trained else None
 
         def seconds() -> float:
             nonlocal began

@@ -56,6 +56,12 @@ class Trainer:
     def model(self) -> TrialModel:
         return TrialModel(self._loop.model, self._loop.agreed, dict(self._loop.moments))
 
+    @property
+    def has_trained(self) -> bool:
+        """Whether there has been a round since the coordinator started."""
+        loop = self._loop
+        return loop.round > (loop.saved.record.round if loop.saved else 0)
+
     def forget(self) -> None:
         """After a failure, neither the job nor the list of clients can be relied on."""
         self._held, self._expected, self._missed = 0, set(), False
@@ -150,7 +156,7 @@ class Trainer:
         """
         loop = self._loop
         # After a resume, the latest round's clients may have left since.
-        if loop.latest and not (loop.saved and loop.latest is loop.saved.record):
+        if loop.latest and self.has_trained:
             self._expected.update(loop.latest.contributors)
         if missing := self._expected - loop.client_scores.keys():
             if not (needed or self._missed):

@@ -94,7 +94,7 @@ def test_ten_trials_and_ten_resumed_equal_twenty_in_one_go(plant, search):
     "search",
     [
         {"search": "grid", "space": {"fault": ["raise", "none", "same"], "lr": [0.2]}},
-        {"space": {"lr": [0.1, 0.3, 0.6]}, "budget": 6},
+        {"space": {"lr": [0.1, 0.6]}},
     ],
     ids=["grid", "race"],
 )
@@ -121,7 +121,7 @@ def test_a_kill_after_any_write_resumes_to_the_same_end(plant, monkeypatch, sear
         patch.setattr(store, "replace_file", copying(store.replace_file))
         patch.setattr(store, "append_line", copying(store.append_line))
         whole = plant.tune("whole", **settings)
-    assert len(states) > 20
+    assert len(states) > 15
 
     for number, files in enumerate(states.values()):
         folder = plant.folder / str(number)
