@@ -9,6 +9,10 @@ if TYPE_CHECKING:
 class Error(Exception):
     """The base of every error that this package raises on purpose."""
 
+    def __str__(self) -> str:
+        # A file name that is not UTF-8 holds lone surrogates, which no message or journal can.
+        return super().__str__().encode(errors="backslashreplace").decode()
+
 
 class InputError(Error, ValueError):
     """An argument, setting, file or model cannot be used as given. Commands exit with status 2."""

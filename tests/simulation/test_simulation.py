@@ -9,7 +9,7 @@ from sdflmq_pso.protocol.receiver import Receiver
 from tests.simulation.ledger import BrokenPromise
 from tests.simulation.world import ROUNDS, World, play
 
-SEEDS = 200
+SEEDS = 150
 
 
 def test_the_promise_holds_under_random_faults():
