@@ -1,5 +1,6 @@
 """Child processes that cannot outlive their parent: each ends when its standard input does."""
 
+import json
 import os
 import subprocess
 import sys
@@ -7,12 +8,12 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-import orjson
-
 _MANY_FILES = 65_536
 
 
 def spawn(module: str, orders: Any, env: Mapping[str, str] | None = None) -> subprocess.Popen[bytes]:
+    # Unlike orjson, this keeps a file name that is not UTF-8.
+    line = json.dumps(orders, default=os.fspath).encode()
     # In a session of its own, it does not get the terminal's Ctrl-C, and so the parent can end it in order.
     child = subprocess.Popen(
         [sys.executable, "-P", "-m", module],
@@ -22,7 +23,7 @@ def spawn(module: str, orders: Any, env: Mapping[str, str] | None = None) -> sub
         start_new_session=True,
     )
     assert child.stdin
-    child.stdin.write(orjson.dumps(orders) + b"\n")
+    child.stdin.write(line + b"\n")
     child.stdin.flush()
     return child
 
@@ -40,7 +41,7 @@ def dismiss(child: subprocess.Popen[bytes]) -> None:
 
 def read_orders() -> Any:
     """In the child: what `spawn` was given."""
-    return orjson.loads(sys.stdin.buffer.readline())
+    return json.loads(sys.stdin.buffer.readline())
 
 
 def allow_many_files() -> None:

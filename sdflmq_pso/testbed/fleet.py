@@ -45,10 +45,7 @@ class Deployment:
         out: Path,
         data: Path | None = None,
     ) -> None:
-        """Start a run that writes to `out`. `settings` are the coordinator's, named as in a config file.
-
-        `options` go to the engine for every container.
-        """
+        """Start a run that writes to `out`. `settings` are the coordinator's, named as in a config file."""
         if self.containers():
             raise InputError(
                 f"the fleet {self.name!r} exists: `fleet down` removes it, or give another --name"
