@@ -11,8 +11,15 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
-# A holder that leaves the process this idle for this long is asleep, or waits for another client.
-_WATCH_SECONDS, _IDLE_SHARE = 0.25, 0.1
+# A holder that computes so little in so long a time is asleep, or waits for another client.
+_IDLE_SECONDS, _WATCH_SECONDS = 0.003, 0.25
+
+
+def _computed(thread: int) -> float:
+    """A thread's CPU seconds, or its whole process's on a system that tells no more."""
+    if hasattr(time, "pthread_getcpuclockid"):
+        return time.clock_gettime(time.pthread_getcpuclockid(thread))
+    return time.process_time()
 
 
 class _Turn:
@@ -24,11 +31,10 @@ class _Turn:
 
     def take(self) -> None:
         with self._line, self._freed:
-            while self._holder:
-                used = time.process_time()
-                if not self._freed.wait(_WATCH_SECONDS) and (
-                    time.process_time() - used < _IDLE_SHARE * _WATCH_SECONDS
-                ):
+            while holder := self._holder:
+                before = _computed(holder)
+                self._freed.wait(_WATCH_SECONDS)
+                if self._holder and _computed(holder) - before < _IDLE_SECONDS:
                     break
             self._holder = threading.get_ident()
 

@@ -138,3 +138,12 @@ def test_clients_in_one_process_keep_their_own_random_state():
     with ThreadPoolExecutor(4) as executor:
         together = list(executor.map(draw, range(4), [barrier.wait] * 4))
     assert together == [draw(seed, int) for seed in range(4)]
+
+
+def test_a_client_that_waits_for_another_loses_its_turn():
+    def meet(barrier):
+        with turns.taking_turns():
+            return barrier.wait(60)
+
+    with ThreadPoolExecutor(3) as executor:
+        assert sorted(executor.map(meet, [threading.Barrier(3)] * 3)) == [0, 1, 2]

@@ -55,7 +55,7 @@ def test_wrapped_and_plain_models_train_together_and_a_tied_tensor_travels_once(
     run, clients = federate(options, add_one, codec="binary")
     for client in clients.values():
         assert all((parameter == 2).all() for parameter in client.result().model.parameters())
-    assert 120_000 < min(counts["up"] for counts in run.rounds[1].bytes.values()) < 140_000
+    assert min(counts["up"] for counts in run.rounds[1].bytes.values()) == 6 * 5000 * 4
     stored = safetensors.torch.load_file(tmp_path / "run" / "model.safetensors")
     language_model(5000).load_state_dict(stored)
 
