@@ -1,4 +1,4 @@
-"""Every file in examples/, and all that docs/own-model.md shows."""
+"""Every file in examples/, and all that docs/own-model.md and docs/simulate.md show."""
 
 import difflib
 import re
@@ -11,11 +11,10 @@ from sdflmq_pso.testbed.brokers import free_port, local_broker
 from tests.needs import ROOT
 
 EXAMPLES = ROOT / "examples"
-MANUAL = (ROOT / "docs" / "own-model.md").read_text()
 
 
-def blocks(language):
-    return re.findall(rf"^```{language}\n(.*?)^```", MANUAL, re.DOTALL | re.MULTILINE)
+def blocks(language, page="own-model.md"):
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.DOTALL | re.M)
 
 
 def finish(process):
@@ -76,6 +75,18 @@ def test_flower_ported(start):
     assert run.metrics["train_error"] < run.rounds[0].metrics["train_error"]
 
 
+def test_sklearn_digits(start):
+    assert float(finish(start("python examples/sklearn_digits.py")).split()[-1]) > 0.85
+
+
+def test_the_simulation_in_the_manual_on_dask(start, tmp_path):
+    function, on_dask = blocks("python", "simulate.md")
+    script = function[: function.index("run = fl.run(")] + on_dask
+    (tmp_path / "script.py").write_text(script)
+    finish(start("python script.py"))
+    assert fl.load_run(*(tmp_path / "runs").iterdir()).metrics["accuracy"] > 0.9
+
+
 def test_own_strategy(start):
     own, random = map(int, re.findall(r": (\d+) s", finish(start("python examples/own_strategy.py"))))
     assert own < random
@@ -89,8 +100,6 @@ def test_demo(start):
 
 
 def test_no_example_goes_untested():
-    """The examples of a CSV file and of a search run with the tests of their own topics."""
-    tests = (
-        "".join(path.read_text() for path in (ROOT / "tests").glob("*/test_example*.py")) + blocks("sh")[1]
-    )
+    """Some examples run with the tests of their own topics."""
+    tests = "".join(path.read_text() for path in (ROOT / "tests").glob("*/test_*.py")) + blocks("sh")[1]
     assert [path.name for path in EXAMPLES.glob("[!.]*.*") if path.name not in tests] == []
