@@ -11,8 +11,10 @@ import pytest
 from websockets.sync.server import serve
 
 from sdflmq_pso.errors import Error, InputError
+from sdflmq_pso.protocol.topics import Topics
 from sdflmq_pso.security.authority import Authority
 from sdflmq_pso.testbed.brokers import free_port
+from sdflmq_pso.testbed.sites import site_broker
 from sdflmq_pso.transport.address import Address
 from sdflmq_pso.transport.credentials import Credentials
 from sdflmq_pso.transport.dial import dial, proxy_for
@@ -56,6 +58,16 @@ def test_a_run_over_all_four_schemes(tmp_path, urls, keys, federation):
         for scheme, url in urls.items()
     }
     federate(tmp_path, urls["ws"], clients, size=200_000, codec="binary", federation=federation)
+
+
+def test_a_sites_broker_reaches_a_hub_over_tls(urls, keys, federation):
+    topic = Topics(federation, "far").member("a")
+    with (
+        site_broker("far", Address.parse(urls["mqtts"], keys)) as site,
+        Party(site.url, []) as speaker,
+        Party(urls["mqtt"], [topic]) as listener,
+    ):
+        await_passage(speaker, listener, topic)
 
 
 def test_frames_survive_a_full_socket(urls, federation):

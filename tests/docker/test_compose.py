@@ -57,21 +57,24 @@ def assert_all_ended_well(engine, project, log):
 
 
 def test_up_twice_gives_two_runs_that_the_user_owns(engine, project):
-    for count in (1, 2):
-        log = compose(project, "up", rounds="1", params='{"steps": 1}').stdout
-        assert_all_ended_well(engine, project, log)
-        assert "round 1/1" in log
-        assert len(list((project / "runs").iterdir())) == count
-
+    """An `up` is slow, so the two also cover a fleet each."""
+    run_the_default_fleet(engine, project)
+    run_edge_clients_that_aggregate_in_64_mb_without_torch(engine, project)
     owner = (project / "compose.yaml").stat()
     for path in (project / "runs", *(project / "runs").rglob("*")):
         assert (path.stat().st_uid, path.stat().st_gid) == (owner.st_uid, owner.st_gid), path
-    for run in (project / "runs").iterdir():
-        summary = json.loads((run / "summary.json").read_text())
-        assert summary["status"] == "finished"
-        assert [summary["settings"][key] for key in ("task", "placement", "codec")] == ["mlp", "pso", "json"]
-        assert (run / "model.safetensors").stat().st_size > 4 * 1_790_000
-        assert [sorted(line["contributors"]) for line in rounds(run)] == [SITES]
+
+
+def run_the_default_fleet(engine, project):
+    log = compose(project, "up", rounds="1", params='{"steps": 1}').stdout
+    assert_all_ended_well(engine, project, log)
+    assert "round 1/1" in log
+    (run,) = (project / "runs").iterdir()
+    summary = json.loads((run / "summary.json").read_text())
+    assert summary["status"] == "finished"
+    assert [summary["settings"][key] for key in ("task", "placement", "codec")] == ["mlp", "pso", "json"]
+    assert (run / "model.safetensors").stat().st_size > 4 * 1_790_000
+    assert [sorted(line["contributors"]) for line in rounds(run)] == [SITES]
 
     found = containers(engine, project)
     for container in found.values():
@@ -88,7 +91,7 @@ def test_up_twice_gives_two_runs_that_the_user_owns(engine, project):
     ]
 
 
-def test_edge_clients_aggregate_in_64_mb_without_torch(engine, project):
+def run_edge_clients_that_aggregate_in_64_mb_without_torch(engine, project):
     # Small clients in all three slots, with torch clients among their children.
     tree = {"site-02": "site-01", "site-03": "site-01"}
     tree |= {site: ("site-02", "site-03")[number % 2] for number, site in enumerate(SITES[3:])}
@@ -96,7 +99,7 @@ def test_edge_clients_aggregate_in_64_mb_without_torch(engine, project):
     log = compose(project, "up", fleet="edge", **settings).stdout
     assert_all_ended_well(engine, project, log)
 
-    (run,) = (project / "runs").iterdir()
+    _, run = sorted((project / "runs").iterdir())
     (line,) = rounds(run)
     assert line["parent"] == {"site-01": None, **tree}
     assert sorted(line["contributors"]) == SITES
