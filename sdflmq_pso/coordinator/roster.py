@@ -97,10 +97,9 @@ class Roster:
         member = member or self._admit(name, topics, presence, now)
         member.hear(now)
         member.presence = presence
-        # This heartbeat may have left before the work was given.
-        member.busy = presence.working or (
-            member.busy and (name not in self.ready or presence.role != member.last_role)
-        )
+        # This heartbeat may have left before the work was given, or before it was taken up.
+        early = member.busy and (name not in self.ready or presence.role != member.last_role)
+        member.busy = presence.working or name in presence.waiting or early
         member.lagging &= presence.working
         effects = [] if name in self.ready else self._enrol(name, presence.readiness, now)
         if presence.rival:
