@@ -38,10 +38,11 @@ _POLLING = threading.Lock()
 
 
 def until(condition, what):
-    deadline = time.monotonic() + PATIENCE
+    deadline, pause = time.monotonic() + PATIENCE, 0.02
     while not (result := condition()):
         assert time.monotonic() < deadline, f"gave up waiting until {what}"
-        time.sleep(0.05)
+        # A dozen tests that poll briskly would keep the GIL from the thread of their links.
+        time.sleep(pause := min(1.2 * pause, 0.5))
     return result
 
 

@@ -12,7 +12,6 @@ from sdflmq_pso.testbed.brokers import find_mosquitto
 from tests.faults.rig import Rig
 from tests.needs import need
 
-AT_ONCE = 14
 # The first scenario that pytest waits for may be the last of its folder to start.
 FOLDER_SECONDS = 900
 
@@ -37,10 +36,10 @@ def _companions(item):
 
 
 @pytest.fixture(scope="session")
-def rig(tmp_path_factory):
+def rig(pytestconfig, tmp_path_factory):
     """Gives a scenario's future, and starts its companions with it."""
     need(find_mosquitto(), "Mosquitto is not installed")
-    pool, futures = ThreadPoolExecutor(AT_ONCE), {}
+    pool, futures = ThreadPoolExecutor(pytestconfig.getoption("at_once")), {}
 
     def future(item):
         for other in () if item in futures else _companions(item):
@@ -49,6 +48,10 @@ def rig(tmp_path_factory):
 
     yield future
     pool.shutdown(cancel_futures=True)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--at-once", type=int, default=12, help="scenarios; a busy machine needs fewer")
 
 
 def pytest_configure(config):

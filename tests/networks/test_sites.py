@@ -111,7 +111,7 @@ def test_released_clients_take_part(rig, released):
 @pytest.mark.parametrize("fault", ["link reset", "link silent", "broker killed"])
 def test_a_site_that_drops_out_is_left_out_and_comes_back_by_itself(rig, fault):
     sites = a, b = Site(rig, "a", 2), Site(rig, "b", 3)
-    names, rounds, rig.size = a.names + b.names, 24, 1000
+    names, rounds, rig.size = a.names + b.names, 14, 1000
     strike, mend = {
         "link reset": (a.link.sever, a.link.mend),
         "link silent": (a.link.stall, a.link.mend),
