@@ -144,7 +144,7 @@ def test_a_site_whose_root_dies_goes_on_under_another(rig, moment):
     names = a.names + b.names
     tree = {"a2": "a1", "a3": "a1", "b2": "b1"}
     rig.hold("a1", 2)
-    rig.start(names, linked=["a1"], placement="fixed", tree=tree)
+    rig.start(names, linked=["a1"], placement="fixed", tree=tree, roots=2)
     rig.reach(2, names)
     if moment == "sending":
         rig.send_half("a1", 2)
