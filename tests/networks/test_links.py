@@ -91,6 +91,7 @@ def test_a_downloader_too_slow_for_any_round_gets_nobody_else_barred(rig):
     rig.start_broker()
     rig.link("right", mbit=(8, 0.25))
     rig.start(**FIXED, codec="binary", rounds=2, round_timeout=BRIEF)
+    rig.until(lambda: rig.rounds, "a round is committed")
     rig.finish(without("right"))
     assert rig.contributors == [without("right")] * 2
     assert blamed(rig) <= {"right"}
