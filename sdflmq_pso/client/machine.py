@@ -151,8 +151,8 @@ class Client:
             case JobAssignment(to=self._incarnation):
                 return self._take_job(message, now)
             case Role(to=self._incarnation) if session:
-                effects = session.take_role(message, now)
-                return [*effects, *self._listen(shared=not (session.role and session.role.alone))]
+                sent = session.take_role(message, now)
+                return [*sent, *self._listen(shared=not (session.role and session.role.alone))]
             case Challenge(to=self._incarnation):
                 return self._beat(now, rival=message.rival)
             case Refusal(to=self._incarnation):
