@@ -65,6 +65,7 @@ def split_up(lines: list[str], header: int) -> tuple[list[str], dict[int, list[s
             if len(names) > 1 and all(len(split(line)) == len(names) for line in body.values()):
                 return names, {number: split(line) for number, line in body.items()}
     spans = _places(top, body.values())
-    if (names := [top[span].strip() for span in spans]) in (_words(top), _phrases(top)):
+    names = [top[span].strip() for span in spans]
+    if len(names) > 1 and names in (_words(top), _phrases(top)):
         return names, {number: [line[span].strip() for span in spans] for number, line in body.items()}
     return _words(top), {number: _with_stamps(line) for number, line in body.items()}
