@@ -30,7 +30,7 @@ from sdflmq_pso.store.audit import Stored, audit
 from sdflmq_pso.store.folder import RunFolder
 from sdflmq_pso.store.initial import InitialModel
 from sdflmq_pso.store.kept import check_best
-from sdflmq_pso.store.reading import read_summary
+from sdflmq_pso.store.reading import JOURNAL, read_summary
 from sdflmq_pso.store.records import Record
 from sdflmq_pso.store.trials import Trial
 from sdflmq_pso.tasks import get_task
@@ -120,12 +120,12 @@ class Launch:
         if not self.settings.resume or read_summary(path)["status"] != "finished":
             return False
         stored = audit(path)
-        if self._tuning:
-            return self._tuning.over
-        if self._resolved.extended:
-            return False
         selection = Selection(selection_of(self.settings, stored.summary), stored.history)
-        return stored.round >= self.settings.rounds or selection.exhausted
+        done = stored.round >= self.settings.rounds or selection.exhausted
+        over = self._tuning.over if self._tuning else done and not self._resolved.extended
+        if over and len(stored.records) < stored.round:
+            raise InputError(f"{path} is damaged: its run has finished, but {JOURNAL} lacks the last round")
+        return over
 
     def _open_folder(self) -> Stored | None:
         folder, hooks = self._folder, self._hooks.names

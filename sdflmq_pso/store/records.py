@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
@@ -69,15 +69,3 @@ class Attachment(ABC):
 
 
 Entry = Checkpoint | Record | Summary | Attachment
-
-if TYPE_CHECKING:
-    from sdflmq_pso.store.trials import Trial as Trial
-    from sdflmq_pso.store.trials import TrialResult as TrialResult
-else:
-
-    def __getattr__(name):
-        if name not in ("Trial", "TrialResult"):
-            raise AttributeError(name)
-        from sdflmq_pso.store import trials
-
-        return getattr(trials, name)

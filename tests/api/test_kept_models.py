@@ -94,6 +94,16 @@ def test_a_round_whose_evaluation_failed_is_evaluated_on_resume(plant):
     assert (run.best_round, run.summary["total_delay"]) == (2, sum(record.delay for record in run.rounds))
 
 
+def test_a_finished_run_that_lost_its_last_line_is_refused_or_made_whole(plant):
+    first = plant.run(rounds=2)
+    journal = first.folder / "rounds.jsonl"
+    journal.write_bytes(journal.read_bytes()[:-20])
+    with pytest.raises(fl.InputError, match="lacks the last round"):
+        plant.alone(resume=True)
+    restored = plant.run(resume=True, rounds="+1").rounds[1]
+    assert (restored.delay, restored.metrics) == (first.rounds[1].delay, first.rounds[1].metrics)
+
+
 def test_a_resume_may_change_the_learning_rate_and_says_so(plant):
     plant.run(rounds=2, params={"lr": 1, "neurons": 4, "note": "kept"})
     with pytest.raises(fl.InputError, match=r"params and seed cannot change.*neurons is 4, not 5") as refusal:

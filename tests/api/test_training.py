@@ -87,3 +87,20 @@ def test_a_fraction_trains_and_everyone_gets_the_model(broker, federation, tmp_p
     shares = [[sizes[name] for name in record.contributors] for record in run.rounds]
     wanted = sum(np.average(own, weights=own) for own in shares)
     assert [member.result().model["w"][0] for member in members.values()] == pytest.approx([wanted] * 5)
+
+
+@pytest.mark.parametrize("name", ["fedavgm", "fedadam", "fedyogi"])
+def test_an_optimiser_never_takes_a_frozen_variance_below_zero(plant, name):
+    import torch
+
+    def model():
+        # As Keras has them: statistics are parameters that take no gradient.
+        variance = torch.nn.Parameter(torch.ones(1), requires_grad=False)
+        return torch.nn.ParameterDict({"w": torch.zeros(1), "spread": variance})
+
+    def train(_, step):
+        step.model["spread"].fill_(0.01)
+        step.submit(1)
+
+    run = plant.run(model=model, train=train, score=None, optimiser=name, server_lr=1, rounds=3)
+    assert run.weights()["spread"] == pytest.approx(0.01)
