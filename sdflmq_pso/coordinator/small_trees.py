@@ -8,6 +8,8 @@ from sdflmq_pso.placement import Tree
 
 # Metrics are small, so their tree only has to keep any one party from hearing from a crowd.
 METRICS_WIDTH = 32
+# No hash begins with this. It marks the weights of a client that gives none.
+_UNKNOWN = "/"
 
 
 def metrics_tree(members: Mapping[str, Member], names: list[str], trainers_only: list[str]) -> Tree:
@@ -31,14 +33,13 @@ def choose_seeder(roster: Roster, names: list[str], warn: Callable[[str], None])
     groups: dict[str, list[str]] = {}
     for name in names:
         readiness = roster.members[name].readiness
-        groups.setdefault((readiness and readiness.first_weights) or f"/{name}", []).append(name)
-    chosen = max(groups.values(), key=len)
+        groups.setdefault((readiness and readiness.first_weights) or _UNKNOWN + name, []).append(name)
+    key = max(groups, key=lambda key: len(groups[key]))
+    chosen = groups[key]
     # They all hold the same, and the first that was ready is least likely to be on a slow link.
     seeder = next(name for name in roster.ready if name in chosen)
-    others = [
-        name for key, group in groups.items() if group is not chosen and key[0] != "/" for name in group
-    ]
-    if others and not roster.in_trial:
+    others = [name for own, group in groups.items() if own != key and own[0] != _UNKNOWN for name in group]
+    if others and key[0] != _UNKNOWN and not roster.in_trial:
         more = f" and {len(others) - 5} more" if len(others) > 5 else ""
         warn(
             f"the first weights come from {seeder}, and replace the different ones of "
