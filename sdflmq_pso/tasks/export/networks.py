@@ -20,10 +20,12 @@ def _linear(values: Value, weights: Weights, name: str) -> Value:
 
 
 def perceptron(inputs: Value, weights: Weights, layers: int) -> Value:
+    wide = "direct.weight" in weights
     values = _linear(inputs, weights, "layers.0")
     for layer in range(1, layers + 1):
-        values = _linear(values.then("Relu"), weights, f"layers.{layer}")
-    return values + _linear(inputs, weights, "direct") if "direct.weight" in weights else values
+        hidden = values.then("Relu")
+        values = _linear(hidden * hidden if wide and layer == 1 else hidden, weights, f"layers.{layer}")
+    return values + _linear(inputs, weights, "direct") if wide else values
 
 
 def recurrent(windows: Value, weights: Weights, layers: int, pooled: bool = False) -> Value:

@@ -102,7 +102,7 @@ def _changed(graph: Graph, run: Trained, columns: Sequence[Value], seconds: Valu
     others += [networks.cycles(seconds, agreed["cycles"])] if seconds else []
     changes = ((past - before) / agreed["change"]).column()
     change = networks.change_forecaster(changes, others, run.weights, run.params["layers"])
-    return past.take(1, -1) + _number(change) * agreed["change"]
+    return past.take(1, -1) + _number(change) * float(agreed["change"])
 
 
 def _regressed(graph: Graph, run: Trained, columns: list[Value]) -> Value:
@@ -112,7 +112,8 @@ def _regressed(graph: Graph, run: Trained, columns: list[Value]) -> Value:
         rows = [[scale["mean"], scale["std"], *size_of(scale, agreed)] for scale in scales.values()]
         own = graph.input(run.params["client"], object).lookup(list(scales), [*rows, [np.nan] * 4])
         mean, std, columns = own.take(1, 0), own.take(1, 1), [*columns, own.cut(1, 2).astype(np.float32)]
-    return _number(perceptron(side_by_side(columns), run.weights, run.params["layers"])) * std + mean
+    value: Value = _number(perceptron(side_by_side(columns), run.weights, run.params["layers"])) * std + mean
+    return value
 
 
 GRAPHS: dict[str, Callable[[Graph, Trained], None]] = {

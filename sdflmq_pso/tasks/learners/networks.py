@@ -41,14 +41,21 @@ class Recurrent(nn.Module):
 
 
 class WidePerceptron(Perceptron):
-    """A perceptron beside a linear model, which learns in a few steps whatever is linear."""
+    """A perceptron beside a linear model, which learns in a few steps whatever is linear.
+
+    The first hidden layer is squared, so a few neurons can form a product, such as torque times speed.
+    """
 
     def __init__(self, inputs: int, outputs: int, params: Params) -> None:
         super().__init__(inputs, outputs, params)
         self.direct = nn.Linear(inputs, outputs, bias=False)
 
     def forward(self, values: Tensor) -> Tensor:
-        outputs: Tensor = super().forward(values) + self.direct(values)
+        first, *others = self.layers
+        hidden = first(values).relu().square()
+        for depth, layer in enumerate(others):
+            hidden = layer(hidden.relu() if depth else hidden)
+        outputs: Tensor = hidden + self.direct(values)
         return outputs
 
 

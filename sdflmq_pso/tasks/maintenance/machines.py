@@ -70,9 +70,11 @@ def read_plant(folder: Path, spelling: Spelling, labelled: bool = True) -> list[
     for name, own in readings.groupby(level=0):
         if name not in facts:
             raise InputError(f"machine {name} has telemetry but is not in {register.path}")
-        history = (events.get(str(name), none) for events in (errors, replacements, failures))
+        logged, replaced, failed = (
+            events.get(str(name), none) for events in (errors, replacements, failures)
+        )
         (model, age), times = facts[name], own.index.get_level_values(1).to_numpy()
-        machine = Machine(str(name), model, age, span, times, own.to_numpy(), *history)
+        machine = Machine(str(name), model, age, span, times, own.to_numpy(), logged, replaced, failed)
         machines.append(replace(machine, habits=telemetry.habits, markers=suspects))
     return sorted(machines, key=lambda machine: natural(machine.id))
 

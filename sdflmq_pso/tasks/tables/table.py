@@ -118,7 +118,7 @@ class Table:
                     distinct[int(parsed.isna().argmax())], f"is not a time: correct it, or {ADVICE}"
                 )
         except CellError as error:
-            line = (cells == error.cell).idxmax()
+            line = int((cells == error.cell).idxmax())
             shown = " ".join(self.cells[self.find(part)][line] for part in parts)
             column = self.find(name) or name
             raise InputError(f"{self.path}, line {line}: {column} {shown!r:.60} {error.why}") from None

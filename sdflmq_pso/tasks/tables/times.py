@@ -150,7 +150,7 @@ def _day_or_month(fields: pd.DataFrame, cells: Cells, usual: str | None) -> str 
     day_first, month_first = bool((left > 12).any()), bool((right > 12).any())
     if day_first and month_first:
         raise CellError(
-            cells[(right > 12).idxmax()], "has the month first, but other rows have the day first"
+            cells[int((right > 12).idxmax())], "has the month first, but other rows have the day first"
         )
     if day_first or month_first:
         return "day" if day_first else "month"
@@ -160,7 +160,7 @@ def _day_or_month(fields: pd.DataFrame, cells: Cells, usual: str | None) -> str 
         return usual
     if (left == right).all():
         return None
-    raise CellError(cells[(left != right).idxmax()], f"may have the day or the month first: {ADVICE}")
+    raise CellError(cells[int((left != right).idxmax())], f"may have the day or the month first: {ADVICE}")
 
 
 def joined(columns: Mapping[str, Cells]) -> Cells:
@@ -192,9 +192,9 @@ def _time_of_day(parts: list[Cells]) -> Cells:
     first = parts[0]
     if not first.str.isdecimal().all():
         first = first.str.replace(r"^(\d\d?)\.(\d\d)\.(\d\d)$", r"\1:\2:\3", regex=True)
-        return first.str.cat(parts[1:], sep=" ") if parts[1:] else first
+        return first.str.cat(pd.concat(parts[1:], axis=1), sep=" ") if parts[1:] else first
     if len(parts) == 1 and (width := first.str.len().max()) > 2:  # 930 is 09:30, and 93000 too
         digits = first.str.zfill(4 if width <= 4 else 6)
         return digits.str.replace(r"(\d\d)(?=\d)", r"\1:", regex=True)
     hour, *finer = (part.str.zfill(2) for part in parts)
-    return hour.str.cat(finer, sep=":") if finer else hour + ":00"
+    return hour.str.cat(pd.concat(finer, axis=1), sep=":") if finer else hour + ":00"
