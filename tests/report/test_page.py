@@ -100,6 +100,9 @@ def test_853_clients_stay_readable(visit, tmp_path):
     assert fits(page)
     page.fill("#delay input", "T-0852")
     assert page.locator("#roles > div:visible").all_inner_texts() == ["client-0852"]
+    page.wait_for_selector("#roles > div:visible canvas")
+    assert len(strips := page.evaluate(READ_STRIPS)) < 100
+    assert "took no part" not in strips["client-0852"]
     page.fill("#clients input", "0007")
     assert [row[0] for row in cells(page, "#clients")] == ["client-0007"]
 

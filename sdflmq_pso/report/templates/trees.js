@@ -7,6 +7,7 @@ const [number, slider, verdict, drawing, times, outline, roles] = [
 ].map((id) => document.getElementById(id));
 
 const MAX_STRIP_WIDTH = 4000;
+const STRIPS_IN_VIEW = 21;
 const MAX_NAMED_LEAVES = 24;
 const MAX_LISTED_CHILDREN = 12;
 
@@ -20,24 +21,36 @@ function add(parent, tag, attributes = {}, ...content) {
   return parent.appendChild(element);
 }
 
-function paintRoles() {
-  const style = getComputedStyle(roles);
-  const colours = Object.fromEntries(
-    ["root", "aggregator", "trainer", "failure"].map((role) => [role, style.getPropertyValue(`--${role}`)]),
+// By client: each round in which it had a role, with that role.
+const held = names.map(() => []);
+rounds.forEach((round, i) => {
+  const slots = new Set(round.parent);
+  round.clients.forEach((client, k) =>
+    held[client].push([i, round.parent[k] < 0 ? "root" : slots.has(client) ? "aggregator" : "trainer"]),
   );
-  const width = Math.min(rounds.length, MAX_STRIP_WIDTH);
-  const pens = [...roles.querySelectorAll("canvas")].map((canvas) => Object.assign(canvas, { width }).getContext("2d"));
-  rounds.forEach((round, i) => {
-    const slots = new Set(round.parent);
-    const paint = (client, role) => {
-      pens[client].fillStyle = colours[role];
-      pens[client].fillRect(Math.floor((i * width) / rounds.length), 0, 1, 1);
-    };
-    round.clients.forEach((client, k) =>
-      paint(client, round.parent[k] < 0 ? "root" : slots.has(client) ? "aggregator" : "trainer"),
-    );
-    for (const client of round.failed) paint(client, "failure");
-  });
+  for (const client of round.failed) held[client].push([i, "failure"]);
+});
+
+// Thousands of canvases would stall the page, so a strip gets its own only when it comes near the view.
+const strips = new Map([...roles.querySelectorAll(":scope > div")].map((strip, client) => [strip, held[client]]));
+const nearby = new IntersectionObserver(
+  (entries) => entries.filter((entry) => entry.isIntersecting).forEach((entry) => paint(entry.target)),
+  { root: roles, rootMargin: "400px" },
+);
+
+function paint(strip) {
+  const canvas = strip.querySelector("canvas") ?? add(strip, "canvas", { height: 1 });
+  canvas.width = Math.min(rounds.length, MAX_STRIP_WIDTH);
+  const [pen, style] = [canvas.getContext("2d"), getComputedStyle(roles)];
+  for (const [i, role] of strips.get(strip)) {
+    pen.fillStyle = style.getPropertyValue(`--${role}`);
+    pen.fillRect(Math.floor((i * canvas.width) / rounds.length), 0, 1, 1);
+  }
+  nearby.unobserve(strip);
+}
+
+function paintRoles() {
+  [...strips.keys()].forEach((strip, place) => (place < STRIPS_IN_VIEW ? paint(strip) : nearby.observe(strip)));
 }
 
 // The top of the round's tree. That is its root, unless it takes the coordinator to join several, or sites.
