@@ -23,7 +23,11 @@ def write_run(path, records, beliefs=None, status="finished", reason=None, summa
     for one in records:
         if one is records[-1]:
             model = Weights.of({"w": np.zeros(2, np.float32)})
-            folder.write(Checkpoint(model, one, {"beliefs": beliefs or {}}, {}))
+            folder.write(
+                Checkpoint(
+                    model, one, {"agreed": {}, "synced": [], "strategy": {}, "beliefs": beliefs or {}}, {}
+                )
+            )
         folder.write(one)
     folder.write(Summary({"clients": records[-1].clients if records else {}} | (summary or {})))
     folder.close(status, RunError(reason) if reason else None)

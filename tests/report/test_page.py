@@ -195,7 +195,13 @@ def trial(number, score, status="finished", **fields):
     swarm = {"particle": (number - 1) % 2 + 1, "iteration": (number + 1) // 2}
     place = {"config": {"neurons": 10 * number}, "position": {"neurons": 10.0 * number}}
     return Trial(
-        trial=number, score=score, rounds=1, status=status, first_round=number, **swarm | place | fields
+        trial=number,
+        score=score,
+        curve=[score],
+        rounds=1,
+        status=status,
+        first_round=number,
+        **swarm | place | fields,
     )
 
 

@@ -105,7 +105,7 @@ def test_a_run_that_was_cut_off_in_mid_write_is_drawn(folder):
     (folder / "checkpoint-2.safetensors").write_bytes(b"torn")
     page = write_report(folder).read_text()
     assert "<dt>rounds</dt><dd>2</dd>" in page
-    assert "The strategy left no estimates: the checkpoint" in page
+    assert f"The strategy left no estimates: {folder}/checkpoint-2.safetensors is damaged" in page
 
 
 def test_the_command_draws_one_run_or_compares_several(folder, tmp_path, monkeypatch):
