@@ -1,14 +1,14 @@
 """A placement strategy of your own, tried in the simulator: python examples/own_strategy.py
 
-To use it as `--placement quick-trainers`, name it in your package's pyproject.toml:
+A run takes it as `--placement own_strategy:QuickTrainers`, wherever Python can import this file. For the
+shorter `--placement quick-trainers`, name it in your package's pyproject.toml:
 
     [project.entry-points."sdflmq_pso.placement"]
     quick-trainers = "own_strategy:QuickTrainers"
 """
 
 from sdflmq_pso.placement import Context, Outcome, Strategy, Tree, create_strategy
-from sdflmq_pso.placement.simulator import Scenario, simulate
-from sdflmq_pso.placement.worlds import WORLDS
+from sdflmq_pso.placement.simulator import WORLDS, Scenario, simulate
 
 
 class QuickTrainers(Strategy):

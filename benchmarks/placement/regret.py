@@ -52,8 +52,8 @@ PLAN = [
     ("edge", "free shape", ["pso", "sorted"], FEW),
     ("path", "", ["pso-total"], SOME),
     ("path", "churn", ["pso"], SOME),
-    ("stream", "", ["pso", "random", "flag-swap"], SOME),
-    ("stream", "free shape", ["pso"], SOME),
+    ("stream", "", ["pso", "random", "flag-swap"], {10: 16, 81: 2}),
+    ("stream", "free shape", ["pso"], {10: 16, 81: 2}),
     ("stream", "", ["sorted"], {10: 16}),
     ("stream", "free shape", ["sorted"], {10: 16}),
 ]

@@ -83,8 +83,11 @@ def simulate(
     for name in names:
         create_strategy(name, shape, rounds, seed, roots=most)  # A bad name must not wait for others' runs.
 
+    column = max(13, *map(len, names)) + 1
     if not as_json:
-        print(f"{'placement':<14}{'total delay':>12}{'regret':>9}{'last tenth':>12}{'work a round':>15}")
+        print(
+            f"{'placement':<{column}}{'total delay':>12}{'regret':>9}{'last tenth':>12}{'work a round':>15}"
+        )
     for name in names:
         runs = []
         for each in range(seed, seed + seeds):
@@ -105,6 +108,6 @@ def simulate(
         if not as_json:
             total = delay.sum() / seeds
             print(
-                f"{name:<14}{total:>12.1f}{regret:>9.2f}{late:>12.2f}{1000 * work.mean():>12.1f} ms",
+                f"{name:<{column}}{total:>12.1f}{regret:>9.2f}{late:>12.2f}{1000 * work.mean():>12.1f} ms",
                 flush=True,
             )

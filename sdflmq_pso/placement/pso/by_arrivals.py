@@ -37,7 +37,7 @@ class ByArrivals:
 
     def __init__(self) -> None:
         self._beliefs = LinkBeliefs()
-        self._genes = np.zeros(LOW.size)
+        self._genes: Floats = np.zeros(LOW.size)
         self._kept: Tree | None = None  # the tree that ran last
         self._delay = 0.0  # and how long it took
         self._proven: Tree | None = None  # the last that had the limit's number of aggregators
