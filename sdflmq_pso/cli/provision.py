@@ -74,7 +74,8 @@ def provision(
     for name in done.issued:
         print(f"{name}: --credentials {_quoted(done.credentials(name))}")
     print(f"federation {register.federation!r} at {done.url}; clients: {len(register.clients):,}")
-    for place, broker in {None: register, **register.sites}.items():
+    for place in (None, *register.sites):
+        broker = register.sites[place] if place else register
         if place:
             print(f"site {place!r} at {broker.node}; clients: {len(register.at(place)):,}")
         if broker.broker_path:

@@ -52,7 +52,7 @@ class Deployment:
             )
         out = _new_folder(out)
         try:
-            self._start(fleet, images, settings, out, data, options)
+            self._start(fleet, images, settings, out, data)
         except BaseException:
             self.remove()
             raise
@@ -64,7 +64,6 @@ class Deployment:
         settings: Mapping[str, Any],
         out: Path,
         data: Path | None,
-        options: Mapping[str, Any],
     ) -> None:
         labels = {LABEL: self.name, _OUT: str(out)}
         prefix = f"sdflmq-{self.name}"

@@ -123,7 +123,7 @@ def test_nobody_can_read_what_is_for_another(site):
             bob.publish(topic, b"x")
         assert cyd.hear()[0] == updates[0]
         assert ann.hear()[0] == T.inbox("ann", "bob")
-        assert operator.hear()[0] == T.member("bob")
+        assert [operator.hear()[0] for _ in range(2)] == [T.timing("bob"), T.member("bob")]
 
 
 @pytest.mark.parametrize("options", [{"name": "bob"}, {"name": "ann", "federation": "other"}])
