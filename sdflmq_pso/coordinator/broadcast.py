@@ -74,7 +74,7 @@ class ModelBroadcast:
         effects, size = self._streams[self._sites[name]].credit(name, credit, now)
         if size is not None:
             member, began = self._open.pop(name)
-            member.download, member.knows_layout = now - began, True
+            member.download, member.knows_layout, member.lagging_until = now - began, True, 0.0
             self.served.add(name)
             self._traffic.count(name, "down", size)
         return effects

@@ -25,6 +25,8 @@ class Member:
     last_role: MessageId | None = None
     # It missed a deadline, and gets no role until its heartbeat says that it has stopped working.
     lagging: bool = False
+    # If it missed that deadline downloading, it also gets none before this time, unless a model reaches it.
+    lagging_until: float = 0.0
     # Its answer to the current job, and whether it knows the layout in which the job's models travel.
     readiness: Readiness | None = None
     knows_layout: bool = False

@@ -100,7 +100,7 @@ class Roster:
         # This heartbeat may have left before the work was given, or before it was taken up.
         early = member.busy and (name not in self.ready or presence.role != member.last_role)
         member.busy = presence.working or name in presence.waiting or early
-        member.lagging &= presence.working
+        member.lagging &= presence.working or now < member.lagging_until
         effects = [] if name in self.ready else self._enrol(name, presence.readiness, now)
         if presence.rival:
             refusal = Refusal(to=presence.rival, reason="a running client already has that name")

@@ -20,6 +20,8 @@ Place = Callable[[list[str], list[str]], Tree]
 
 # A retry gets a deadline of its own, but not without end.
 MAX_DEADLINES = 3
+# A client whose download takes too long would otherwise cost the others a deadline in every round.
+RESTING_DEADLINES = 10
 
 
 class RoundPhase(Activity):
@@ -155,6 +157,8 @@ class RoundPhase(Activity):
             self._bar(name, f"it missed the round timeout of {timeout:g} s")
             if name in members:
                 members[name].lagging = True
+                if state.broadcast and name not in state.broadcast.served:
+                    members[name].lagging_until = state.now + RESTING_DEADLINES * timeout
         self._deadlines += 1
         if self._deadlines == MAX_DEADLINES:
             raise RoundError(

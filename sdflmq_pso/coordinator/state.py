@@ -17,7 +17,7 @@ from sdflmq_pso.protocol.messages import MAX_CHUNK_BYTES, MessageId
 from sdflmq_pso.protocol.topics import Topics
 from sdflmq_pso.protocol.window import Window
 from sdflmq_pso.tensors import lossy
-from sdflmq_pso.tensors.codecs import Codec, exact, room_for
+from sdflmq_pso.tensors.codecs import Codec, exact
 from sdflmq_pso.tensors.schema import Schema
 from sdflmq_pso.tensors.weights import FiniteCheck, Weights
 
@@ -82,9 +82,7 @@ class CoordinatorState:
         """Choose the size of the coming chunks, and who gets global models alone."""
         members = [self.roster.members[name] for name in self.roster.available()]
         session = self.session
-        self.chunk_bytes = links.chunk_bytes(
-            members, room_for(schema, codec), session.chunk_bytes, session.heartbeat
-        )
+        self.chunk_bytes = links.chunk_bytes(members, schema, codec, session.chunk_bytes, session.heartbeat)
         links.single_out_slow(self.roster.members.values())
 
     def pack(self, weights: Weights) -> lossy.Packed:

@@ -66,6 +66,7 @@ def test_transfers_go_on_over_links_that_keep_resetting(unwilling):
 def test_a_slow_downloader_costs_nobody_else_its_round():
     fleet = Fleet(alike(3, 100) | {"slow": link(0.064, up=100)}, ledger=MEGABYTE, round_timeout=30).run()
     assert [record.contributors for record in fleet.journal] == [["c0", "c1", "c2"]] * 3
+    assert max(periods(fleet)) < 5
 
 
 def test_a_slow_aggregator_loses_its_slot_and_nobody_is_left_out():
