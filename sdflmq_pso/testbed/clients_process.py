@@ -12,7 +12,7 @@ import threading
 from contextlib import suppress
 from typing import Any
 
-from sdflmq_pso.testbed.children import read_orders
+from sdflmq_pso.testbed.children import allow_many_files, read_orders
 from sdflmq_pso.testbed.crowding import make_room
 from sdflmq_pso.testbed.launcher import Hosting
 
@@ -59,6 +59,7 @@ def main() -> None:
         sys.path[:], sys.argv[:] = work["path"], work["argv"]
     else:
         sys.stdout = sys.stderr  # A task's own prints are no part of the command's output.
+    allow_many_files()
     make_room(len(placings), *work["place"])
     hostings = {placing.seat.name: Hosting(placing, function) for placing in placings}
     for name, hosting in hostings.items():
