@@ -42,7 +42,7 @@ def _describe(name, thing):
                 yield from _describe(f"{name}.{member}", getattr(thing, member, None))
 
 
-def _wire_keys(message):
+def wire_keys(message):
     return [field.alias or name for name, field in message.model_fields.items()]
 
 
@@ -51,7 +51,7 @@ def surface():
     lines += [f"setting {name}" for name in TuneSettings.model_fields]
     lines += [f"topic {topic}" for topic in Topics("F").of_client("N") + Topics("F").of_coordinator()]
     for message in (*Document.__args__, ChunkHeader):
-        lines += [f"message {message.model_fields['kind'].default}.{key}" for key in _wire_keys(message)]
+        lines += [f"message {message.model_fields['kind'].default}.{key}" for key in wire_keys(message)]
     for module in (sdflmq_pso, sdflmq_pso.placement, sdflmq_pso.tasks):
         for name in module.__all__:
             lines += _describe(f"{module.__name__}.{name}", getattr(module, name))

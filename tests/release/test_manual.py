@@ -8,7 +8,7 @@ import pytest
 from sdflmq_pso.api.settings import Settings
 from sdflmq_pso.protocol.messages import ChunkHeader, Document
 from tests.needs import ROOT
-from tests.release.surface import flags
+from tests.release.surface import flags, wire_keys
 from tests.runs.commands import sdflmq
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -51,5 +51,5 @@ def test_every_link_leads_somewhere(page):
 def test_every_setting_and_every_field_of_a_message_is_described():
     commands, protocol = ((ROOT / "docs" / name).read_text() for name in ("commands.md", "protocol.md"))
     assert [name for name in Settings.model_fields if f"`{name}`" not in commands] == []
-    fields = {key for message in (*Document.__args__, ChunkHeader) for key in message.model_fields}
+    fields = {key for message in (*Document.__args__, ChunkHeader) for key in wire_keys(message)}
     assert [key for key in fields if f"`{key}`" not in protocol] == []

@@ -33,7 +33,13 @@ def tree_sum(root, children, updates, codec, random):
     nodes = {}
     for name in children:
         role = Role(
-            to="i", id=ID, phase="train", model=0, slot=0, codec=codec, chunk_bytes=1000,
+            to="i",
+            id=ID,
+            phase="train",
+            model=0,
+            slot=0,
+            codec=codec,
+            chunk_bytes=1000,
             parent=parents.get(name),
             children={child: contributors_hash(below(child)) for child in children[name]},
             streaming=random.random() < 0.8,
