@@ -19,7 +19,7 @@ from sdflmq_pso.errors import Error, InputError, RunError
 from sdflmq_pso.metrics import Metric
 from sdflmq_pso.protocol.events import End, Quit
 from sdflmq_pso.protocol.messages import Job
-from sdflmq_pso.protocol.topics import Topics
+from sdflmq_pso.protocol.topics import Topics, check_name
 from sdflmq_pso.runtime import turns
 from sdflmq_pso.runtime.driver import Driver
 from sdflmq_pso.runtime.pace import paced
@@ -67,7 +67,9 @@ class Member:
         patience: float = DEFAULT_PATIENCE,
         slowdown: float = 1.0,
     ) -> None:
-        self.name = name
+        # Finding the site connects to the broker, so a bad name is refused first.
+        self.name = check_name(name)
+        check_name(federation, "federation")
         self.model: Any = None
         self.config: dict[str, Any] = {}
         self._host, self._slowdown = host, slowdown
