@@ -23,7 +23,10 @@ class Blame:
 def find_blame(
     attempt: Attempt, members: Mapping[str, Member], now: float, doubted: Collection[str]
 ) -> Blame:
-    """Follow the heartbeats down from the roots. Those who are already `doubted` get no more benefit."""
+    """Follow the heartbeats down from the roots. Those who are already `doubted` get no more benefit.
+
+    `members` are those who have been heard lately, since an old heartbeat says nothing of the present.
+    """
     tree, collector, blame = attempt.tree, attempt.collector, Blame()
     queue = [root for root in tree.roots if root in collector.waiting and root not in collector.queued]
     blame.late += [root for root in queue if root in attempt.notices]
@@ -32,7 +35,7 @@ def find_blame(
             continue
         member, children = members.get(name), tree.children[name]
         if not member or member.presence.role != attempt.id:
-            # It has not even begun, so its children have had nobody to send to.
+            # It is silent or has not even begun, so its children have had nobody to send to.
             blame.late.append(name)
             queue += children
             continue
@@ -42,8 +45,9 @@ def find_blame(
             blame.late.append(name)
         # One that became ready only just now was slow at its own work.
         half_time = (attempt.began + now) / 2
-        blame.late += [child for child in awaited if attempt.notices.get(child, -1) > half_time]
-        stuck = [child for child in awaited if attempt.notices.get(child, now) <= half_time]
+        ready = [child for child in awaited if child in attempt.notices]
+        stuck = [child for child in ready if child in members and attempt.notices[child] <= half_time]
+        blame.late += [child for child in ready if child not in stuck]
         if stuck and _overloaded(name, stuck, attempt, members, now) and set(stuck).isdisjoint(doubted):
             blame.overloaded.append(name)
             blame.doubted += stuck
@@ -59,6 +63,6 @@ def _overloaded(
     own, children = members[parent].download or 0, attempt.tree.children[parent]
     if own * len(children) > (now - attempt.began) / 4:
         return True
-    theirs = [members[child].download or 0 for child in stuck if child in members]
+    theirs = [members[child].download or 0 for child in stuck]
     slow_children = all(seconds > max(1, SLOWER * own) for seconds in theirs)
     return not slow_children and not any(attempt.delivered(child) for child in children)

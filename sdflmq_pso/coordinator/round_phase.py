@@ -141,7 +141,8 @@ class RoundPhase(Activity):
             )
         self._deadline = state.listened + timeout
         members = state.roster.members
-        blame = find_blame(self.attempt, members, state.now, self._doubted)
+        heard = {name: member for name, member in members.items() if not state.roster.silent(name, state.now)}
+        blame = find_blame(self.attempt, heard, state.now, self._doubted)
         self.late.update(blame.late, blame.overloaded)
         self._overloaded.update(blame.overloaded)
         self._doubted.update(blame.doubted)
@@ -149,7 +150,7 @@ class RoundPhase(Activity):
             log.warning("round %d takes the slot from %s, which was too slow to aggregate", self._round, name)
             self._abort(name, f"it could not take in its children's updates in {timeout:g} s")
         for name in blame.late:
-            if name in members and state.roster.silent(name, state.now):
+            if name in members and name not in heard:
                 # It is lost rather than late, and may stand in again when it is back.
                 self._abort(name, why := f"it was silent at the round timeout of {timeout:g} s")
                 state.remove(name, why)
