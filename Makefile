@@ -3,7 +3,8 @@ BIN := .venv/bin
 
 # Most tests wait for other processes, so three workers fill two cores.
 WORKERS ?= 3
-PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest
+# They start hundreds of processes, which must not each compile the package again.
+PYTEST := PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest
 
 .PHONY: demo test soak lint base install
 

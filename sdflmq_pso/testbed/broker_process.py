@@ -8,7 +8,7 @@ import tempfile
 import threading
 from pathlib import Path
 
-from sdflmq_pso.testbed.children import allow_many_files, read_orders, wait_for_dismissal
+from sdflmq_pso.testbed.children import allow_many_files, read_commands, wait_for_dismissal
 
 # broker/mosquitto.conf gives the reasons.
 MOSQUITTO_SETTINGS = "allow_anonymous true\nset_tcp_nodelay true\nmax_queued_messages 10000\nlog_type error\n"
@@ -46,7 +46,7 @@ async def _run_amqtt(host: str, port: int) -> None:
 
 
 if __name__ == "__main__":
-    orders = read_orders()
+    orders = read_commands()
     allow_many_files()
     if orders["mosquitto"]:
         _run_mosquitto(orders["mosquitto"], orders["host"], orders["port"], orders["settings"])

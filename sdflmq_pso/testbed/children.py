@@ -39,7 +39,7 @@ def dismiss(child: subprocess.Popen[bytes]) -> None:
         child.wait()
 
 
-def read_orders() -> Any:
+def read_commands() -> Any:
     """In the child: what `spawn` was given."""
     return json.loads(sys.stdin.buffer.readline())
 

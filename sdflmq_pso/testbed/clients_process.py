@@ -12,7 +12,7 @@ import threading
 from contextlib import suppress
 from typing import Any
 
-from sdflmq_pso.testbed.children import allow_many_files, read_orders
+from sdflmq_pso.testbed.children import allow_many_files, read_commands
 from sdflmq_pso.testbed.crowding import make_room
 from sdflmq_pso.testbed.launcher import Hosting
 
@@ -52,7 +52,7 @@ def _host(name: str, hosting: Hosting, parent: _Parent) -> None:
 def main() -> None:
     # The coordinator already tells what happens to each client.
     logging.getLogger("sdflmq_pso").setLevel(logging.ERROR)
-    parent, work = _Parent(), read_orders()
+    parent, work = _Parent(), read_commands()
     sys.stdout = io.TextIOWrapper(io.BufferedWriter(parent), encoding="utf-8", line_buffering=True)
     placings, function = pickle.loads(base64.b64decode(work["clients"]))
     if function:

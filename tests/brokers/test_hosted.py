@@ -41,7 +41,9 @@ def test_a_publish_rate_keeps_the_order_and_loses_nothing_at_the_close(mosquitto
             for number, payload in enumerate(payloads):
                 speaker.publish(federation, payload, qos=int(number % 13 > 0))
         assert time.monotonic() - began > 2
-        assert [listener.hear()[1] for _ in payloads] == payloads
+        heard = [int(listener.hear()[1]) for _ in payloads]
+        # MQTT keeps the order within each QoS, and lets QoS 0 pass what awaits an acknowledgement.
+        assert sorted(heard, key=lambda n: n % 13 > 0) == sorted(range(130), key=lambda n: n % 13 > 0)
 
 
 def test_every_connection_has_the_given_client_id(each_broker, federation):

@@ -56,6 +56,7 @@ def assert_all_ended_well(engine, project, log):
     assert states == dict.fromkeys(["broker", "coordinator", *SITES], ("exited", 0)), log
 
 
+@pytest.mark.soak
 def test_up_twice_gives_two_runs_that_the_user_owns(engine, project):
     """An `up` is slow, so the two also cover a fleet each."""
     run_the_default_fleet(engine, project)

@@ -3,6 +3,7 @@
 import re
 from importlib.util import find_spec
 
+import pytest
 from safetensors.numpy import load_file
 
 import sdflmq_pso as fl
@@ -25,6 +26,7 @@ def test_lora_lowers_the_loss_on_under_a_megabyte_an_update(start):
     assert "A class definition" in output
 
 
+@pytest.mark.soak
 def test_resnet_keeps_batchnorm_and_heads_personal(start):
     output = finish(start, "python examples/resnet_personal.py --rounds 2 --out out")
     run = fl.load_run("out/run")

@@ -17,9 +17,11 @@ SHOWN = [
     for page in PAGES
     for line in re.findall(r"^(?:\.venv/bin/)?sdflmq-pso (.*)", page.read_text().replace("\\\n", ""), re.M)
 ]
+# With any of these words a command takes a minute or more.
+LONG = {"tune", "--track", "--seeds", "--early-stop"}
 # These need nothing but this machine.
 WHOLE = [
-    words
+    pytest.param(words, marks=[pytest.mark.soak] if LONG & set(words) else [])
     for words in SHOWN
     if words[0] in ("run", "tune", "simulate") and not {"--data", "--broker", "--config"} & set(words)
 ]

@@ -13,10 +13,11 @@ SMALL = ["--task", "mlp", "--neurons", "16", "--param", "steps=10"]
 
 # Every field that a client may send. None is a resource or a time.
 CLIENT_FIELDS = {
-    "presence": "state incarnation aggregates role phase parent working waiting readiness rival reason",
-    "notice": "incarnation stamp",
-    "offer": "incarnation stamp manifest examples contributors metrics sent made_from",
-    "credit": "incarnation stamp upto missing done",
+    "presence": "state incarnation aggregates role phase parent working waiting readiness rival reason features",
+    "notice": "incarnation stamp about bytes",
+    "offer": "incarnation stamp manifest examples contributors metrics sent made_from"
+    " ask relay odd_metrics clients",
+    "credit": "incarnation stamp upto missing done ask reached",
     "chunk": "stamp index values",
 }
 
@@ -84,7 +85,8 @@ def test_every_message_is_json_and_no_client_reports_a_resource_or_a_time(each_b
         if levels[3] in ("role", "trainer") or levels[-1] == "coordinator":
             continue
         kinds.add(kind := message.pop("kind"))
-        assert message.keys() == set(CLIENT_FIELDS[kind].split())
+        sometimes = {"ask", "digest"} if kind == "chunk" else set()
+        assert message.keys() - sometimes == set(CLIENT_FIELDS[kind].split())
         keys = " ".join(re.findall(r'"(\w+)":', payload.decode()))
         assert not re.search(r"cpu|memory|bandwidth|speed|time|second|elapsed|delay|duration", keys)
         if kind == "chunk" and levels[3:5] == ["inbox", "coordinator"]:

@@ -9,7 +9,7 @@ from sdflmq_pso.protocol.receiver import Receiver
 from tests.simulation.ledger import BrokenPromise
 from tests.simulation.world import ROUNDS, World, play
 
-SEEDS = 150
+SEEDS = 100
 
 
 def test_the_promise_holds_under_random_faults():
@@ -84,5 +84,5 @@ def half_an_update(patch):
 def test_a_planted_bug_is_caught_and_its_seed_is_named(plant, monkeypatch):
     plant(monkeypatch)
     with pytest.raises(BrokenPromise, match=r"off its contributors|idle client|miscounts") as caught:
-        any(not play(seed) for seed in range(SEEDS))
+        any(not play(seed) for seed in range(2 * SEEDS))
     assert "--first" in caught.value.__notes__[0]

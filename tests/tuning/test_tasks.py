@@ -41,6 +41,7 @@ def test_the_winner_of_a_table_predicts(tmp_path):
         tune(resume=True, out=tmp_path / "run", neurons="1:4")
 
 
+@pytest.mark.soak
 @pytest.mark.parametrize("study", [TRAFFIC, MAINTENANCE], ids=lambda study: study.task)
 def test_the_benchmark_trains_what_a_live_trial_does(tmp_path, monkeypatch, study):
     data = shared_data(study.data)
