@@ -13,7 +13,8 @@ SMALL = ["--task", "mlp", "--neurons", "16", "--param", "steps=10"]
 
 # Every field that a client may send. None is a resource or a time.
 CLIENT_FIELDS = {
-    "presence": "state incarnation aggregates role phase parent working waiting readiness rival reason features",
+    "presence": "state incarnation aggregates role phase parent working waiting readiness rival reason"
+    " features",
     "notice": "incarnation stamp about bytes",
     "offer": "incarnation stamp manifest examples contributors metrics sent made_from"
     " ask relay odd_metrics clients",
