@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -118,7 +118,7 @@ class Table:
                     distinct[int(parsed.isna().argmax())], f"is not a time: correct it, or {ADVICE}"
                 )
         except CellError as error:
-            line = int((cells == error.cell).idxmax())
+            line = cast(int, (cells == error.cell).idxmax())
             shown = " ".join(self.cells[self.find(part)][line] for part in parts)
             column = self.find(name) or name
             raise InputError(f"{self.path}, line {line}: {column} {shown!r:.60} {error.why}") from None

@@ -4,7 +4,7 @@ import re
 import warnings
 from collections.abc import Mapping
 from datetime import date
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, cast
 
 import numpy as np
 import pandas as pd
@@ -150,7 +150,7 @@ def _day_or_month(fields: pd.DataFrame, cells: Cells, usual: str | None) -> str 
     day_first, month_first = bool((left > 12).any()), bool((right > 12).any())
     if day_first and month_first:
         raise CellError(
-            cells[int((right > 12).idxmax())], "has the month first, but other rows have the day first"
+            cells[cast(int, (right > 12).idxmax())], "has the month first, but other rows have the day first"
         )
     if day_first or month_first:
         return "day" if day_first else "month"
@@ -160,7 +160,9 @@ def _day_or_month(fields: pd.DataFrame, cells: Cells, usual: str | None) -> str 
         return usual
     if (left == right).all():
         return None
-    raise CellError(cells[int((left != right).idxmax())], f"may have the day or the month first: {ADVICE}")
+    raise CellError(
+        cells[cast(int, (left != right).idxmax())], f"may have the day or the month first: {ADVICE}"
+    )
 
 
 def joined(columns: Mapping[str, Cells]) -> Cells:
