@@ -79,6 +79,7 @@ def test_sklearn_digits(start):
     assert float(finish(start("python examples/sklearn_digits.py")).split()[-1]) > 0.85
 
 
+@pytest.mark.soak
 def test_the_simulation_in_the_manual_on_dask(start, tmp_path):
     function, on_dask = blocks("python", "simulate.md")
     script = function[: function.index("run = fl.run(")] + on_dask

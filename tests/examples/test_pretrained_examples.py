@@ -17,6 +17,7 @@ def finish(start, line):
     return output
 
 
+@pytest.mark.soak
 def test_lora_lowers_the_loss_on_under_a_megabyte_an_update(start):
     output = finish(start, "python examples/lora_gpt2.py --rounds 2 --steps 2 --out run")
     run = fl.load_run("run")

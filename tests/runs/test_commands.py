@@ -44,6 +44,7 @@ def test_run_starts_a_broker_learns_and_writes_a_new_folder(engine, name, tmp_pa
     assert "is not empty" in again.stderr
 
 
+@pytest.mark.soak
 def test_hundreds_of_local_clients_all_take_part(mosquitto, federation, tmp_path):
     tiny = {"neurons": 2, "layers": 1, "params": {"steps": 1}}
     run = fl.run("mlp", clients=406, rounds=1, broker=mosquitto, federation=federation, out=tmp_path, **tiny)
