@@ -48,12 +48,12 @@ class RunningMean:
         elif mean.dtype.kind != "f":
             np.maximum(mean, values, out=mean)
         elif before >= examples:
-            _mix(mean, values, examples / total, out=mean)
+            mean[:] = _mix(mean, values, examples / total)
         else:
-            _mix(values, mean, before / total, out=mean)
+            mean[:] = _mix(values, mean, before / total)
 
 
-def _mix(heavy: Array, light: Array, share: float, out: Array) -> None:
+def _mix(heavy: Array, light: Array, share: float) -> Array:
     """A step from the heavier towards the lighter, which leaves a constant exactly as it is."""
     try:
         with np.errstate(invalid="raise", over="raise"):
@@ -64,4 +64,4 @@ def _mix(heavy: Array, light: Array, share: float, out: Array) -> None:
         # A convex sum is slower, but cannot overflow, and keeps -inf.
         with np.errstate(invalid="ignore", over="ignore"):
             mixed = np.where(heavy == light, heavy, heavy * (1 - share) + light * share)
-    out[:] = mixed
+    return mixed

@@ -39,10 +39,8 @@ class SharedStream:
                     name, member, form, now, PAUSE_A_RECEIVER * len(members)
                 )
                 own.cursor = form.chunks.count
-            offer, window = (
-                model.offer(form, list(listeners.values())),
-                None if self._pacing else self._window,
-            )
+            offer = model.offer(form, list(listeners.values()))
+            window = None if self._pacing else self._window
             self._shared = Sender(form.chunks, offer, self._topic, window, now, numbers=model.numbers)
             effects = self._shared.start(now, 0 if self._pacing else unasked_chunks(model.chunk_bytes, 1))
         return effects + [e for n, m in members.items() if n not in listeners for e in self.add(n, m, now)]
