@@ -29,6 +29,7 @@ def main() -> None:
         value = os.environ.get(f"SDFLMQ_{flag.upper().replace('-', '_')}") or default
         parser.add_argument(f"--{flag}", type=kind, default=value, required=value is ...)
     parser.add_argument("--never-aggregate", action="store_true")
+    parser.add_argument("--require", action="append")
     given = parser.parse_args()
     with command():
         seat = Seat(given.name, given.data, Shard.parse(given.shard) if given.shard else None)
@@ -44,6 +45,7 @@ def main() -> None:
             seat,
             aggregates=not given.never_aggregate,
             patience=given.patience,
+            require=given.require or os.environ.get("SDFLMQ_REQUIRE"),
         )
 
 

@@ -20,3 +20,5 @@ class Update:
     odd_metrics: tuple[OddMetric, ...] = ()
     # In an evaluation, each contributor's own figures.
     clients: dict[str, Figures] = field(default_factory=dict)
+    # The local steps of one client's training, if it has said.
+    steps: int | None = None

@@ -4,12 +4,15 @@ import math
 import os
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Annotated, Any, get_args
+from typing import TYPE_CHECKING, Annotated, Any, get_args
 from urllib.parse import unquote_to_bytes, urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, ValidationInfo
 
 from sdflmq_pso.errors import InputError
+
+if TYPE_CHECKING:
+    from sdflmq_pso.api.settings import Settings
 
 MAX_NESTING = 64
 # Thirty years: as good as for ever, and a time that every platform can wait for.
@@ -73,6 +76,38 @@ def optimiser(value: Any) -> Any:
         return value.strip().lower()
     choices = _listed([*OPTIMISERS, "module:Class", "an instance of a subclass of fl.Optimiser"])
     raise InputError(f"optimiser must be {choices}, got {value!r:.80}")
+
+
+def patterns(value: Any) -> list[str] | None:
+    if value is None:
+        return None
+    given = value.split(",") if isinstance(value, str) else value
+    if not (isinstance(given, list | tuple) and all(isinstance(pattern, str) for pattern in given)):
+        raise InputError(f"aggregators must be names or patterns, such as 'gateway-*', got {value!r:.80}")
+    if not (found := [pattern.strip() for pattern in given if pattern.strip()]):
+        raise InputError("aggregators names nobody; for a run without any, use --roots auto")
+    return found
+
+
+def combination(settings: "Settings") -> None:
+    """Refuse the options for privacy and for slow clients that do not go together."""
+    if settings.epsilon and not (settings.delta and settings.clip):
+        raise InputError("epsilon needs delta and clip, as in --epsilon 8 --delta 1e-5 --clip 1")
+    if settings.delta and not settings.epsilon:
+        raise InputError("delta needs epsilon")
+    if not (settings.mask or settings.epsilon):
+        return
+    mask = "epsilon, which implies mask," if settings.epsilon else "mask"
+    if settings.staleness:
+        raise InputError(
+            f"{mask} cannot be combined with staleness: a late update would have to be seen alone"
+        )
+    if settings.round_budget:
+        raise InputError(
+            f"{mask} cannot be combined with round_budget, for which each client tells its steps"
+        )
+    if settings.codec not in ("json", "binary"):
+        raise InputError(f"{mask} cannot be combined with codec {settings.codec}: masks cancel only if exact")
 
 
 def bounded(name: str, value: Any) -> None:

@@ -34,6 +34,10 @@ class LocalFederation:
         self, settings: Settings, client: ClientFunction | None = None, executor: Executor | None = None
     ) -> None:
         self._settings, self._own_clients = settings, client is not None
+        if settings.seal:
+            raise InputError(
+                "seal needs credentials, which clients on this machine lack: use the coordinator command"
+            )
         self.seats = _task_seats(settings) if client is None else _own_seats(settings, client)
         names = [check_name(seat.name) for seat in self.seats]
         _check_names(settings, names)

@@ -175,6 +175,7 @@ class Launch:
             secrets.token_hex(8),
             settings.round_timeout,
             settings.codec,
+            seal=settings.seal,
         )
 
         def plan(state: CoordinatorState) -> Steps[None]:

@@ -30,6 +30,7 @@ else:
 
 # The headings of `--help`.
 TRAINING, FEDERATION, ROUNDS, PLACEMENT = "Training", "Federation", "Rounds", "Placement"
+STRAGGLERS, PRIVACY = "Slow clients", "Privacy"
 MODELS = "Models to start from and to keep"
 FOLDER, LOCAL, REMOTE = "Run folder", "Clients on this machine", "Clients elsewhere"
 
@@ -51,7 +52,7 @@ class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
     # What a checkpoint depends on, so that a resume cannot change it. api/resuming.py exempts some params.
-    kept: ClassVar[tuple[str, ...]] = ("task", "params", "placement", "optimiser", "seed", "init")
+    kept: ClassVar[tuple[str, ...]] = ("task", "params", "placement", "optimiser", "seed", "init", "delta")
     # Keys of the table `short_for` that may stand beside the settings, with their option's type and help.
     short_for: ClassVar[str] = "params"
     shorthands: ClassVar[dict[str, tuple[type, str]]] = {
@@ -120,6 +121,35 @@ class Settings(BaseModel):
         1.0, ROUNDS, "The share of clients that train in each round."
     )
 
+    grace: Annotated[float, Field(ge=0, le=1e9)] | None = option(
+        None, STRAGGLERS, "Once the quorum is in, wait only this many seconds for the rest."
+    )
+    staleness: Positive | None = option(
+        None, STRAGGLERS, "A late client's latest update counts while it is at most N rounds behind."
+    )
+    round_budget: Seconds | None = option(
+        None, STRAGGLERS, "Seconds for which each client trains in a round."
+    )
+    train_timeout: Seconds | None = option(
+        None, STRAGGLERS, "Seconds for which a late client may go on training.", shown="10 x --round-timeout"
+    )
+
+    seal: bool = option(False, PRIVACY, "Encrypt and sign from end to end. Needs --credentials.")
+    mask: bool = option(False, PRIVACY, "Let no party see one client's update, examples or metrics.")
+    epsilon: Annotated[float, Field(gt=0, le=1000)] | None = option(
+        None, PRIVACY, "The run's budget of differential privacy. Needs --delta and --clip; implies --mask."
+    )
+    delta: Annotated[float, Field(ge=1e-30, lt=1)] | None = option(
+        None, PRIVACY, "The chance that --epsilon does not hold, well below 1 / clients."
+    )
+    clip: Annotated[float, Field(ge=1e-12, le=1e12)] | None = option(
+        None, PRIVACY, "The largest L2 norm of an update, as a difference from the global model."
+    )
+    max_examples: Positive | None = option(None, PRIVACY, "The most weight that one client can claim.")
+    aggregators: Annotated[Any, AfterValidator(checks.patterns)] = option(
+        None, PRIVACY, "Who may aggregate: names with commas, which may hold *.", shown="all", text=True
+    )
+
     placement: str | type = option(
         "pso", PLACEMENT, "pso, pso-total, flag-swap, random, round-robin, fixed, or module:Class."
     )
@@ -148,6 +178,7 @@ class Settings(BaseModel):
             raise InputError("server_lr needs an optimiser: fedavgm, fedadam or fedyogi")
         if self.early_stop and not self.best:
             raise InputError("early_stop needs best, the figure to watch, such as --best loss:min")
+        checks.combination(self)
         return self
 
     @field_serializer("placement", "optimiser")

@@ -31,6 +31,10 @@ def client(
     publish_rate: Annotated[
         float | None, Option(envvar="SDFLMQ_PUBLISH_RATE", help="The most messages to send in any second.")
     ] = None,
+    require: Annotated[
+        list[str] | None,
+        Option(envvar="SDFLMQ_REQUIRE", help="Refuse a job without mask, or without seal. May be repeated."),
+    ] = None,
 ) -> None:
     """Join a federation, and train the built-in task that its coordinator names."""
     from sdflmq_pso.runtime.task_client import serve
@@ -44,4 +48,5 @@ def client(
         seat,
         aggregates=not never_aggregate,
         patience=patience,
+        require=require,
     )

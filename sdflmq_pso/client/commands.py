@@ -21,11 +21,12 @@ class Load:
 
 @dataclass(frozen=True)
 class Work:
-    """`config` holds this round's changes to the job's params."""
+    """`config` holds this round's changes to the job's params, and `budget` the seconds for training."""
 
     phase: Phase
     round: int
     config: dict[str, Any] = field(default_factory=dict)
+    budget: float | None = None
 
 
 Command = Prepare | Load | Work

@@ -60,7 +60,7 @@ class JobSession:
         if self.node and self.node.lacks_own_update:
             role = self.node.role
             self._commanded = (role.model, role.phase)
-            return Work(role.phase, role.id.round, role.config)
+            return Work(role.phase, role.id.round, role.config, role.budget)
         return None
 
     def pending_load(self) -> Load | None:

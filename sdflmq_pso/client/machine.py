@@ -1,6 +1,7 @@
 """A client's life in a federation: joining, heartbeats, jobs and the end."""
 
 import logging
+from collections.abc import Collection
 from typing import Any
 
 from sdflmq_pso.aggregation.registry import AGGREGATIONS
@@ -50,7 +51,10 @@ BEHIND_BEATS = 3
 
 
 class Client:
-    """`patience` is how long it waits for a coordinator, at the start or after losing one."""
+    """`patience` is how long it waits for a coordinator, at the start or after losing one.
+
+    It refuses a job that does not need all that it does `require`. `features` are those of its driver.
+    """
 
     def __init__(
         self,
@@ -60,6 +64,8 @@ class Client:
         *,
         aggregates: bool = True,
         patience: float = DEFAULT_PATIENCE,
+        require: Collection[str] = (),
+        features: Collection[str] = (),
     ) -> None:
         if not (isinstance(patience, int | float) and patience > 0):
             raise InputError(f"patience must be a positive number of seconds, got {patience!r}")
@@ -71,7 +77,8 @@ class Client:
         self.will = Publish(topics.member(name), Presence(state="gone", incarnation=incarnation))
         self._topics, self._site, self._incarnation = topics, topics.site, incarnation
         self._aggregates, self._patience = aggregates, patience
-        self._features = (*FEATURES, *AGGREGATIONS)
+        self._features = (*FEATURES, *AGGREGATIONS, *features)
+        self._require = set(require)
         self._reader, self._window = Reader(), Window()
         self._session: JobSession | None = None
         # The session whose command is being carried out. It may since have been replaced.
@@ -216,6 +223,9 @@ class Client:
             return self._end(
                 "failed", InputError(f"the job needs {lacking[0]!r}, which client {self.name!r} lacks")
             )
+        if absent := sorted(self._require.difference(job.needs)):
+            refusal = f"client {self.name!r} requires {absent[0]}, but the job runs without --{absent[0]}"
+            return self._end("failed", InputError(refusal))
         self._following, self._heard, self._heartbeat = (job.run, job.epoch), now, assignment.heartbeat
         self._next_beat, self._status_at = min(self._next_beat, now + self._heartbeat), now
         if old and (old.job.run, old.job.epoch) == self._following and job.number <= old.job.number:

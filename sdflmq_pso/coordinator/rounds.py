@@ -19,7 +19,7 @@ from sdflmq_pso.coordinator.state import CoordinatorState
 from sdflmq_pso.coordinator.traffic import Traffic
 from sdflmq_pso.metrics import figures
 from sdflmq_pso.placement import Strategy, Tree
-from sdflmq_pso.protocol.messages import Job, Phase
+from sdflmq_pso.protocol.messages import SEAL, Job, Phase
 from sdflmq_pso.store.records import Entry, Record
 from sdflmq_pso.tensors import layout
 from sdflmq_pso.tensors.codecs import exact
@@ -83,6 +83,8 @@ class Rounds:
                 "aggregation": session.aggregation,
                 "needs": (*fields.get("needs", ()), session.aggregation),
             }
+        if session.seal:
+            fields["needs"] = (*fields.get("needs", ()), SEAL)
         job = Job(run=session.run, epoch=session.epoch, number=self._jobs, codec=session.codec, **fields)
         yield AwaitClients(
             self._state, job, minimum=minimum, timeout=timeout, schema=schema, expected=self.synced

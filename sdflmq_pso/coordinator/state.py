@@ -35,6 +35,7 @@ class SessionConfig:
     chunk_bytes: int = MAX_CHUNK_BYTES
     aggregation: str = DEFAULT_AGGREGATION
     started: float = field(default_factory=time.time)
+    seal: bool = False
 
     @property
     def heartbeat(self) -> float:

@@ -41,6 +41,8 @@ Ending = Literal["finished", "stopped", "failed"]
 # Unknown fields are ignored, so each party declares what it can do, and a job what it needs.
 STREAMING, SITES, ROUND_CONFIG = "streaming", "sites", "round-config"
 FEATURES = (STREAMING, SITES, ROUND_CONFIG, layout.FEATURE)
+# The protections that a job needs of every client, and that a client can require of a job.
+MASK, SEAL = "mask", "seal"
 
 
 class Wire(BaseModel):
@@ -172,6 +174,7 @@ class Role(Wire):
 
     `children` gives for each child the hash of the contributors that its update has to list. With `streaming`
     the parent has that feature, and takes `credit` chunks unasked. With `alone`, global models come by inbox.
+    `budget` is the seconds that training may take.
     """
 
     kind: Literal["role"] = "role"
@@ -188,6 +191,7 @@ class Role(Wire):
     credit: Count = 0
     alone: bool = False
     config: dict[str, Any] = {}
+    budget: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
 
 
 def contributors_hash(contributors: Iterable[str]) -> str:

@@ -3,8 +3,8 @@
 import atexit
 import logging
 import queue
-import secrets
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack
 from types import TracebackType
@@ -14,14 +14,15 @@ import xxhash
 
 from sdflmq_pso.aggregation.update import Update
 from sdflmq_pso.client.commands import Command, Load, Loaded, Prepare, Prepared, Work, Worked
-from sdflmq_pso.client.machine import DEFAULT_PATIENCE, Client
+from sdflmq_pso.client.machine import DEFAULT_PATIENCE
+from sdflmq_pso.client.requirements import Require, requirements
 from sdflmq_pso.errors import Error, InputError, RunError
 from sdflmq_pso.metrics import Metric
 from sdflmq_pso.protocol.events import End, Quit
 from sdflmq_pso.protocol.messages import Job
-from sdflmq_pso.protocol.topics import Topics, check_name
+from sdflmq_pso.protocol.topics import check_name
 from sdflmq_pso.runtime import turns
-from sdflmq_pso.runtime.driver import Driver
+from sdflmq_pso.runtime.client_driver import client_driver
 from sdflmq_pso.runtime.pace import paced
 from sdflmq_pso.runtime.step import Metrics, Step, as_count, as_metrics
 from sdflmq_pso.tasks.base import Split
@@ -29,7 +30,6 @@ from sdflmq_pso.tensors.adapter import ModelAdapter
 from sdflmq_pso.tensors.schema import Schema
 from sdflmq_pso.tensors.weights import Weights
 from sdflmq_pso.transport.address import Address
-from sdflmq_pso.transport.site import site_of
 
 __all__ = ["Host", "Member", "Scores", "Step"]
 
@@ -66,6 +66,7 @@ class Member:
         aggregates: bool = True,
         patience: float = DEFAULT_PATIENCE,
         slowdown: float = 1.0,
+        require: Require = None,
     ) -> None:
         # Finding the site connects to the broker, so a bad name is refused first.
         self.name = check_name(name)
@@ -86,9 +87,16 @@ class Member:
         self._commands: queue.SimpleQueue[Command | End] = queue.SimpleQueue()
         self._end: End | None = None
         self._ended = threading.Event()
-        topics = Topics(federation, site_of(address))
-        machine = Client(name, topics, secrets.token_hex(8), aggregates=aggregates, patience=patience)
-        self._driver = Driver(machine, address, self._take, slowdown, echoes=[machine.echo])
+        self._driver = client_driver(
+            address,
+            federation,
+            name,
+            self._take,
+            aggregates=aggregates,
+            patience=patience,
+            slowdown=slowdown,
+            require=requirements(require),
+        )
         self._driver.start()
         # A script without a `with` may end right after its last `submit`.
         atexit.register(self.close)
@@ -193,13 +201,16 @@ class Member:
         self._trained, self._pace = True, ExitStack()
         self._pace.enter_context(paced(self._slowdown))
         fresh, self._fresh = self._fresh, False
-        return Step(round, self.model, self.config | work.config, self._submit, self._give_up, seed, fresh)
+        # An emulated slow device computes at full speed, and then waits out the rest of its time.
+        deadline = time.monotonic() + work.budget / self._slowdown if work.budget else None
+        config = self.config | work.config
+        return Step(round, self.model, config, self._submit, self._give_up, seed, fresh, deadline)
 
-    def _submit(self, examples: int, metrics: dict[str, Metric]) -> None:
+    def _submit(self, examples: int, metrics: dict[str, Metric], steps: int | None) -> None:
         if self._slowdown > 1:
             with turns.waiting():
                 self._pace.close()
-        self._hand_in(examples, metrics)
+        self._hand_in(examples, metrics, steps)
         self._examples = examples or self._examples
 
     def _evaluate(self, split: Split) -> None:
@@ -226,11 +237,11 @@ class Member:
         log.warning("%s: trial %d failed: %r", self.name, self._trial, error)
         return str(_fit_to_tell(error))
 
-    def _hand_in(self, examples: int, metrics: dict[str, Metric]) -> None:
+    def _hand_in(self, examples: int, metrics: dict[str, Metric], steps: int | None = None) -> None:
         self._raise_if_failed()
         assert self._adapter
         weights = self._adapter.read(self._layout) if examples else None
-        self._driver.dispatch(Worked(Update(weights, examples, metrics)))
+        self._driver.dispatch(Worked(Update(weights, examples, metrics, steps=steps)))
 
     def _take(self, effect: Command | End) -> None:
         if isinstance(effect, End):

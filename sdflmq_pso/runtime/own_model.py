@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from sdflmq_pso.client.machine import DEFAULT_PATIENCE
+from sdflmq_pso.client.requirements import Require
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol.messages import Job
 from sdflmq_pso.protocol.topics import DEFAULT_FEDERATION
@@ -79,6 +80,7 @@ def join(
     client_id: str | None = None,
     publish_rate: float | None = None,
     slowdown: float = 1.0,
+    require: Require = None,
 ) -> Member:
     """Join a federation, and return the member whose `rounds()` to loop over.
 
@@ -88,7 +90,8 @@ def join(
     trials with `validate`, or else with `evaluate`. With `aggregates=False` this client only trains. It gives
     up after `patience` seconds without a coordinator. `credentials` is this client's folder from
     `sdflmq-pso provision`. `site` names the site whose broker this is. `client_id` and `publish_rate` are for
-    brokers that prescribe the one and limit the other. `slowdown` emulates a slower processor.
+    brokers that prescribe the one and limit the other. `slowdown` emulates a slower processor. With `"mask"`
+    or `"seal"` in `require`, it refuses a job without that protection, and sends it nothing.
     """
     if not isinstance(credentials, str | os.PathLike | None):
         raise InputError(f"credentials must be the path of a folder, got {credentials!r:.80}")
@@ -102,4 +105,13 @@ def join(
         raise InputError(f"aggregates must be True or False, got {aggregates!r:.80}") from None
     host = OwnModel(model, Selection.of(share, local), evaluate, validate)
     address = Address.parse(broker, credentials, site=site, client_id=client_id, publish_rate=publish_rate)
-    return Member(address, federation, name, host, aggregates=willing, patience=patience, slowdown=slowdown)
+    return Member(
+        address,
+        federation,
+        name,
+        host,
+        aggregates=willing,
+        patience=patience,
+        slowdown=slowdown,
+        require=require,
+    )

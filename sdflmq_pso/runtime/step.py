@@ -10,6 +10,8 @@ from sdflmq_pso.metrics import Mean, Metric
 from sdflmq_pso.protocol.messages import MAX_EXAMPLES
 
 Metrics = Mapping[str, SupportsFloat | Metric]
+# Takes the examples, the metrics and the local steps.
+HandIn = Callable[[int, dict[str, Metric], int | None], None]
 
 
 class Step:
@@ -17,7 +19,8 @@ class Step:
 
     `seed` differs by client and round, and follows the run's seed. `fresh` says that the model was just built
     or reset, so that optimisers must be made anew. In a search, `round` counts from 1 in each trial, and an
-    exception in `with step:` fails only the trial.
+    exception in `with step:` fails only the trial. Under a round budget, `deadline` is the `time.monotonic()`
+    at which to stop training.
     """
 
     def __init__(
@@ -25,14 +28,15 @@ class Step:
         round: int,
         model: Any,
         config: dict[str, Any],
-        hand_in: Callable[[int, dict[str, Metric]], None],
+        hand_in: HandIn,
         give_up: Callable[[Exception], bool],
         seed: int = 0,
         fresh: bool = False,
+        deadline: float | None = None,
     ) -> None:
         self.round, self.model, self.config = round, model, config
-        self.seed, self.fresh = seed, fresh
-        self._hand_in: Callable[[int, dict[str, Metric]], None] | None = hand_in
+        self.seed, self.fresh, self.deadline = seed, fresh, deadline
+        self._hand_in: HandIn | None = hand_in
         self._give_up = give_up
 
     def __enter__(self) -> Self:
@@ -46,22 +50,27 @@ class Step:
         self._hand_in = None
         return True
 
-    def submit(self, examples: SupportsIndex, metrics: Metrics | None = None) -> None:
-        """Send the model as it is now, weighted by `examples`. Plain numbers are averaged likewise."""
+    def submit(
+        self, examples: SupportsIndex, metrics: Metrics | None = None, *, steps: SupportsIndex | None = None
+    ) -> None:
+        """Send the model as it is now, weighted by `examples`. Plain numbers are averaged likewise.
+
+        `steps` is the number of local steps taken, by which a round budget corrects for unequal speeds.
+        """
         if not self._hand_in:
             raise InputError(f"round {self.round} was already submitted")
-        count = as_count(examples)
-        self._hand_in(count, as_metrics(metrics or {}, count))
+        count, taken = as_count(examples), None if steps is None else as_count(steps, "steps")
+        self._hand_in(count, as_metrics(metrics or {}, count), taken)
         self._hand_in = None
 
 
-def as_count(examples: Any) -> int:
+def as_count(given: Any, what: str = "examples") -> int:
     try:
-        count = operator.index(examples)
+        count = operator.index(given)
     except TypeError:
         count = -1
     if not 0 <= count <= MAX_EXAMPLES:
-        raise InputError(f"examples must be a whole number from 0 to {MAX_EXAMPLES:,}, got {examples!r:.80}")
+        raise InputError(f"{what} must be a whole number from 0 to {MAX_EXAMPLES:,}, got {given!r:.80}")
     return count
 
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from sdflmq_pso.client.machine import DEFAULT_PATIENCE
+from sdflmq_pso.client.requirements import Require
 from sdflmq_pso.errors import Error, InputError, RunError
 from sdflmq_pso.metrics import Metric
 from sdflmq_pso.protocol.messages import Job
@@ -70,11 +71,19 @@ def serve(
     aggregates: bool = True,
     patience: float = DEFAULT_PATIENCE,
     slowdown: float = 1.0,
+    require: Require = None,
 ) -> None:
     """Take part in one run, and return when it is over."""
     host = TaskHost(seat)
     with Member(
-        address, federation, seat.name, host, aggregates=aggregates, patience=patience, slowdown=slowdown
+        address,
+        federation,
+        seat.name,
+        host,
+        aggregates=aggregates,
+        patience=patience,
+        slowdown=slowdown,
+        require=require,
     ) as member:
         log.info(
             "%s is connected to federation %r, with %s", seat.name, federation, seat.data or "generated data"

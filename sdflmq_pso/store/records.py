@@ -20,6 +20,9 @@ class Record(BaseModel):
     `clients` has the figures of each client that evaluated the round's model. `bytes` has the model bytes
     that went `up` and `down` each client's link, and `site_bytes` each site's. `sites` says who sits where.
     `config` is what `configure=` gave the round.
+    `late` has the contributors whose earlier update stood in, with the rounds by which it was behind.
+    `weights` has each contributor's share of the mean, unless masks hide it. `clipped` and `capped` are those
+    whose update's norm or whose examples were cut down. `epsilon` is the privacy spent so far.
     """
 
     model_config = ConfigDict(frozen=True)
@@ -41,6 +44,11 @@ class Record(BaseModel):
     sites: dict[str, str] = {}
     site_bytes: dict[str, dict[str, int]] = {}
     config: dict[str, Any] = {}
+    late: dict[str, int] = {}
+    weights: dict[str, float] = {}
+    clipped: list[str] = []
+    capped: list[str] = []
+    epsilon: float | None = None
 
 
 @dataclass(frozen=True)
