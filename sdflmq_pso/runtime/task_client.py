@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,7 +12,7 @@ from sdflmq_pso.errors import Error, InputError, RunError
 from sdflmq_pso.metrics import Metric
 from sdflmq_pso.protocol.messages import Job
 from sdflmq_pso.runtime.member import Member
-from sdflmq_pso.tasks import Learner, Seat, Task, get_task
+from sdflmq_pso.tasks import BudgetedLearner, Learner, Seat, Task, Trained, get_task
 from sdflmq_pso.tasks.base import Split
 from sdflmq_pso.tensors.adapter import ModelAdapter
 from sdflmq_pso.tensors.models import adapt
@@ -44,10 +45,14 @@ class TaskHost:
             self._learner = task.learner(self._seat, task.params(job.params), job.seed, job.agreed or {})
             return adapt(self._learner.model)
 
-    def train(self, round: int) -> tuple[int, dict[str, float]]:
+    def train(self, round: int, deadline: float | None = None) -> Trained:
+        """The wait for other clients of this process does not count against `deadline`."""
         assert self._learner
+        asked = time.monotonic()
         with _COMPUTING:
-            return self._learner.train(round)
+            if deadline is None or not isinstance(self._learner, BudgetedLearner):
+                return Trained(*self._learner.train(round))
+            return self._learner.train_until(round, deadline + time.monotonic() - asked)
 
     def evaluate(self, split: Split) -> Mapping[str, Metric]:
         assert self._learner
@@ -95,8 +100,8 @@ def train(member: Member, host: TaskHost) -> None:
     try:
         for step in member.rounds():
             with step:
-                examples, metrics = host.train(step.round)
-                step.submit(examples, metrics)
+                examples, metrics, steps = host.train(step.round, step.deadline)
+                step.submit(examples, metrics, steps=steps)
                 log.info("round %d: trained on %d examples", step.round, examples)
     except Error:
         raise

@@ -4,9 +4,9 @@ from importlib import import_module
 from typing import cast
 
 from sdflmq_pso.errors import InputError
-from sdflmq_pso.tasks.base import Learner, Seat, Shard, Task
+from sdflmq_pso.tasks.base import BudgetedLearner, Learner, Seat, Shard, Task, Trained
 
-__all__ = ["Learner", "Seat", "Shard", "Task", "get_task"]
+__all__ = ["BudgetedLearner", "Learner", "Seat", "Shard", "Task", "Trained", "get_task"]
 
 _BUILT_IN = ("csv", "maintenance", "mlp", "traffic")
 

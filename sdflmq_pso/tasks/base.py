@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Protocol, Self
+from typing import Any, Literal, NamedTuple, Protocol, Self, runtime_checkable
 
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.metrics import Metric
@@ -49,6 +49,22 @@ class Learner(Protocol):
 
     def evaluate(self, split: Split = "test") -> dict[str, Metric]:
         """Score `model` on this client's rows. Validation rows are unseen only with the param `holdout`."""
+
+
+class Trained(NamedTuple):
+    """A round's outcome: the examples to weigh the update by, the mean loss and the local steps taken."""
+
+    examples: int
+    metrics: dict[str, float]
+    steps: int | None = None
+
+
+@runtime_checkable
+class BudgetedLearner(Learner, Protocol):
+    """A learner that can keep to `--round-budget`. Any other trains in full."""
+
+    def train_until(self, round: int, deadline: float) -> Trained:
+        """As `train`, but stop after the step in which `time.monotonic()` passes `deadline`."""
 
 
 class Task(Protocol):

@@ -1,10 +1,14 @@
 """The perceptron without torch, for devices that cannot hold a second copy of its weights."""
 
+import math
+from functools import partial
+
 import numpy as np
 
 from sdflmq_pso.metrics import Metric
-from sdflmq_pso.tasks.base import Split
-from sdflmq_pso.tasks.learners.examples import Array, Splits, batches, confusion, generator
+from sdflmq_pso.tasks.base import Split, Trained
+from sdflmq_pso.tasks.learners.examples import Array, Splits, confusion, generator
+from sdflmq_pso.tasks.learners.local_training import take_steps
 from sdflmq_pso.tasks.learners.weights import draw, perceptron_shapes
 from sdflmq_pso.tasks.params import Params
 from sdflmq_pso.tensors.models import InPlace
@@ -23,15 +27,16 @@ class NumpyLearner:
             self._step(*data.train.batch(slice(params.batch_size)), lr=0, anchor={})
 
     def train(self, round: int) -> tuple[int, dict[str, float]]:
-        examples, params = self._data.train, self._params
+        return self.train_until(round, math.inf)[:2]
+
+    def train_until(self, round: int, deadline: float) -> Trained:
+        params = self._params
         anchor = {key: tensor.copy() for key, tensor in self.model.items()} if params.mu else {}
-        total, seen = 0.0, 0
+        step = partial(self._step, lr=params.rate(round), anchor=anchor)
+        rng = generator(self._name, self._seed, round)
         # A diverging run shows as a weight that is not finite, which the runtime reports by name.
         with np.errstate(all="ignore"):
-            for inputs, labels in batches(examples, params, generator(self._name, self._seed, round)):
-                total += self._step(inputs, labels, params.rate(round), anchor) * len(labels)
-                seen += len(labels)
-        return len(examples), {"loss": total / seen} if seen else {}
+            return take_steps(step, self._data.train, params, rng, deadline)
 
     def evaluate(self, split: Split = "test") -> dict[str, Metric]:
         examples = self._data.scored(split, self._params)

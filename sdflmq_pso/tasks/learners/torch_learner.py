@@ -1,15 +1,18 @@
 """Local training of a built-in torch model."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam as adam_update
 
 from sdflmq_pso.metrics import Metric
-from sdflmq_pso.tasks.base import Split
-from sdflmq_pso.tasks.learners.examples import Array, Score, Splits, batches, generator
+from sdflmq_pso.tasks.base import Split, Trained
+from sdflmq_pso.tasks.learners.examples import Array, Score, Splits, generator
+from sdflmq_pso.tasks.learners.local_training import take_steps
 from sdflmq_pso.tasks.learners.networks import outputs
 from sdflmq_pso.tasks.learners.weights import draw
 from sdflmq_pso.tasks.params import Params
@@ -79,14 +82,14 @@ class TorchLearner:
             self._step(*batch, self.optimiser(weights, 0.0), [])
 
     def train(self, round: int) -> tuple[int, dict[str, float]]:
+        return self.train_until(round, math.inf)[:2]
+
+    def train_until(self, round: int, deadline: float) -> Trained:
         weights: list[Tensor] = list(self.model.parameters())
         anchor = [weight.detach().clone() for weight in weights] if self.params.mu else []
-        update = self.optimiser(weights, self.params.rate(round))
-        total, seen = 0.0, 0
-        for inputs, targets in batches(self.data.train, self.params, generator(self.name, self.seed, round)):
-            total += self._step(inputs, targets, update, anchor) * len(targets)
-            seen += len(targets)
-        return len(self.data.train), {"loss": total / seen} if seen else {}
+        step = partial(self._step, update=self.optimiser(weights, self.params.rate(round)), anchor=anchor)
+        rng = generator(self.name, self.seed, round)
+        return take_steps(step, self.data.train, self.params, rng, deadline)
 
     def evaluate(self, split: Split = "test") -> dict[str, Metric]:
         examples = self.data.scored(split, self.params)
