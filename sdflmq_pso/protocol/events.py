@@ -54,7 +54,8 @@ class Quit:
 @dataclass(frozen=True)
 class Publish:
     topic: str
-    message: Message
+    # Bytes once it is sealed.
+    message: Message | bytes
     retain: bool = False
     # QoS 0 is for what must not wait for the broker's acknowledgements, or be overtaken by chunks.
     qos: int = 1

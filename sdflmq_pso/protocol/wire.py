@@ -22,7 +22,9 @@ _HEADER_KEYS = ("stamp", "index", "ask", "digest")
 _VALUES = b',"values":'
 
 
-def dump(message: Message) -> bytes:
+def dump(message: Message | bytes) -> bytes:
+    if isinstance(message, bytes):
+        return message
     if not isinstance(message, Chunk):
         return message.model_dump_json(by_alias=True).encode()
     header = message.header.model_dump_json(by_alias=True, exclude_none=True).encode()
