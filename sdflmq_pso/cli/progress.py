@@ -14,9 +14,10 @@ from sdflmq_pso.api.tune_settings import TuneSettings
 from sdflmq_pso.placement import Tree
 from sdflmq_pso.report.links import total
 from sdflmq_pso.report.outcome import Shortfall, best_record, shortfalls
-from sdflmq_pso.report.pages import printable
-from sdflmq_pso.report.roles import present
+from sdflmq_pso.report.pages import columns, natural, percent, printable, some
+from sdflmq_pso.report.roles import missed, present
 from sdflmq_pso.report.run_page import REPORT
+from sdflmq_pso.report.shares import Share, epsilon, marks, never_counted, privacy_spent, shares, uneven
 from sdflmq_pso.store.reading import read_rounds
 from sdflmq_pso.store.records import Record
 from sdflmq_pso.store.trials import Trial
@@ -26,6 +27,7 @@ log = logging.getLogger(__name__)
 _LABELS = {"rmse_last": "next-equals-last rmse"}
 _NAMED = 4
 _DETAILS = 6
+_SHARES = 10
 
 
 def _figures(metrics: Mapping[str, Any]) -> list[str]:
@@ -36,9 +38,19 @@ def _figures(metrics: Mapping[str, Any]) -> list[str]:
 def _placement(tree: Tree) -> list[str]:
     several = len(tree.roots) > 1
     names = tree.aggregators or (() if several else tree.roots)
-    more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
     parts = [f"{len(tree.roots)} roots"] if several else []
-    return [*parts, f"aggregators {', '.join(names[:_NAMED])}{more}"] if names else parts
+    return [*parts, f"aggregators {some(names, _NAMED)}"] if names else parts
+
+
+def _exceptions(record: Record) -> list[str]:
+    """Who did not count as it would have in plain FedAvg."""
+    late = [f"{name} ({record.late[name]} behind)" for name in record.late]
+    groups = {"late": late, "without": missed(record), "clipped": record.clipped, "capped": record.capped}
+    return [f"{label} {some(sorted(names, key=natural), _NAMED)}" for label, names in groups.items() if names]
+
+
+def _spent(record: Record) -> list[str]:
+    return [] if record.epsilon is None else [f"epsilon {epsilon(record.epsilon)}"]
 
 
 def _log_round(record: Record, label: str) -> None:
@@ -47,7 +59,9 @@ def _log_round(record: Record, label: str) -> None:
         label,
         f"delay {record.delay:.2f} s",
         *_figures(record.metrics),
+        *_spent(record),
         f"{count} of {everyone} clients" if count < everyone else f"{count} clients",
+        *_exceptions(record),
         *([f"{record.attempts} attempts"] if record.attempts > 1 else []),
         *([str(total(record.bytes))] if record.bytes else []),
         *([f"sites' links {total(record.site_bytes)}"] if record.site_bytes else []),
@@ -102,7 +116,10 @@ def progress(settings: Settings, trials: int) -> Iterator[tuple[OnRound, OnTrial
         trained[record.trial] += 1
         own = f"trial {record.trial}  round {trained[record.trial]}" if record.trial else None
         _log_round(record, f"{own or f'round {record.round}'}/{settings.rounds}")
-        latest = "  ".join([f"delay {record.delay:.2f} s", *_figures(record.metrics)[:1]])
+        late = [f"{count} late"] if (count := len(record.late) + len(missed(record))) else []
+        latest = "  ".join(
+            [f"delay {record.delay:.2f} s", *_figures(record.metrics)[:1], *late, *_spent(record)]
+        )
         show(len(trained) if unit == "trial" else record.round, latest)
 
     with _bar(unit, count) as show:
@@ -125,12 +142,28 @@ def describe(run: Run) -> str:
     lines += map(printable, summary.get("findings", []))
     if kept := best_record(summary, run.rounds):
         lines.append(", ".join([f"best: round {kept.round}", *_figures(kept.metrics)]))
+    if spent := privacy_spent(summary, run.rounds):
+        lines.append(f"privacy: epsilon {spent}")
+    if uneven(summary) and (found := shares(run.rounds)):
+        lines += _shares(found)
+    if warning := never_counted(summary, run.rounds):
+        lines.append(f"warning: {warning}")
     for shortfall in shortfalls(summary, run.rounds):
         lines += _warning(shortfall)
     lines.append(f"run folder: {run.folder}")
     if (run.folder / REPORT).exists():
         lines.append(f"report: {run.folder / REPORT}")
     return "\n".join(lines)
+
+
+def _shares(found: list[Share]) -> list[str]:
+    counts = [mark for mark in marks(found) if mark != "behind"]
+    rows = [["client", "rounds", *(["weight"] if found[0].weight is not None else []), *counts]]
+    for share in found[:_SHARES]:
+        parts = [percent(part) for part in (share.rounds, share.weight) if part is not None]
+        rows.append([printable(share.name), *parts, *(str(getattr(share, mark)) for mark in counts)])
+    more = [f"and {len(found) - _SHARES} more, in the report"] if len(found) > _SHARES else []
+    return ["who counted:", *(f"  {line}" for line in [*columns(rows), *more])]
 
 
 def _warning(shortfall: Shortfall) -> list[str]:

@@ -13,6 +13,7 @@ from sdflmq_pso.report.outcome import shortfalls
 from sdflmq_pso.report.pages import flatten, numbers, seconds, size, write_page
 from sdflmq_pso.report.roles import count_clients
 from sdflmq_pso.report.search import best_so_far, describe, goal
+from sdflmq_pso.report.shares import never_counted, privacy_spent
 from sdflmq_pso.store.reading import read_rounds, read_summary
 from sdflmq_pso.store.records import Record
 from sdflmq_pso.store.trials import read_trials
@@ -60,6 +61,7 @@ def _outcome(summary: dict[str, Any], records: Sequence[Record]) -> dict[str, An
     best = summary.get("best")
     loads = [total(record.bytes) for record in records if record.bytes]
     links = [total(record.site_bytes) for record in records if record.site_bytes]
+    warnings = [*(found.headline for found in shortfalls(summary, records)), never_counted(summary, records)]
     rows = {
         "status": summary["status"],
         "rounds": len(records),
@@ -69,10 +71,11 @@ def _outcome(summary: dict[str, Any], records: Sequence[Record]) -> dict[str, An
         "rounds tried again": sum(record.attempts > 1 for record in records),
         "bytes on clients' links": size(sum(load.up + load.down for load in loads)) if loads else None,
         "bytes on sites' links": size(sum(load.up + load.down for load in links)) if links else None,
+        "epsilon spent": privacy_spent(summary, records),
         "best round": summary.get("best_round"),
         "best score": best["score"] if best else None,
         "best config": describe(best["config"]) if best else None,
-        "warning": "; ".join(found.headline for found in shortfalls(summary, records)) or None,
+        "warning": "; ".join(filter(None, warnings)) or None,
     }
     return {label: value for label, value in rows.items() if value is not None}
 

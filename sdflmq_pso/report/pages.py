@@ -2,13 +2,14 @@
 
 import re
 import secrets
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from rich.cells import cell_len, set_cell_size
 from rich.filesize import decimal
 
 from sdflmq_pso.errors import InputError
@@ -42,9 +43,24 @@ def size(count: float) -> str:
     return decimal(round(count))
 
 
+def percent(share: float) -> str:
+    return f"{100 * share:.3g}%"
+
+
 def printable(text: str) -> str:
     """Anyone may publish on an open broker, and a control character would command the terminal."""
     return text if text.isprintable() else ascii(text)
+
+
+def some(names: Sequence[str], most: int = 5) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(map(printable, names[:most])) + more
+
+
+def columns(rows: Sequence[Sequence[str]]) -> list[str]:
+    """A table as lines of plain text."""
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(set_cell_size, row, widths)).rstrip() for row in rows]
 
 
 def natural(name: str) -> list[str | int]:
@@ -61,7 +77,7 @@ def _templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"figure": figure, "seconds": seconds, "size": size}
+    templates.filters |= {"figure": figure, "percent": percent, "seconds": seconds, "size": size}
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return templates
 

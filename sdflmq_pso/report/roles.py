@@ -43,7 +43,18 @@ def waited_for(record: Record, path: Mapping[str, float]) -> str | None:
 
 def present(record: Record) -> set[str]:
     """Also those who only loaded or evaluated the round's model, as most do under `--fraction`."""
-    return {*record.parent, *record.failed, *record.clients, *record.bytes}
+    return {*record.parent, *record.contributors, *record.failed, *record.clients, *record.bytes}
+
+
+def counted(record: Record) -> list[str]:
+    """Those whose update is in the round's model. One of no examples is not."""
+    return [name for name in record.contributors if record.weights.get(name, 1)]
+
+
+def missed(record: Record) -> list[str]:
+    """Those of its tree that the round closed without."""
+    heard = {*record.contributors, *record.failed}
+    return [name for name in record.parent if name not in heard]
 
 
 def count_clients(summary: Mapping[str, Any], records: Sequence[Record]) -> int:
@@ -55,7 +66,7 @@ def count_clients(summary: Mapping[str, Any], records: Sequence[Record]) -> int:
 
 @dataclass(frozen=True)
 class Client:
-    """`rounds` are those in which it trained."""
+    """`rounds` are those in which it trained, and was in time."""
 
     name: str
     site: str | None
@@ -72,7 +83,7 @@ def survey(records: Sequence[Record]) -> tuple[list[Client], dict[str, Any]]:
     rounds, slots, roots, failures = Counter[str](), Counter[str | None](), Counter[str](), Counter[str]()
     sites: dict[str, str | None] = {}
     for record in records:
-        rounds.update(record.parent.keys())
+        rounds.update(record.parent.keys() - record.late.keys() - set(missed(record)))
         slots.update(set(record.parent.values()))
         roots.update(name for name, parent in record.parent.items() if parent is None)
         failures.update(record.failed.keys())
@@ -108,6 +119,8 @@ def _tree(
             if parent is None and name in record.sites
         },
         "failed": [index[name] for name in record.failed],
+        "stoodIn": [index[name] for name in record.late],
+        "missed": [index[name] for name in missed(record)],
         "trouble": trouble(record),
         "path": [(index[name], round(added, 4)) for name, added in path.items()],
         "waitedFor": index[awaited],

@@ -14,6 +14,7 @@ from sdflmq_pso.report.outcome import Scores, best_record, last_scores, shortfal
 from sdflmq_pso.report.pages import figure, flatten, natural, numbers, seconds, size, write_page
 from sdflmq_pso.report.roles import count_clients, survey
 from sdflmq_pso.report.search import draw_search, trial_curves
+from sdflmq_pso.report.shares import marks, never_counted, privacy_charts, privacy_spent, shares
 from sdflmq_pso.store.reading import read_checkpoint, read_rounds, read_summary
 from sdflmq_pso.store.records import Record
 from sdflmq_pso.store.trials import read_trials
@@ -31,6 +32,10 @@ def write_report(folder: Path, out: Path | None = None) -> Path:
     beliefs, unread = _beliefs(folder)
     site_loads = by_link(record.site_bytes for record in records)
     seated = Counter(client.site for client in clients if client.site)
+    counts = shares(records)
+    curves = (
+        trial_curves(summary, records) if searched else learning_charts(records, summary.get("best_round"))
+    )
     return write_page(
         "run.html",
         out or folder / REPORT,
@@ -41,9 +46,7 @@ def write_report(folder: Path, out: Path | None = None) -> Path:
         shortfalls=shortfalls(summary, records),
         delays=_delays(records) if records else None,
         retried=[tree for tree in trees["rounds"] if tree["trouble"]],
-        curves=trial_curves(summary, records)
-        if searched
-        else learning_charts(records, summary.get("best_round")),
+        curves=[*curves, *privacy_charts(records)],
         scores=_score_table(last_scores(summary, records)),
         matrices={
             name: value
@@ -51,6 +54,9 @@ def write_report(folder: Path, out: Path | None = None) -> Path:
             if isinstance(value, list) and len(value) <= _MAX_CLASSES
         },
         clients=clients,
+        shares=counts,
+        marks=marks(counts),
+        never_counted=never_counted(summary, records),
         trees=trees,
         beliefs=beliefs,
         highest=_highest(beliefs),
@@ -78,6 +84,8 @@ def _tiles(summary: dict[str, Any], records: Sequence[Record]) -> list[tuple[str
         tiles.append(("median delay, first and last 3 rounds", f"{seconds(first)} → {seconds(last)}"))
     if loads := [total(record.bytes) for record in records if record.bytes]:
         tiles.append(("bytes a round", size(statistics.median(load.up + load.down for load in loads))))
+    if spent := privacy_spent(summary, records):
+        tiles.append(("epsilon spent", spent))
     if best := best_record(summary, records):
         tiles.append(("best round", f"{best.round:,}"))
     return tiles + [(name, figure(value)) for name, value in numbers(summary["metrics"]).items()][:4]

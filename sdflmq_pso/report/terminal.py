@@ -4,10 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 
-from rich.cells import cell_len, set_cell_size
-
 from sdflmq_pso.report.links import total
-from sdflmq_pso.report.pages import natural, printable
+from sdflmq_pso.report.pages import columns, natural, printable, some
 from sdflmq_pso.runtime.watch_view import Listing, Picture
 
 _PHASES = {
@@ -22,19 +20,8 @@ _STATES = {
     "gone": "its coordinator is gone",
     "silent": "its coordinator is silent or out of reach",
 }
-_NAMED = 5
 # How many of those who are waited for a folded tree leads to.
 _FOLLOWED = 3
-
-
-def _some(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
-    return ", ".join(map(printable, names[:_NAMED])) + more
-
-
-def _columns(rows: Sequence[Sequence[str]]) -> list[str]:
-    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(set_cell_size, row, widths)).rstrip() for row in rows]
 
 
 def _when(moment: datetime | None) -> str:
@@ -58,7 +45,7 @@ def table(listings: Sequence[Listing]) -> str:
         rows.append(
             (printable(one.federation), one.state, str(one.round), str(one.clients), *times, one.reason)
         )
-    return "\n".join(_columns(rows))
+    return "\n".join(columns(rows))
 
 
 def headline(picture: Picture) -> str:
@@ -72,7 +59,7 @@ def headline(picture: Picture) -> str:
     if not picture.ended:
         parts.append(f"clients: {max(len(picture.members), picture.clients)}")
     if picture.waiting_for:
-        parts.append(f"waiting for {_some(picture.waiting_for)}")
+        parts.append(f"waiting for {some(picture.waiting_for)}")
     return ", ".join(parts) + (f" ({picture.reason})" if picture.reason else "")
 
 
@@ -133,7 +120,7 @@ class _Outline:
         picture, tops = self._picture, self._children[None]
         sites: list[str | None] = [*_sites(picture)]
         if not sites:
-            return _columns(list(self._branches(tops, None, "")))
+            return columns(list(self._branches(tops, None, "")))
         if any(name not in picture.sites for name in self._names):
             sites.append(None)
         trees = {site: [name for name in tops if picture.sites.get(name) == site] for site in sites}
@@ -142,7 +129,7 @@ class _Outline:
             for site, names in trees.items()
             if self._opened.intersection(names)
         }
-        aligned = iter(_columns([row for rows in opened.values() for row in rows]))
+        aligned = iter(columns([row for rows in opened.values() for row in rows]))
         lines = []
         # What is open comes first, since a screen cuts off the end.
         for site in sorted(sites, key=lambda site: site not in opened):

@@ -113,6 +113,6 @@ def track(name: str, folder: Path, settings: dict[str, Any]) -> Iterator[Callabl
 
 
 def _figures(record: Record) -> dict[str, float]:
-    own = record.model_dump(include={"delay", "examples", "attempts", "trial"}, exclude_none=True)
+    own = record.model_dump(include={"delay", "examples", "attempts", "trial", "epsilon"}, exclude_none=True)
     own["clients"] = len(record.contributors)
     return numbers(record.metrics) | {f"round/{key}": value for key, value in own.items()}

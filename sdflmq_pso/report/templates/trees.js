@@ -28,6 +28,8 @@ rounds.forEach((round, i) => {
   round.clients.forEach((client, k) =>
     held[client].push([i, round.parent[k] < 0 ? "root" : slots.has(client) ? "aggregator" : "trainer"]),
   );
+  for (const client of round.missed) held[client].push([i, "missed"]);
+  for (const client of round.stoodIn) held[client].push([i, "stood-in"]);
   for (const client of round.failed) held[client].push([i, "failure"]);
 });
 
