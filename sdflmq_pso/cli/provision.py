@@ -46,6 +46,7 @@ def provision(
     """Write a private CA, an identity for each party, and Mosquitto's configuration and ACL.
 
     Run it again to add or revoke clients and sites. Options that are left out then stay as they were.
+    An identity that has no keys for --seal yet gains them.
     """
     from sdflmq_pso.security import provision as provisioning
 
@@ -73,6 +74,8 @@ def provision(
         print(f"revoked {name}")
     for name in done.issued:
         print(f"{name}: --credentials {_quoted(done.credentials(name))}")
+    for name, files in done.resealed.items():
+        print(f"{name}: for --seal, copy {' and '.join(files)} from {_quoted(done.credentials(name))}")
     print(f"federation {register.federation!r} at {done.url}; clients: {len(register.clients):,}")
     for place in (None, *register.sites):
         broker = register.sites[place] if place else register

@@ -1,1 +1,1 @@
-"""Identities, certificates and access rules."""
+"""Identities, certificates, access rules and sealing."""

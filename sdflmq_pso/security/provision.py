@@ -6,7 +6,7 @@ import secrets
 import shutil
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 from typing import Any
 from unicodedata import normalize
@@ -16,9 +16,10 @@ from pydantic import ValidationError
 
 from sdflmq_pso.errors import InputError, explain
 from sdflmq_pso.protocol.messages import MAX_MEMBERS
-from sdflmq_pso.protocol.topics import check_name
+from sdflmq_pso.protocol.topics import COORDINATOR, check_name
 from sdflmq_pso.security import mosquitto
 from sdflmq_pso.security.authority import Authority
+from sdflmq_pso.security.key_register import KeyRegister
 from sdflmq_pso.security.register import (
     OPERATOR,
     STAFF,
@@ -31,20 +32,21 @@ from sdflmq_pso.security.register import (
 )
 from sdflmq_pso.transport.address import is_loopback
 from sdflmq_pso.transport.bridge import check_bridged
-from sdflmq_pso.transport.credentials import CA, CERTIFICATE, KEY, PASSWORD, SITE, USERNAME
+from sdflmq_pso.transport.credentials import CA, CERTIFICATE, KEY, PASSWORD, SEAL_CERTIFICATE, SITE, USERNAME
 
 AUTHORITY, BROKER, CLIENTS, SITES = "authority", "broker", "clients", "sites"
-_REGISTER = "register.json"
+_REGISTER, _KEY_REGISTER = "register.json", "seals.json"
 
 
 @dataclass(frozen=True)
 class Provisioned:
-    """In `revoked`, a site is called sites/NAME."""
+    """In `revoked`, a site is called sites/NAME. `resealed` has the changed files of earlier identities."""
 
     folder: Path
     register: Register
     issued: list[str]
     revoked: list[str]
+    resealed: dict[str, list[str]] = field(default_factory=dict)
 
     @property
     def url(self) -> str:
@@ -198,6 +200,7 @@ def _carry_out(plan: Provisioned, places: Mapping[str, str | None]) -> None:
     """The register is stored last, so the same command mends an interrupted one."""
     folder, register = plan.folder, plan.register
     authority = _authority(folder / AUTHORITY)
+    keys = _key_register(folder)
     _write(folder, {".gitignore": "*\n"})
     for name in plan.revoked:
         if (site := name.removeprefix(f"{SITES}/")) == name:
@@ -217,7 +220,21 @@ def _carry_out(plan: Provisioned, places: Mapping[str, str | None]) -> None:
             broker.identity, broker.secrets = _issue(f"_site-{site}", register, authority)
     for place in (None, *register.sites):
         _write_broker(plan, place, authority)
-    _write(folder / AUTHORITY, {_REGISTER: register.dump()})
+    for name, files in keys.follow(register, authority):
+        _write(plan.credentials(name), files)
+        if name not in plan.issued:
+            plan.resealed[name] = list(files)
+    _write(folder / AUTHORITY, {_KEY_REGISTER: keys.model_dump_json(indent=1), _REGISTER: register.dump()})
+
+
+def _key_register(folder: Path) -> KeyRegister:
+    path = folder / AUTHORITY / _KEY_REGISTER
+    if not path.exists():
+        # Starting afresh would leave the keys that are out there beyond revoking.
+        if (folder / COORDINATOR / SEAL_CERTIFICATE).exists():
+            raise InputError(f"{path} is missing: restore it, or name a new folder")
+        _write(path.parent, {path.name: KeyRegister().model_dump_json()})
+    return KeyRegister.read(path)
 
 
 def _write_broker(plan: Provisioned, site: str | None, authority: Authority) -> None:

@@ -17,6 +17,8 @@ CA, CERTIFICATE, KEY, USERNAME, PASSWORD = "ca.crt", "client.crt", "client.key",
 ALPN = "alpn"
 # In the folder of a client that was provisioned for a site: the site's name.
 SITE = "site"
+# An identity's key for sealing, and the authority's word for it.
+SEAL_KEY, SEAL_CERTIFICATE = "seal.key", "seal.json"
 # What a credentials folder may hold, and the variable that names each file where it does not.
 _FILES = {
     CA: "SDFLMQ_CA_FILE",
@@ -64,7 +66,7 @@ def _in_folder(folder: Path) -> dict[str, Path]:
         files = {path.name: path for path in folder.iterdir() if path.name in _FILES}
     except OSError as error:
         raise InputError(f"cannot read the credentials folder {folder}: {error.strerror}") from error
-    if not files:
+    if not (files or (folder / SEAL_KEY).exists()):
         raise InputError(
             f"{folder} holds none of {', '.join(_FILES)}: name the folder of one identity, "
             "such as coordinator or clients/NAME"

@@ -35,8 +35,10 @@ def test_a_run_finishes_and_no_secret_is_written(site, tmp_path, caplog):
     written = caplog.text.encode() + site.server.log.read_bytes()
     written += b"".join(path.read_bytes() for path in run.folder.rglob("*") if path.is_file())
     passwords = [path.read_bytes().strip() for path in site.folder.rglob("password")]
-    keys = [path.read_bytes().splitlines()[2] for path in site.folder.rglob("*.key")]
-    assert len(passwords + keys) == 7
+    keys = [
+        path.read_bytes().splitlines()[1 if "seal" in path.name else 2] for path in site.folder.rglob("*.key")
+    ]
+    assert len(passwords + keys) == 12
     assert not [secret for secret in passwords + keys if secret in written]
 
 

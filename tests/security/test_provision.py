@@ -39,7 +39,7 @@ def test_secrets_are_private_and_each_is_in_one_file(tmp_path, auth):
     provision(tmp_path, ["ann"], auth=auth)
     files = contents(tmp_path)
     secrets = [path for path in files if path.name == "password" or path.suffix == ".key"]
-    assert len(secrets) == 5
+    assert len(secrets) == 8
     for path in secrets:
         assert not (path.stat().st_mode | path.parent.stat().st_mode) & 0o077
         assert [other for other in files if files[path].strip() in files[other]] == [path]
@@ -116,7 +116,7 @@ def test_a_folder_of_something_else_is_left_alone(tmp_path):
     assert list(tmp_path.iterdir()) == [tmp_path / "notes.txt"]
 
 
-@pytest.mark.parametrize("name", ["register.json", "ca.key", "ca.crt"])
+@pytest.mark.parametrize("name", ["register.json", "seals.json", "ca.key", "ca.crt"])
 @pytest.mark.parametrize("harm", [lambda path: path.write_text("{"), lambda path: path.unlink()])
 def test_a_damaged_authority_is_never_replaced(tmp_path, name, harm):
     provision(tmp_path, ["ann"])

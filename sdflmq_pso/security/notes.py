@@ -1,0 +1,68 @@
+"""What the sealing layers tell each other, and what both need to know of a message's way."""
+
+import logging
+from typing import Annotated, Self
+
+from pydantic import Field, ValidationError
+
+from sdflmq_pso.errors import InputError, explain
+from sdflmq_pso.protocol.events import Reader
+from sdflmq_pso.protocol.messages import Count, Name, Wire
+from sdflmq_pso.protocol.topics import COORDINATOR, PREFIX
+
+log = logging.getLogger(__name__)
+
+Key = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+
+
+class Note(Wire):
+    @classmethod
+    def parse(cls, payload: bytes) -> Self:
+        try:
+            return cls.model_validate_json(payload)
+        except ValidationError as error:
+            raise InputError(f"{explain(error)!r:.200}") from error
+
+
+class Grant(Note):
+    """The key of the header's generation, under which the coordinator has so far sent up to number `floor`.
+
+    With `text`, chunks are JSON too. `room` bounds padding. `peers` has clients' session keys.
+    """
+
+    key: Key
+    floor: Count
+    text: bool
+    room: Count
+    peers: dict[Name, Key]
+
+
+class Request(Note):
+    """Asks for a grant. With `peer`, both clients get one, with the other's key."""
+
+    peer: Name | None = None
+
+
+def recipient(topic: str) -> str | None:
+    """None for a topic that all clients hear."""
+    _, way, *levels = topic.removeprefix(f"{PREFIX}/").split("/")
+    if way in ("local", "inbox", "aggregator"):
+        return levels[-2]
+    if way == "role" or (way == "down" and len(levels) > 2):
+        return levels[-1]
+    return None if way in ("down", "trainer", COORDINATOR) else COORDINATOR
+
+
+class Warnings:
+    """Each is logged once, and only the first few, since a stranger can cause them."""
+
+    def __init__(self) -> None:
+        self._given: set[str] = set()
+
+    def give(self, text: str) -> None:
+        if text not in self._given and len(self._given) < Reader.MAX_WARNINGS:
+            self._given.add(text)
+            log.warning("%s", text)
+
+    def dropped(self, topic: str, error: InputError) -> None:
+        self.give(f"dropped a message on {topic!r:.200}: {error}")
