@@ -50,6 +50,8 @@ def table(listings: Sequence[Listing]) -> str:
 
 def headline(picture: Picture) -> str:
     parts = [f"{picture.federation}: {_STATES.get(picture.state, picture.state)}"]
+    if picture.sealed:
+        parts.append("sealed")
     if picture.round:
         parts.append(f"round {picture.round}")
     if picture.phase:

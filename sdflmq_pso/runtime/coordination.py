@@ -10,9 +10,11 @@ from sdflmq_pso.coordinator.rounds import Steps
 from sdflmq_pso.coordinator.state import CoordinatorState, SessionConfig
 from sdflmq_pso.errors import Error, RunError
 from sdflmq_pso.protocol.events import End, Quit
+from sdflmq_pso.protocol.topics import COORDINATOR
 from sdflmq_pso.runtime.driver import Driver
 from sdflmq_pso.runtime.probe import largest_chunk
-from sdflmq_pso.runtime.queued_driver import QueuedDriver
+from sdflmq_pso.runtime.queued_driver import BeatingMachine, QueuedDriver
+from sdflmq_pso.security.key_files import Revocations, load_keys
 from sdflmq_pso.store.folder import RunFolder
 from sdflmq_pso.store.records import Entry, Record
 from sdflmq_pso.store.trials import Trial, TrialResult
@@ -36,10 +38,7 @@ class Coordination:
         """Return when the run has finished or was stopped. `on_news` is called on this thread."""
         end = End("stopped")
         try:
-            chunk_bytes = largest_chunk(address, self._session.topics, secrets.token_hex(8))
-            state = CoordinatorState(replace(self._session, chunk_bytes=chunk_bytes))
-            machine = Coordinator(state, self._plan(state))
-            driver = QueuedDriver(machine, address, self._perform, self._session.heartbeat)
+            driver = QueuedDriver(self._machine(address), address, self._perform, self._session.heartbeat)
             driver.start()
             try:
                 end = self._follow(driver, on_news)
@@ -56,6 +55,21 @@ class Coordination:
             self.folder.close(end.status, end.error)
         if end.error:
             raise end.error
+
+    def _machine(self, address: Address) -> BeatingMachine:
+        keys = load_keys(address.credentials, COORDINATOR) if self._session.seal else None
+        chunk_bytes = largest_chunk(address, self._session.topics, secrets.token_hex(8))
+        session = replace(self._session, chunk_bytes=chunk_bytes)
+        if not (keys and address.credentials):
+            return self._coordinator(session)
+        from sdflmq_pso.security.sealed_coordinator import SealedCoordinator, sealed_session
+
+        machine = self._coordinator(sealed_session(session))
+        return SealedCoordinator(machine, session, keys, Revocations(address.credentials))
+
+    def _coordinator(self, session: SessionConfig) -> Coordinator:
+        state = CoordinatorState(session)
+        return Coordinator(state, self._plan(state))
 
     def _follow(self, driver: Driver, on_news: Callable[[Record | Trial], None]) -> End:
         while not isinstance(news := self._news.get(), End):

@@ -4,22 +4,26 @@ import queue
 import threading
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
-from sdflmq_pso.coordinator.machine import Coordinator
 from sdflmq_pso.errors import Error
-from sdflmq_pso.runtime.driver import Driver
+from sdflmq_pso.protocol.events import Publish
+from sdflmq_pso.runtime.driver import Driver, Machine
 from sdflmq_pso.transport.address import Address
 
 # Credits keep far fewer on their way. Past this, the broker has to hold on to them.
 MAX_QUEUED_EVENTS = 5000
 
 
+class BeatingMachine(Machine, Protocol):
+    def beat_meanwhile(self) -> Publish | None: ...
+
+
 class QueuedDriver(Driver):
     """The machine has a thread of its own, so the network's thread and the heartbeats never wait for it."""
 
     def __init__(
-        self, machine: Coordinator, address: Address, perform: Callable[[Any], None], heartbeat: float
+        self, machine: BeatingMachine, address: Address, perform: Callable[[Any], None], heartbeat: float
     ) -> None:
         super().__init__(machine, address, perform)
         self._coordinator, self._heartbeat = machine, heartbeat

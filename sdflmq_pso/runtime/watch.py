@@ -5,16 +5,18 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 
-from sdflmq_pso.errors import Error, RunError
+from sdflmq_pso.errors import Error, InputError, RunError
 from sdflmq_pso.protocol import wire
 from sdflmq_pso.protocol.events import SILENT_BEATS, TICK_SECONDS, Reader, Received
 from sdflmq_pso.protocol.messages import Status, Stop
 from sdflmq_pso.protocol.topics import COORDINATOR, PREFIX, Topics
-from sdflmq_pso.runtime.watch_view import Listing, Picture, View
+from sdflmq_pso.runtime.watch_view import Listing, Picture, View, session_key
+from sdflmq_pso.security.envelope import NOBODY, Envelope, Form, Header
+from sdflmq_pso.security.key_files import load_keys
+from sdflmq_pso.security.register import OPERATOR
 from sdflmq_pso.transport.address import Address
 from sdflmq_pso.transport.connection import Connection
 
-OPERATOR = "operator"
 # MQTT does not say when the retained messages are through, and an onlooker may have no right to send a probe.
 RETAINED_SECONDS = 1.0
 
@@ -64,7 +66,7 @@ def federations(address: Address) -> list[Listing]:
             for event in line.listen(RETAINED_SECONDS):
                 if isinstance(status := reader.read(event), Status):
                     name = event.topic.split("/")[-2]
-                    found[name] = Listing.of(name, status)
+                    found[name] = Listing.of(name, status, sealed=bool(session_key(event)))
     return sorted(found.values(), key=_rank)
 
 
@@ -112,8 +114,19 @@ def stop(address: Address, federation: str) -> Picture:
             if waited > RETAINED_SECONDS + SILENT_BEATS * view.heartbeat:
                 raise RunError(
                     f"the coordinator of {federation!r} does not answer: it is out of reach, "
-                    "or the broker does not let this identity stop a run"
+                    "or this identity may not stop a run"
                 )
             run = picture.run
-            line.publish(topics.control(OPERATOR), wire.dump(Stop(run=run)))
+            topic, request = topics.control(OPERATOR), wire.dump(Stop(run=run))
+            line.publish(topic, _signed(address, topic, request, view.key) if view.key else request)
     return picture
+
+
+def _signed(address: Address, topic: str, request: bytes, coordinator: bytes) -> bytes:
+    try:
+        keys = load_keys(address.credentials, OPERATOR)
+    except InputError as error:
+        raise InputError(f"only the operator can stop a sealed run, and {error}") from error
+    return keys.sign(
+        Envelope(topic, request, Header(Form.SIGNED), keys.card(NOBODY, coordinator), b"")
+    ).dump()

@@ -1,14 +1,17 @@
 """What an onlooker can tell of a federation from its small messages. No I/O, and no clock of its own."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Literal
 
 from pydantic import BaseModel
 
+from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol.events import SILENT_BEATS, Reader, Received
 from sdflmq_pso.protocol.messages import MAX_MEMBERS, MessageId, Notice, Phase, Presence, Role, Status
 from sdflmq_pso.protocol.topics import COORDINATOR, Topics
+from sdflmq_pso.security.envelope import Envelope
 
 Activity = Literal["idle", "working", "waiting", "sending", "sent"]
 
@@ -21,6 +24,14 @@ def _moment(status: Status, uptime: float) -> datetime | None:
     """A coordinator may give no times."""
     seconds = status.started + uptime
     return datetime.fromtimestamp(int(seconds), UTC) if status.started and seconds < _LATEST_TIME else None
+
+
+def session_key(status: Received) -> bytes | None:
+    """That of a coordinator that seals."""
+    with suppress(InputError):
+        if (envelope := Envelope.parse(status.topic, status.payload)) and envelope.card:
+            return envelope.card.key
+    return None
 
 
 class Listing(BaseModel):
@@ -37,16 +48,19 @@ class Listing(BaseModel):
     reason: str = ""
     started: datetime | None = None
     updated: datetime | None = None
+    sealed: bool = False
 
     @classmethod
-    def of(cls, federation: str, status: Status) -> "Listing":
+    def of(cls, federation: str, status: Status, *, sealed: bool = False) -> "Listing":
         return cls(
             federation=federation,
             clients=status.members,
             started=_moment(status, 0),
             # A last will is written when its connection opens.
             updated=None if status.state == "gone" else _moment(status, status.uptime),
-            **status.model_dump(include={"state", "run", "round", "reason"}),
+            reason="the reason is sealed" if sealed and status.state == "failed" else status.reason,
+            sealed=sealed,
+            **status.model_dump(include={"state", "run", "round"}),
         )
 
     @property
@@ -97,6 +111,7 @@ class View:
         # A broker whose ACL knows of no sites may refuse these.
         self.optional = [topics.from_sites("member"), topics.from_sites("timing"), topics.roles_at_sites]
         self.status: Status | None = None
+        self.key: bytes | None = None
         self._topics, self._reader = topics, Reader()
         self._status_heard = 0.0
         # By name and incarnation, so that a refused namesake's leave does not remove the holder.
@@ -117,7 +132,7 @@ class View:
             case Status() as status if kind == COORDINATOR:
                 if self.status and status.run != self.status.run:
                     self._attempt, self._parent = None, {}
-                self.status, self._status_heard = status, now
+                self.status, self.key, self._status_heard = status, session_key(event), now
             case Presence() as presence if kind == "member":
                 self._see(name, presence, now)
                 if presence.state == "here":
@@ -134,7 +149,11 @@ class View:
         silence = SILENT_BEATS * self.heartbeat
         self._heard = {key: heard for key, heard in self._heard.items() if now - heard <= silence}
         federation, status, attempt = self._topics.federation, self.status, self._attempt
-        listing = Listing.of(federation, status) if status else Listing(federation=federation, state="absent")
+        listing = (
+            Listing.of(federation, status, sealed=bool(self.key))
+            if status
+            else Listing(federation=federation, state="absent")
+        )
         picture = Picture(**listing.model_dump(), parent=self._parent)
         if picture.state in ("waiting", "running") and now - self._status_heard > silence:
             picture.state = "silent"

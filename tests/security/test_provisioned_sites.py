@@ -54,9 +54,10 @@ def estate(request, tmp_path_factory):
 
 
 def test_a_run_has_the_clients_of_both_sites_and_of_the_hub(estate, tmp_path):
+    seal = estate.done.register.auth == "certificate"
     assert {name: site_of(Address.parse(*estate.login(name).values())) for name in PLACES} == PLACES
     clients = {name: estate.login(name) for name in PLACES}
-    federate(tmp_path, estate.done.url, clients, credentials=estate.done.credentials(COORDINATOR))
+    federate(tmp_path, estate.done.url, clients, credentials=estate.done.credentials(COORDINATOR), seal=seal)
 
 
 def test_plain_topics_cross_for_a_sites_own_clients(estate):

@@ -1,0 +1,69 @@
+"""The fault simulation's parties, each beneath its sealing layer."""
+
+from dataclasses import replace
+from functools import cache
+
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from sdflmq_pso.protocol import wire
+from sdflmq_pso.protocol.events import Received
+from sdflmq_pso.protocol.messages import SEAL
+from sdflmq_pso.protocol.topics import COORDINATOR
+from sdflmq_pso.security.keys import Keys, certify
+from sdflmq_pso.security.sealed_client import SealedClient
+from sdflmq_pso.security.sealed_coordinator import SealedCoordinator, sealed_session
+from tests.simulation import fleet
+from tests.simulation.network import Broker
+
+
+@cache
+def _authority(_):
+    return ec.generate_private_key(ec.SECP256R1())
+
+
+@cache
+def keys_of(name, authority="ours"):
+    key, signer = Ed25519PrivateKey.generate(), _authority(authority)
+    return Keys(name, key, certify(signer, name, key.public_key().public_bytes_raw()), signer.public_key())
+
+
+class Sealing:
+    """Seals every fleet that is built while `patch` holds.
+
+    `traffic` is all that was published. A party's `heard` is what passed the seal, and `inner` its machine.
+    """
+
+    def __init__(self, patch):
+        self.revoked, self.traffic, self.keys = set(), [], {}
+        self._outer = None
+        party, config, publish = fleet.Party, fleet.SessionConfig, Broker.publish
+
+        def record(broker, sender, effect):
+            self.traffic.append(Received(effect.topic, wire.dump(effect.message)))
+            publish(broker, sender, effect)
+
+        patch.setattr(fleet, "Party", lambda *arguments: self._party(party, *arguments))
+        patch.setattr(fleet, "SessionConfig", lambda *args, **named: self._session(config(*args, **named)))
+        patch.setattr(Broker, "publish", record)
+
+    def _session(self, session):
+        self._outer = replace(session, seal=True)
+        return replace(sealed_session(self._outer), chunk_bytes=session.chunk_bytes)
+
+    def _party(self, plain, world, name, machine):
+        heard, handle, keys = [], machine.handle, self.keys.get(name) or keys_of(name)
+
+        def overhear(event, now):
+            heard.extend([event] if isinstance(event, Received) else [])
+            return handle(event, now)
+
+        machine.handle = overhear
+        if name == COORDINATOR:
+            layer = SealedCoordinator(machine, self._outer, keys, lambda: frozenset(self.revoked))
+        else:
+            machine._features += (SEAL,)
+            layer = SealedClient(machine, fleet.TOPICS.at(world.site_of(name)), keys, required=True)
+        party = plain(world, name, layer)
+        party.heard, party.inner = heard, machine
+        return party

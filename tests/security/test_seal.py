@@ -1,0 +1,343 @@
+"""The sealing layers around the real state machines, with a broker in memory that forges and replays."""
+
+import base64
+import json
+from dataclasses import replace
+from random import Random
+from typing import Literal
+
+import numpy as np
+import pytest
+
+from sdflmq_pso.errors import InputError
+from sdflmq_pso.protocol import wire
+from sdflmq_pso.protocol.events import Connected, Publish, Received, Tick
+from sdflmq_pso.protocol.messages import Chunk, Presence, Refusal, Status, Stop, Wire
+from sdflmq_pso.protocol.topics import COORDINATOR
+from sdflmq_pso.security.channel import WINDOW, Cipher, ReplayWindow
+from sdflmq_pso.security.envelope import BLANK, NOBODY, Envelope, Form, Header, divide, room_within
+from sdflmq_pso.security.notes import Grant, Request
+from tests.security.mutations import change_bytes, mutate
+from tests.security.sealed_world import Sealing, keys_of
+from tests.simulation.fleet import TOPICS, Fleet
+from tests.simulation.world import ROUNDS, World, play
+
+NAMES = ["ann", "bob", "cyd", "dan"]
+TO_BOB, TO_COORDINATOR = TOPICS.inbox("bob", "ann"), TOPICS.inbox(COORDINATOR, "ann")
+WAYS = [
+    ("ann", "bob", TO_BOB),
+    ("ann", COORDINATOR, TO_COORDINATOR),
+    (COORDINATOR, "bob", TOPICS.inbox("bob", COORDINATOR)),
+    (COORDINATOR, "bob", TOPICS.model),
+]
+
+
+class Novel(Wire):
+    """A kind of message that the layers have never heard of."""
+
+    kind: Literal["novel"] = "novel"
+    to: str = "somebody"
+    secret: str = "the secret"
+
+
+@pytest.fixture
+def sealing(monkeypatch):
+    return Sealing(monkeypatch)
+
+
+def under_way(**options):
+    """A fleet that has committed its first round."""
+    fleet = Fleet({name: {"latency": 0.01} for name in NAMES}, **{"rounds": 50} | options)
+    for name in NAMES:
+        fleet.start_client(name)
+    fleet.start_coordinator()
+    return go_on(fleet, 1)
+
+
+def go_on(fleet, rounds):
+    goal, deadline = len(fleet.commits) + rounds, fleet.clock.now + 100
+    while len(fleet.commits) < goal:
+        fleet.clock.step()
+        assert fleet.clock.now < deadline, fleet.failure
+    return fleet
+
+
+def say(party, topic, message):
+    """What leaves the seal when the machine beneath publishes this."""
+    handle, party.inner.handle = party.inner.handle, lambda *_: [Publish(topic, message)]
+    effects = party.machine.handle(Tick(), party.world.clock.now)
+    party.inner.handle = handle
+    return effects
+
+
+def sealed(fleet, sender, topic, message):
+    """An authentic message that the broker has held back."""
+    for _ in range(2):
+        effects = say(fleet.party(sender), topic, message)
+        if effects[-1].topic == topic:
+            return Received(topic, effects[-1].message)
+        fleet.broker.publish(fleet.party(sender), effects[-1])
+        go_on(fleet, 1)
+    raise AssertionError("it never got the key")
+
+
+def passes(party, event):
+    before = len(party.heard)
+    party.machine.handle(event, party.world.clock.now)
+    return [heard.payload for heard in party.heard[before:]]
+
+
+@pytest.mark.parametrize("seeds", [range(4), pytest.param(range(4, 200), marks=pytest.mark.soak)], ids=len)
+def test_the_promise_holds_under_random_faults(sealing, seeds):
+    assert sum(len(play(seed).struck) for seed in seeds) >= len(seeds)
+
+
+def test_without_faults_nothing_is_done_twice(sealing):
+    for seed in (0, 8):
+        assert [record.attempts for record in World(seed, faults=False).run().ledger.records] == [1] * ROUNDS
+
+
+@pytest.mark.parametrize(("sender", "reader", "topic"), WAYS)
+def test_a_new_kind_is_sealed_and_opens_once_unchanged_on_its_own_topic(sealing, sender, reader, topic):
+    fleet = under_way(codec="json")
+    event = sealed(fleet, sender, topic, Novel())
+    document = json.loads(event.payload)
+    box = base64.b64decode(document.pop("sealed"))
+    assert document == {"kind": "sealed"}
+    assert b"secret" not in box
+
+    for at in range(len(box)):
+        changed = box[:at] + bytes([box[at] ^ 1]) + box[at + 1 :]
+        payload = event.payload.replace(base64.b64encode(box), base64.b64encode(changed))
+        assert not passes(fleet.party(reader), Received(topic, payload)), at
+    assert not passes(fleet.party(reader), Received(topic, event.payload.replace(b"sealed", b"notice", 1)))
+    for other in {event.topic for event in sealing.traffic}.union(way[2] for way in WAYS) - {topic}:
+        assert not any(passes(party, Received(other, event.payload)) for party in fleet.parties), other
+    if topic != TOPICS.model:
+        assert not any(passes(party, event) for party in fleet.parties if party.name != reader)
+
+    assert [Novel.model_validate_json(text) for text in passes(fleet.party(reader), event)] == [Novel()]
+    assert not passes(fleet.party(reader), event)
+
+
+def test_a_message_to_a_stranger_waits_for_the_key(sealing):
+    fleet = under_way()
+    ann = fleet.party("ann")
+    ann.machine._session.peers.clear()
+    [request] = say(ann, TO_BOB, Novel())
+    assert request.topic == TO_COORDINATOR
+    fleet.broker.publish(ann, request)
+    go_on(fleet, 2)
+    assert sum(b"the secret" in event.payload for event in fleet.party("bob").heard) == 1
+
+
+def test_nothing_of_a_run_is_heard_twice(sealing):
+    fleet = go_on(under_way(), 1)
+    recording = list(sealing.traffic)
+    go_on(fleet, 2)
+    assert len(recording) > 50
+    for party in fleet.parties:
+        assert not [event for event in recording if passes(party, event)], party.name
+
+
+def test_a_recording_gets_nothing_from_a_new_client_or_a_resumed_coordinator(sealing):
+    fleet = go_on(under_way(), 1)
+    recording = list(sealing.traffic)
+    for party in list(fleet.parties):
+        party.kill()
+    fleet.start_client("ann")
+    assert not [event for event in recording if passes(fleet.party("ann"), event)]
+    for name in NAMES[1:]:
+        fleet.start_client(name)
+    fleet.start_coordinator()
+    go_on(fleet, 1)
+    for name in ("ann", COORDINATOR):
+        assert not [event for event in recording if passes(fleet.party(name), event)]
+
+
+def test_what_is_not_sealed_is_dropped(sealing):
+    fleet = under_way()
+    for party in fleet.parties:
+        opened = [event for event in party.heard if b'"probe"' not in event.payload]
+        assert len(opened) > 5
+        assert not [event for event in opened if passes(party, event)]
+
+
+def test_a_member_has_the_groups_key_but_cannot_speak_for_the_coordinator(sealing):
+    fleet = under_way()
+    session, bob = fleet.party("ann").machine._session, fleet.party("bob")
+    header = Header(Form.GROUP, session.card.key[:8], session.generation, 10**6)
+    model = session.group.close(Envelope(TOPICS.model, BLANK, header, None, wire.dump(Novel())))
+    failed = wire.dump(Status(state="failed", incarnation="x", run="run", epoch=1))
+    header = header._replace(form=Form.SIGNED)
+    statuses = [
+        session.group.close(Envelope(TOPICS.coordinator, failed, header, card, b""))
+        for card in (session.card, keys_of("ann").card(session.card.key))
+    ]
+    for envelope in (model, *statuses):
+        assert not passes(bob, Received(envelope.topic, keys_of("ann").sign(envelope).dump()))
+    assert passes(bob, Received(model.topic, keys_of(COORDINATOR).sign(model).dump()))
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [keys_of("ann"), keys_of("eve", "theirs"), keys_of("operator")],
+    ids=["another's", "another authority's", "the operator's"],
+)
+def test_a_client_with_the_wrong_keys_is_refused_and_given_no_key(sealing, keys):
+    fleet = under_way()
+    sealing.keys["eve"] = replace(keys, name="eve", authority=keys_of("eve").authority)
+    fleet.start_client("eve")
+    eve = fleet.party("eve")
+    while eve.alive:
+        go_on(fleet, 1)
+    assert "'eve' was refused: its key is not certified" in str(eve.end.error)
+    assert [type(wire.parse(event.payload)) for event in eve.heard] == [Refusal]
+
+
+@pytest.mark.parametrize("keys", [keys_of("ann"), keys_of(COORDINATOR, "theirs")], ids=["member", "stranger"])
+def test_nobody_works_for_a_coordinator_with_the_wrong_keys(sealing, keys):
+    sealing.keys[COORDINATOR] = replace(keys, name=COORDINATOR, authority=keys_of("ann").authority)
+    fleet = Fleet({"bob": {}})
+    fleet.start_client("bob")
+    fleet.start_coordinator()
+    while fleet.clock.now < 20:
+        fleet.clock.step()
+    assert sum(event.topic == TOPICS.coordinator for event in sealing.traffic) > 3
+    assert not fleet.party("bob").heard
+
+
+def test_only_the_operator_stops_a_run_and_only_the_process_that_it_meant(sealing):
+    coordinator, topic = under_way().party(COORDINATOR), TOPICS.control("operator")
+    own, stop = coordinator.machine._own.public, wire.dump(Stop(run="run"))
+
+    def request(keys, to):
+        envelope = Envelope(topic, stop, Header(Form.SIGNED), keys.card(NOBODY, to), b"")
+        return passes(coordinator, Received(topic, keys.sign(envelope).dump()))
+
+    assert not passes(coordinator, Received(topic, stop))
+    assert not request(keys_of("ann"), own)
+    assert not request(keys_of("operator", "theirs"), own)
+    assert not request(keys_of("operator"), NOBODY)
+    assert request(keys_of("operator"), own) == [stop]
+
+
+@pytest.mark.parametrize("site", [None, "north"])
+def test_a_revoked_member_cannot_read_later_models(sealing, site):
+    fleet = under_way(at=dict.fromkeys(NAMES, site), sites={"north": {}}, quorum=2)
+    go_on(fleet, 1)
+    ann, topics = fleet.party("ann"), TOPICS.at(site)
+    session, request = ann.machine._session, sealed(fleet, "ann", topics.inbox("bob", "ann"), Novel())
+
+    def readable(traffic):
+        envelopes = [Envelope.parse(e.topic, e.payload) for e in traffic if e.topic == topics.model]
+        assert len(envelopes) > 1
+        found = []
+        for envelope in envelopes:
+            try:
+                found.append(session.group.open(envelope))
+            except InputError:
+                continue
+        return found
+
+    assert any(isinstance(wire.parse(message), Chunk) for message in readable(sealing.traffic))
+    sealing.revoked.add(keys_of("ann").card().identity)
+    sealing.traffic.clear()
+    while ann.alive:
+        fleet.clock.step()
+    assert "its key was revoked" in str(ann.end.error)
+    late = len(sealing.traffic)
+    go_on(fleet, 3)
+    assert fleet.ledger.records[-1].contributors == NAMES[1:]
+    for event in sealing.traffic:
+        passes(ann, event)
+    assert not readable(sealing.traffic[late:])
+    # Nor does a neighbour hear it, or the coordinator give it a key, on the old channels or on new ones.
+    assert not passes(fleet.party("bob"), request)
+    ask = session.channel.close(Form.NOTE, topics.inbox(COORDINATOR, "ann"), BLANK, b'{"peer":"bob"}', 2)
+    assert not fleet.party(COORDINATOR).machine.handle(Received(ask.topic, ask.dump()), fleet.clock.now)
+    fleet.start_client("ann")
+    while fleet.party("ann").alive:
+        fleet.clock.step()
+    assert "its key was revoked" in str(fleet.party("ann").end.error)
+    assert not fleet.party("ann").machine._session
+
+
+def test_damaged_messages_are_dropped_and_the_run_goes_on(sealing):
+    fleet, random = go_on(under_way(codec="json"), 1), Random(0)
+    recording = list(sealing.traffic)
+    for _ in range(1500):
+        event, party = random.choice(recording), random.choice(fleet.parties)
+        head, mark, box = event.payload.partition(b'"sealed":"')
+        if mark and random.random() < 0.7:
+            payload = head + mark + base64.b64encode(change_bytes(random, base64.b64decode(box[:-2]))) + b'"}'
+        else:
+            payload = mutate(random, event.payload)
+        topic = random.choice(recording).topic if random.random() < 0.2 else event.topic
+        assert not payload or not passes(party, Received(topic, payload))
+    assert go_on(fleet, 3).ledger.records[-1].contributors == NAMES
+
+
+def test_damaged_notes_of_a_member_or_a_coordinator_crash_nobody(sealing):
+    fleet, random = under_way(), Random(0)
+    ann, coordinator = fleet.party("ann"), fleet.party(COORDINATOR)
+    session = ann.machine._session
+    grant = Grant(**dict(session.grant) | {"peers": {"eve": "00" * 32}})
+    down = coordinator.machine._holder("ann").channel
+    for party, channel, topic, note in [
+        (coordinator, session.channel, TO_COORDINATOR, Request(peer="bob")),
+        (ann, down, TOPICS.inbox("ann", COORDINATOR), grant),
+    ]:
+        for _ in range(200):
+            envelope = channel.close(Form.NOTE, topic, BLANK, mutate(random, wire.dump(note)), 1)
+            assert not passes(party, Received(topic, envelope.dump()))
+    assert go_on(fleet, 3).ledger.records[-1].contributors == NAMES
+
+
+def test_the_window_takes_each_number_once_in_any_order():
+    window, numbers = ReplayWindow(floor=5), list(range(6, 500))
+    Random(0).shuffle(numbers)
+    assert all(map(window.accept, numbers))
+    assert not any(map(window.accept, range(500)))
+    assert window.accept(2**64 - 1)
+    assert window.accept(2**64 - WINDOW)
+    assert not window.accept(2**64 - 1 - WINDOW)
+
+
+@pytest.mark.parametrize("codec", ["json", "binary", "int8"])
+def test_the_sizes_are_the_same_for_a_constant_update_as_for_noise(sealing, codec):
+    def sizes(scale, examples):
+        fleet = Fleet({name: {} for name in NAMES}, codec=codec, rounds=2)
+        change = scale * np.random.default_rng(0).random((4, 100), np.float32)
+        fleet.ledger.contribution = lambda *_: (examples, change, np.zeros(2, np.int64))
+        sealing.traffic.clear()
+        fleet.run()
+        return [(event.topic, len(event.payload)) for event in sealing.traffic if BLANK[:-1] in event.payload]
+
+    assert sizes(0, 1) == sizes(1, 123_456)
+
+
+def test_a_client_greets_again_as_soon_as_it_can_publish(sealing):
+    fleet = under_way()
+    status = next(event for event in reversed(sealing.traffic) if event.topic == TOPICS.coordinator)
+    fleet.start_client("eve")
+    eve = fleet.party("eve").machine
+    [greeting] = eve.handle(status, 0)
+    assert greeting in eve.handle(Connected(), 0)
+
+
+def test_a_size_does_not_tell_what_the_numbers_are():
+    def size(*values):
+        readiness = {"run": "r", "epoch": 1, "job": 1, "survey": {"means": values * 20}}
+        cover, secret = divide(Presence(incarnation="x", readiness=readiness), 100_000)
+        assert b"means" not in cover
+        return len(secret)
+
+    assert size(0, 0) == size(-1.2345678901234567e-300, 10**15) == size(float("nan"), None)
+
+
+@pytest.mark.parametrize("text", [True, False])
+@pytest.mark.parametrize("limit", [1875, 120_000])
+def test_a_sealed_chunk_is_within_the_brokers_limit(limit, text):
+    envelope = Envelope("t", BLANK, Header(Form.GROUP), None, bytes(room_within(limit, text=text)))
+    assert len(keys_of(COORDINATOR).sign(Cipher(bytes(32)).close(envelope)).dump(text=text)) <= limit

@@ -1,0 +1,252 @@
+"""Sealed runs on a Mosquitto that lets anyone read everything, and the files that they need."""
+
+import json
+import shutil
+import subprocess
+import sys
+import time
+import zlib
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+import sdflmq_pso as fl
+from sdflmq_pso.cli import app
+from sdflmq_pso.errors import InputError
+from sdflmq_pso.protocol.topics import COORDINATOR
+from sdflmq_pso.runtime import watch
+from sdflmq_pso.security.envelope import Envelope
+from sdflmq_pso.security.key_files import load_keys
+from sdflmq_pso.security.provision import provision
+from sdflmq_pso.transport.address import Address
+from tests.brokers.servers import Party, background, federate, plain, running, until
+from tests.release.released import installed
+
+NAMES = ["ann", "bob", "cyd"]
+SIZE = 40_000
+TREE = {"depth": 2, "width": 1, "placement": "round-robin"}
+
+
+class Open:
+    """Identities that have their seal files alone, and a broker without passwords."""
+
+    def __init__(self, folder, url):
+        self.folder, self.url = folder, url
+        self.hand_out(provision(folder / "all", NAMES), [*NAMES, COORDINATOR, "operator"])
+
+    def hand_out(self, done, names):
+        for name in names:
+            self.of(name).mkdir(exist_ok=True)
+            for path in done.credentials(name).glob("seal.*"):
+                shutil.copy(path, self.of(name))
+
+    def of(self, name):
+        return self.folder / name
+
+    def train(self, name, change=lambda step: 1, **options):
+        model = {"hidden.weight": np.zeros(SIZE, np.float32)}
+        with fl.join(self.url, name=name, model=model, credentials=self.of(name), **options) as member:
+            for step in member.rounds():
+                model["hidden.weight"] += change(step)
+                step.submit(271_828)
+        return model["hidden.weight"]
+
+    def coordinate(self, **settings):
+        settings = {"seal": True, "min_clients": 3, "out": self.folder / "run"} | settings
+        return fl.coordinate(self.url, credentials=self.of(COORDINATOR), **settings)
+
+
+@pytest.fixture
+def open_(tmp_path):
+    with running(plain(tmp_path)) as server:
+        yield Open(tmp_path, server.url)
+
+
+def record(open_, federation, change, **settings):
+    options = {"federation": federation, "evaluate": lambda _: {"recall": 0.314159}}
+    with Party(open_.url, [f"sdflmq/v1/{federation}/#"]) as stranger:
+        clients = [background(open_.train, name, change, **options) for name in NAMES]
+        run = open_.coordinate(federation=federation, rounds=1, out=open_.of(federation), **TREE, **settings)
+        [client.result(60) for client in clients]
+        stranger.publish(f"sdflmq/v1/{federation}/end", b"end")
+        assert run.rounds[0].contributors == NAMES
+        # What a party sends itself only tries out its connection.
+        own = tuple(f"/inbox/{name}/{name}" for name in (*NAMES, COORDINATOR))
+        return [message for message in stranger.hear_up_to(b"end") if not message[0].endswith(own)]
+
+
+def looks_random(data):
+    """Chi-square of the bytes has 255 degrees of freedom, and passes 450 once in 10^12 times."""
+    counts, even = np.bincount(np.frombuffer(data, np.uint8), minlength=256), len(data) / 256
+    return ((counts - even) ** 2 / even).sum() < 450 and len(zlib.compress(data)) >= len(data)
+
+
+@pytest.mark.parametrize("codec", ["json", "binary"])
+def test_a_reader_cannot_tell_a_constant_update_from_noise(open_, codec):
+    def noise(_):
+        return np.random.default_rng().standard_normal(SIZE, np.float32)
+
+    runs = [
+        background(record, open_, name, change, codec=codec, seal=name != "bare")
+        for name, change in {"zero": lambda _: 0, "wild": noise, "bare": lambda _: 0}.items()
+    ]
+    constant, wild, bare = (run.result(60) for run in runs)
+    assert not any(looks_random(payload) for _, payload in bare if len(payload) > 10_000)
+    for messages in (constant, wild):
+        boxes = [bytes(one.secret) for message in messages if (one := Envelope.parse(*message))]
+        chunks = [box for box in boxes if len(box) > 10_000]
+        assert sum(map(len, chunks)) > 5 * 4 * SIZE
+        assert all(map(looks_random, chunks))
+        assert looks_random(b"".join(boxes))
+        assert codec != "json" or all(isinstance(json.loads(payload), dict) for _, payload in messages)
+        unsealed = [json.loads(payload) for topic, payload in messages if not Envelope.parse(topic, payload)]
+        assert {(one["kind"], one["readiness"], one["role"]) for one in unsealed} == {
+            ("presence", None, None)
+        }
+        seen = b"".join(payload for _, payload in messages) + b"".join(boxes)
+        for word in (b"recall", b'"total":', b":271828", b"hidden.weight"):
+            assert word not in seen
+            assert any(word in payload for _, payload in bare)
+
+
+def test_a_run_survives_a_restart_a_revocation_a_stop_and_a_resume(open_):
+    rounds, address = [], Address.parse(open_.url)
+
+    def leave(step):
+        raise KeyboardInterrupt
+
+    def pace(step):
+        time.sleep(0.05)
+        return 1
+
+    clients = {name: background(open_.train, name, pace, require="seal") for name in NAMES[:2]}
+    first = background(open_.train, "cyd", leave)
+    run = background(open_.coordinate, rounds=10_000, quorum=2, round_timeout=15, on_round=rounds.append)
+    assert isinstance(first.exception(60), KeyboardInterrupt)
+    clients["cyd"] = background(open_.train, "cyd", pace)
+    until(lambda: rounds and rounds[-1].contributors == NAMES)
+
+    done = provision(open_.folder / "all", revoke=["ann"])
+    assert done.resealed == {COORDINATOR: ["seal.json"]}
+    open_.hand_out(done, [COORDINATOR])
+    with pytest.raises(InputError, match="'ann' was refused: its key was revoked"):
+        clients.pop("ann").result(60)
+    until(lambda: rounds[-1].contributors == NAMES[1:])
+
+    picture = watch.look(address, "default")
+    assert (picture.state, picture.sealed, picture.round > 0) == ("running", True, True)
+    assert picture.parent.keys() == picture.members.keys() == {"bob", "cyd"}
+    with pytest.raises(InputError, match="only the operator can stop a sealed run"):
+        watch.stop(address, "default")
+    watch.stop(Address.parse(open_.url, open_.of("operator")), "default")
+    assert run.result(60).status == "stopped"
+    [client.result(60) for client in clients.values()]
+
+    total = len(run.result().rounds) + 2
+    clients = {name: background(open_.train, name, require="seal") for name in NAMES}
+    resumed = fl.coordinate(
+        open_.url, credentials=open_.of(COORDINATOR), resume=True, out=open_.of("run"), rounds=total
+    )
+    assert resumed.rounds[-1].contributors == NAMES[1:]
+    np.testing.assert_allclose(clients["bob"].result(60), total, rtol=1e-5)
+    assert "its key was revoked" in str(clients["ann"].exception(60))
+
+
+def test_a_client_that_requires_the_seal_sends_nothing_to_a_job_without(open_):
+    client = background(open_.train, "ann", lambda _: pytest.fail("it trained"), require="seal")
+    others = {name: {"credentials": open_.of(name)} for name in NAMES[1:]}
+    federate(open_.of("run"), open_.url, others, rounds=1)
+    assert "requires seal, but the job runs without --seal" in str(client.exception(60))
+
+
+def released(script, *words):
+    return subprocess.run(
+        [sys.executable, "-c", script, *map(str, words)],
+        cwd=installed(),
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+
+
+def test_a_released_client_is_refused_by_name_before_it_trains(open_):
+    script = (
+        "import sys, numpy, sdflmq_pso as fl\n"
+        "assert 'sdflmq-release' in fl.__file__\n"
+        "with fl.join(sys.argv[1], name='old', model={'w': numpy.zeros(3)}) as member:\n"
+        "    for step in member.rounds(): print('trained')"
+    )
+    run = background(open_.coordinate, min_clients=1, rounds=1)
+    done = released(script, open_.url)
+    assert "client 'old' was refused: this job needs seal" in done.stderr
+    assert not done.stdout
+    open_.train("ann")
+    assert run.result(60).rounds[0].contributors == ["ann"]
+
+
+def test_a_folder_of_the_release_gains_keys_and_keeps_the_rest(tmp_path):
+    script = (
+        "import sys, pathlib, sdflmq_pso.testbed.provision as p\n"
+        "p.provision(pathlib.Path(sys.argv[1]), sys.argv[2:3], sys.argv[3:])"
+    )
+    assert not released(script, tmp_path, "ann").stderr
+    ann = tmp_path / "clients" / "ann"
+    before = {path: path.read_bytes() for path in ann.iterdir()}
+    with pytest.raises(InputError, match="has no keys for seal: run provision"):
+        load_keys(ann, "ann")
+    output = CliRunner().invoke(app, ["provision", str(tmp_path)], catch_exceptions=False).output
+    assert "ann: for --seal, copy seal.key and seal.json from" in output
+    assert before.items() < {path: path.read_bytes() for path in ann.iterdir()}.items()
+    card = load_keys(ann, "ann").card()
+    load_keys(tmp_path / COORDINATOR, COORDINATOR).check_card(card, "client", "ann")
+    assert not provision(tmp_path).resealed
+
+    # The release can still revoke, and the key follows at the next provision.
+    assert not released(script, tmp_path, "bob", "ann").stderr
+    provision(tmp_path)
+    with pytest.raises(InputError, match="its key was revoked"):
+        load_keys(tmp_path / COORDINATOR, COORDINATOR).check_card(card, "client", "ann")
+
+
+def test_a_replaced_coordinator_is_revoked_in_each_clients_folder(tmp_path):
+    ann = provision(tmp_path, ["ann"]).credentials("ann")
+    old = load_keys(tmp_path / COORDINATOR, COORDINATOR).card()
+    assert provision(tmp_path, revoke=[COORDINATOR]).resealed == {"ann": ["seal.json"]}
+    keys = load_keys(ann, "ann")
+    keys.check_card(load_keys(tmp_path / COORDINATOR, COORDINATOR).card(), COORDINATOR, COORDINATOR)
+    with pytest.raises(InputError, match="its key was revoked"):
+        keys.check_card(old, COORDINATOR, COORDINATOR)
+
+
+@pytest.mark.parametrize("file", ["seal.key", "seal.json"])
+def test_files_that_are_damaged_missing_or_anothers_are_named(tmp_path, file):
+    done = provision(tmp_path, ["ann", "bob"])
+    path = done.credentials("ann") / file
+    sound = path.read_bytes()
+    others = [(done.credentials("bob") / file).read_bytes(), (tmp_path / "authority" / "ca.key").read_bytes()]
+    for content in (b"", b"\xff", sound[:70], *others):
+        path.write_bytes(content)
+        with pytest.raises(InputError, match=r"damaged|those of 'bob'"):
+            load_keys(path.parent, "ann")
+    path.unlink()
+    with pytest.raises(InputError, match=f"cannot read .*{file}"):
+        load_keys(path.parent, "ann")
+    path.write_bytes(b"\xef\xbb\xbf" + sound.replace(b"\n", b"\r\n"))
+    assert load_keys(path.parent, "ann").name == "ann"
+
+
+def test_without_cryptography_a_client_joins_only_unsealed_jobs(open_):
+    script = (
+        "import sys; sys.modules['cryptography'] = None\n"
+        "import numpy, sdflmq_pso as fl\n"
+        "for require in (None, 'seal'):\n"
+        "    options = dict(model={'w': numpy.zeros(3)}, credentials=sys.argv[2], require=require)\n"
+        "    with fl.join(sys.argv[1], name='ann', **options) as member:\n"
+        "        for step in member.rounds(): step.submit(1)"
+    )
+    run = background(open_.coordinate, min_clients=1, rounds=1, seal=False)
+    words = [sys.executable, "-c", script, open_.url, open_.of("ann")]
+    done = subprocess.run(words, capture_output=True, text=True, timeout=120)
+    assert run.result(60).status == "finished"
+    assert done.stderr.endswith("seal needs the cryptography package: pip install cryptography\n")
