@@ -72,13 +72,17 @@ def test_a_run_is_listed_seen_in_mid_round_and_stopped(each_broker, federation, 
             heard.add(type(message).__name__)
         return message
 
+    def listing():
+        return {one["federation"]: one for one in json.loads(status(each_broker, "--json"))}[federation]
+
     monkeypatch.setattr(wire, "parse", overhear)
     with held_run(each_broker, federation, tmp_path) as (run, _):
+        # The retained status may be a heartbeat old.
+        listed = next(one for one in (listing() for _ in range(20)) if one["round"])
         picture = json.loads(status(each_broker, "--federation", federation, "--json"))
         assert (picture["round"], picture["phase"], picture["waiting_for"]) == (2, "train", ["slow"])
         assert picture["parent"] == {"top": None, "quick": "top", "slow": "top"}
         assert picture["members"] == {"top": "waiting", "quick": "sent", "slow": "working"}
-        listed = {one["federation"]: one for one in json.loads(status(each_broker, "--json"))}[federation]
         assert (listed["state"], listed["round"], listed["clients"]) == ("running", 1, 3)
         assert picture["started"] == listed["started"] <= picture["round_began"] <= picture["updated"]
         assert status(each_broker, "--federation", federation, "--stop").startswith(f"{federation}: stopped")
