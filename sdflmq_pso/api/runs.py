@@ -30,6 +30,7 @@ from sdflmq_pso.store.audit import Stored, audit
 from sdflmq_pso.store.folder import RunFolder
 from sdflmq_pso.store.initial import InitialModel
 from sdflmq_pso.store.kept import check_best
+from sdflmq_pso.store.pending import read_pending
 from sdflmq_pso.store.reading import JOURNAL, read_summary
 from sdflmq_pso.store.records import Record
 from sdflmq_pso.store.trials import Trial
@@ -155,6 +156,7 @@ class Launch:
             "init": InitialModel(init) if init else None,
             "hooks": self._hooks,
             "selection": selection,
+            "pending": read_pending(self._folder.path) if stored else (),
         }
         values = dict(settings) | own
         return RunConfig(**{name: values[name] for name in RunConfig.__dataclass_fields__})

@@ -16,7 +16,8 @@ class ErrorFeedback:
     An attempt's error replaces the debt only once a global model says that it was made from that attempt.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, repays: bool = True) -> None:
+        self._repays = repays
         self._debt: Weights | None = None
         self._pending: tuple[MessageId, Weights] | None = None
 
@@ -40,7 +41,7 @@ class ErrorFeedback:
         if self._pending:
             (attempt, error), self._pending = self._pending, None
             if model.made_from == attempt.sequence:
-                self._debt = error
+                self._debt = error if self._repays else None
             elif model.id.round != attempt.round:
                 # The model that would have told was missed. Paying twice is worse than not paying.
                 self._debt = None

@@ -1,14 +1,15 @@
 """A client's share in one job: the global model that it holds, the updates that it keeps, and its role."""
 
 from dataclasses import replace
+from functools import partial
 
-from sdflmq_pso.aggregation.registry import AGGREGATIONS
 from sdflmq_pso.aggregation.update import Update
 from sdflmq_pso.client.commands import Command, Done, Load, Prepare, Prepared, Work, Worked
+from sdflmq_pso.client.contribution import Contribution
 from sdflmq_pso.client.error_feedback import ErrorFeedback
 from sdflmq_pso.client.global_model import GlobalModel
+from sdflmq_pso.client.held_update import HeldUpdate
 from sdflmq_pso.client.tree_node import TreeNode
-from sdflmq_pso.protocol.collector import Expected
 from sdflmq_pso.protocol.events import Publish
 from sdflmq_pso.protocol.messages import (
     MAX_MEMBERS,
@@ -16,6 +17,7 @@ from sdflmq_pso.protocol.messages import (
     Chunk,
     Credit,
     JobAssignment,
+    MessageId,
     Offer,
     Phase,
     Role,
@@ -33,10 +35,11 @@ class JobSession:
         self.prepared: Prepared | None = None
         self.model: GlobalModel | None = None
         self.role: Role | None = None
-        self.node: TreeNode | None = None
+        self.node: TreeNode | HeldUpdate | None = None
         self._name, self._incarnation, self._topics, self._window = name, incarnation, topics, window
-        self._aggregation = AGGREGATIONS[self.job.aggregation]
-        self._feedback = ErrorFeedback()
+        self._contribution = Contribution(self.job)
+        # A debt that is repaid could take an update past the bound.
+        self._feedback = ErrorFeedback(repays=not self.job.clip)
         # Updates are kept until the next global model, so that a retry needs no new training.
         self._kept: dict[tuple[int | None, Phase], Update] = {}
         self._commanded: tuple[int | None, Phase] | None = None
@@ -74,17 +77,17 @@ class JobSession:
             self.prepared = result
             if result.schema:
                 lossy = self.job.codec != exact(self.job.codec)
-                keep = lossy or self._aggregation.uses_model or bool(self._topics.site)
+                keep = lossy or self._contribution.uses_model or bool(self._topics.site)
                 self.model = GlobalModel(
                     self._name, self._incarnation, self._topics, result.schema, keep=keep
                 )
-        elif isinstance(result, Worked) and self.model and self._commanded:
-            sequence, phase = self._commanded
-            if sequence == self.model.sequence:
-                update = replace(result.update, contributors=(self._name,))
-                if phase == "train" and update.weights:
-                    update = self._aggregation.encode(update, self.model.kept)
-                self._kept[self._commanded] = update
+        elif (
+            isinstance(result, Worked)
+            and self.model
+            and (key := self._commanded)
+            and key[0] == self.model.sequence
+        ):
+            self._kept[key] = replace(result.update, contributors=(self._name,))
         return self._advance(now)
 
     def take_role(self, role: Role, now: float) -> list[Publish]:
@@ -106,6 +109,8 @@ class JobSession:
             )
         if isinstance(message, Credit):
             return model.serve(sender, message)
+        if sender == COORDINATOR and self._stays_behind(id):
+            return []
         if sender == COORDINATOR and isinstance(message, Offer) and model.begin(message):
             self.node = None
             self._kept.clear()
@@ -123,6 +128,15 @@ class JobSession:
         download = self.model.download if self.model else None
         return (download.resume() if download else []) + (self.node.resume() if self.node else [])
 
+    def _stays_behind(self, offered: MessageId) -> bool:
+        """Whether it has to finish with an earlier model first. Or else a slow client would never finish."""
+        role, node = self.role, self.node
+        if not (role and role.phase == "train" and offered.sequence > role.id.sequence):
+            return False
+        if role.late:
+            return not (node and node.delivered)
+        return role.hold and not (node and not node.lacks_own_update)
+
     def _keep_for_later(self, sender: str, message: Offer | Chunk) -> None:
         early = self._early_chunks
         if isinstance(message, Offer):
@@ -137,23 +151,28 @@ class JobSession:
         if not (role and model and role.model == model.sequence) or (model.download and not role.model):
             return []
         if not self.node:
+            if not self._contribution.ready(role):
+                return []
             self.node = self._take_place(role, model)
             early: list[tuple[str, Offer | Chunk]] = [*self._early_offers.items(), *self._early_chunks]
             self._early_offers, self._early_chunks = {}, []
             for sender, message in early:
                 effects += self.receive(sender, message, now)
         if self.node.lacks_own_update and (update := self._kept.get((role.model, role.phase))):
+            if not role.hold:
+                update = self._contribution.outgoing(update, role, model)
             effects += self.node.contribute(update, now)
         return effects
 
-    def _take_place(self, role: Role, model: GlobalModel) -> TreeNode:
-        by_client = role.phase in ("validation", "test")
+    def _take_place(self, role: Role, model: GlobalModel) -> TreeNode | HeldUpdate:
+        if role.hold:
+            about = partial(self._contribution.about, role=role, model=model)
+            return HeldUpdate(self._name, self._topics, role, about)
         return TreeNode(
             self._name,
             self._topics,
             role,
-            Expected(model.schema, role.codec, role.chunk_bytes, model.finite_check, model.kept, by_client),
-            self._aggregation.reducer(model.schema),
+            *self._contribution.sum(role, model),
             self._feedback,
             self._window,
             reports_arrivals=role.phase == "train" and STREAMING in self.assignment.features,

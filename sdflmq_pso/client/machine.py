@@ -243,7 +243,7 @@ class Client:
         effects: list[Effect] = [*node.tick(now)] if node else []
         if now >= self._next_beat:
             # The broker's acknowledgements may be queued behind a download, and would hold these up.
-            effects += [*self._beat(now, qos=0 if self._session else 1), *(node.complaint() if node else ())]
+            effects += [*self._beat(now, qos=0 if self._session else 1), *(node.repeats() if node else ())]
         return effects
 
     def _beat(self, now: float, qos: int = 1, **extras: Any) -> list[Effect]:

@@ -115,8 +115,8 @@ class TreeNode:
         """After a reconnect, both directions go on from where they were."""
         return self._collector.resume() + (self._outgoing[1].probe() if self._outgoing else [])
 
-    def complaint(self) -> list[Publish]:
-        """It goes out again with every heartbeat, until a new role replaces this one."""
+    def repeats(self) -> list[Publish]:
+        """A complaint goes out again with every heartbeat, until a new role replaces this one."""
         return [self._complaint] if self._complaint else []
 
     def _pass_on(self, now: float) -> list[Publish]:
@@ -156,6 +156,9 @@ class TreeNode:
                 for odd in update.odd_metrics
             ),
             clients=update.clients,
+            counts=tuple(map(update.counts.get, update.contributors)) if any(update.counts.values()) else (),
+            clipped=update.clipped,
+            capped=update.capped,
         )
         if role.parent is None:
             topic = self._topics.inbox(COORDINATOR, self._name)

@@ -1,12 +1,14 @@
 """The things that a plan can wait for. It yields one, and goes on when that is done."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Generator
+from typing import TypeVar
 
 from sdflmq_pso.coordinator.state import CoordinatorState
 from sdflmq_pso.errors import RunError
 from sdflmq_pso.protocol.events import SILENT_BEATS
 from sdflmq_pso.protocol.messages import Job, Message
+from sdflmq_pso.store.records import Entry
 from sdflmq_pso.tensors.schema import Schema
 
 log = logging.getLogger(__name__)
@@ -34,6 +36,10 @@ class Activity:
     @property
     def done(self) -> bool:
         raise NotImplementedError
+
+
+T = TypeVar("T")
+Steps = Generator[Activity | Entry, None, T]
 
 
 class AwaitClients(Activity):

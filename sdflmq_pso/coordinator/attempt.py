@@ -1,7 +1,9 @@
 """One attempt at a phase: its tree, its roles, and what the coordinator has heard of it."""
 
+from collections.abc import Callable
 from typing import Any
 
+from sdflmq_pso.aggregation.bounds import Bounds
 from sdflmq_pso.aggregation.registry import AGGREGATIONS
 from sdflmq_pso.coordinator.state import CoordinatorState
 from sdflmq_pso.placement import Tree
@@ -15,10 +17,13 @@ from sdflmq_pso.tensors.codecs import exact, room_for
 # The coordinator's link is the wide one. Each of its senders is held to its own link by its window.
 MAX_OPEN_ROOTS = 4 * MAX_OPEN_TRANSFERS
 
+# Gives the further fields of a client's role.
+Extras = Callable[[str], dict[str, Any]]
+
 
 class Attempt:
     def __init__(
-        self, state: CoordinatorState, id: MessageId, phase: Phase, tree: Tree, config: dict[str, Any]
+        self, state: CoordinatorState, id: MessageId, phase: Phase, tree: Tree, extras: Extras
     ) -> None:
         session, roster = state.session, state.roster
         assert roster.schema
@@ -43,6 +48,7 @@ class Attempt:
                 state.finite_check,
                 state.model,
                 phase in ("validation", "test"),
+                state.bounds if phase == "train" else Bounds(),
             ),
             AGGREGATIONS[session.aggregation].reducer(schema),
             incarnation=session.incarnation,
@@ -67,7 +73,7 @@ class Attempt:
                 streaming=streaming,
                 credit=unasked_chunks(size, len(tree.children[parent] if parent else tree.roots)) * streaming,
                 alone=members[name].alone,
-                config=config,
+                **extras(name),
             )
 
     def start(self) -> None:

@@ -31,6 +31,10 @@ class ModelBroadcast:
     def done(self) -> bool:
         return not self._open
 
+    @property
+    def unserved(self) -> set[str]:
+        return set(self._open)
+
     def site_bytes(self) -> dict[str, int]:
         return {
             site: stream.bytes

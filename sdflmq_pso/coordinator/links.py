@@ -40,12 +40,10 @@ def chunk_bytes(
     return min(limit, max(SMALLEST_CHUNK_BYTES, math.ceil(room / count) + 2 * HEADER_BYTES))
 
 
-def single_out_slow(members: Collection[Member]) -> None:
+def single_out_slow(members: Collection[Member], seconds: float = ALONE_SECONDS) -> None:
     """The shared stream would pile up at the broker for one that is far slower than most."""
     shared = [member for member in members if not member.site and member.download is not None]
     if shared:
         usual = statistics.median_low(member.download or 0 for member in shared)
         for member in shared:
-            member.alone = member.streaming and (member.download or 0) > max(
-                ALONE_SECONDS, ALONE_FACTOR * usual
-            )
+            member.alone = member.streaming and (member.download or 0) > max(seconds, ALONE_FACTOR * usual)

@@ -4,10 +4,10 @@ import logging
 from collections.abc import Callable
 from functools import partial
 
-from sdflmq_pso.coordinator.activities import Activity, ReadClock
+from sdflmq_pso.coordinator.activities import Activity, ReadClock, Steps
+from sdflmq_pso.coordinator.hold_phase import HoldPhase
 from sdflmq_pso.coordinator.lease import Lease
 from sdflmq_pso.coordinator.round_phase import RoundPhase
-from sdflmq_pso.coordinator.rounds import Steps
 from sdflmq_pso.coordinator.state import CoordinatorState
 from sdflmq_pso.errors import Error, RunError
 from sdflmq_pso.protocol.events import (
@@ -180,6 +180,8 @@ class Coordinator:
             return
         if member.disconnected is None:  # Otherwise this may be a message that the last will overtook.
             member.hear(state.now)
+        if member.late and state.background:
+            state.background.receive(name, message)
         if isinstance(message, Credit):
             state.outbox += state.broadcast.credit(name, message, state.now) if state.broadcast else []
         elif activity := self._activity:
@@ -197,7 +199,8 @@ class Coordinator:
         if ready != len(roster.ready) or roster.lost or roster.trial_failure:
             self._review()
         elif self._activity and presence.state == "here" and roster.knows(name, presence.incarnation):
-            self._activity.remind(name, at_once=was_away)
+            for activity in self._activities:
+                activity.remind(name, at_once=was_away)
 
     def _review(self) -> None:
         state = self._state
@@ -206,10 +209,14 @@ class Coordinator:
             log.warning("lost %s: %s", name, why)
             if state.broadcast:
                 state.outbox += state.broadcast.drop(name, state.now)
-            if self._activity:
-                self._activity.lose(name, why)
-        if self._activity:
-            self._guard(self._activity.review)
+            for activity in self._activities:
+                activity.lose(name, why)
+        for activity in self._activities:
+            self._guard(activity.review)
+
+    @property
+    def _activities(self) -> list[Activity]:
+        return [own for own in (self._state.background, self._activity) if own and self._activity]
 
     def _guard(self, action: Callable[[], None]) -> None:
         try:
@@ -237,7 +244,7 @@ class Coordinator:
         except StopIteration:
             self._close("finished", None)
             return
-        if isinstance(step, RoundPhase) and self.stage is Stage.WAITING:
+        if isinstance(step, RoundPhase | HoldPhase) and self.stage is Stage.WAITING:
             self.stage = self.stage.after(Trigger.ROLES_SENT)
             self._beat()
         if isinstance(step, ReadClock):

@@ -27,6 +27,11 @@ class Member:
     lagging: bool = False
     # If it missed that deadline downloading, it also gets none before this time, unless a model reaches it.
     lagging_until: float = 0.0
+    # It still trains for a round that has closed, and the last round in which it was late.
+    late: bool = False
+    late_in: int = 0
+    # Whether the run allows it to aggregate.
+    trusted: bool = True
     # Its answer to the current job, and whether it knows the layout in which the job's models travel.
     readiness: Readiness | None = None
     knows_layout: bool = False
@@ -42,6 +47,10 @@ class Member:
     @property
     def streaming(self) -> bool:
         return STREAMING in self.presence.features
+
+    @property
+    def aggregates(self) -> bool:
+        return self.trusted and self.presence.aggregates
 
     @property
     def site(self) -> str | None:

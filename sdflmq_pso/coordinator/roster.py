@@ -2,6 +2,8 @@
 
 import logging
 from collections import Counter
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from typing import Any
 
 from sdflmq_pso.coordinator.members import Member
@@ -41,6 +43,8 @@ class Roster:
         self.trial_failure = ""
         # Whether anyone has ever been willing to aggregate.
         self.had_aggregator = False
+        # The names and patterns of those who may, if not all.
+        self.aggregators: Sequence[str] | None = None
         self.heartbeat = heartbeat
         self._topics, self._page_bytes = topics, min(PAGE_BYTES, message_bytes // 2)
         self._schemas = Schemas(patience=SILENT_BEATS * heartbeat)
@@ -57,7 +61,9 @@ class Roster:
 
     def available(self) -> list[str]:
         """Sorted, because the order of joining would tell a strategy who is fast."""
-        return sorted(name for name in self.ready if not self.members[name].lagging)
+        return sorted(
+            name for name in self.ready if not (self.members[name].lagging or self.members[name].late)
+        )
 
     def announce(self, job: Job, schema: Schema | None) -> list[Publish]:
         self._schemas.keep_only({own for own in self.ready.values() if isinstance(own, Schema)})
@@ -162,7 +168,9 @@ class Roster:
         incarnation, returns = self._departed.pop(name, ("", 0))
         member = self.members[name] = Member(presence, topics, now)
         member.returns = returns + 1 if incarnation == presence.incarnation else 0
-        self.had_aggregator |= presence.aggregates
+        if self.aggregators:
+            member.trusted = any(name == own or fnmatchcase(name, own) for own in self.aggregators)
+        self.had_aggregator |= member.aggregates
         log.debug("%s joined", name)
         return member
 

@@ -1,12 +1,12 @@
 """One phase of a round: roles go out, and one sum comes back, in as many attempts as that takes."""
 
 import logging
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from sdflmq_pso.aggregation.update import Update
 from sdflmq_pso.coordinator.activities import Activity, RoundError
-from sdflmq_pso.coordinator.attempt import Attempt
+from sdflmq_pso.coordinator.attempt import Attempt, Extras
 from sdflmq_pso.coordinator.blame import find_blame
 from sdflmq_pso.coordinator.state import CoordinatorState
 from sdflmq_pso.errors import InputError, RunError
@@ -22,6 +22,13 @@ Place = Callable[[list[str], list[str]], Tree]
 MAX_DEADLINES = 3
 # A client whose download takes too long would otherwise cost the others a deadline in every round.
 RESTING_DEADLINES = 10
+
+
+def shortfall(state: CoordinatorState, round: int, count: int, quorum: int, failed: Mapping[str, str]) -> str:
+    causes = [f"{name}: {why}" for name, why in failed.items()] or [state.roster.last_trouble]
+    more = f"; and {len(causes) - 3} more" if len(causes) > 3 else ""
+    lack = f"round {round} has {count} of the {quorum} clients that its quorum needs"
+    return f"{lack} ({'; '.join(causes[:3])}{more})"
 
 
 class RoundPhase(Activity):
@@ -45,6 +52,7 @@ class RoundPhase(Activity):
         place: Place,
         reserve: Sequence[str] = (),
         config: dict[str, Any] | None = None,
+        extras: Extras = lambda _: {},
     ) -> None:
         self.attempts = 0
         self.began = state.now
@@ -53,7 +61,8 @@ class RoundPhase(Activity):
         self.late: set[str] = set()
         # Whether an attempt is. There is none while the quorum is lacking.
         self.under_way = False
-        self._state, self._phase, self._round, self._config = state, phase, round, config or {}
+        self._state, self._phase, self._round = state, phase, round
+        self._extras: Extras = lambda name: {"config": config or {}, **extras(name)}
         self._names, self._quorum, self._place, self._reserve = set(names), quorum, place, reserve
         # Those whose update was refused or late. Unlike the lost, they cannot come back into this phase.
         self._barred: set[str] = set()
@@ -177,18 +186,18 @@ class RoundPhase(Activity):
         others = sorted(set(present) - self._names, key=lambda name: (rank.get(name, len(rank)), name))
         if len(names) < self._quorum:
             names += others[: max(self._quorum, len(self._names)) - len(names)]
-        if self._unplaceable and not any(roster.members[name].presence.aggregates for name in names):
-            names += [name for name in others if roster.members[name].presence.aggregates][:1]
+        if self._unplaceable and not any(roster.members[name].aggregates for name in names):
+            names += [name for name in others if roster.members[name].aggregates][:1]
         return sorted(set(names))
 
     def _shortfall(self, count: int) -> str:
-        causes = [f"{name}: {why}" for name, why in self.failed.items()] or [self._state.roster.last_trouble]
-        more = f"; and {len(causes) - 3} more" if len(causes) > 3 else ""
-        shortfall = f"round {self._round} has {count} of the {self._quorum} clients that its quorum needs"
-        return f"{shortfall} ({'; '.join(causes[:3])}{more})"
+        return shortfall(self._state, self._round, count, self._quorum, self.failed)
 
     def _no_aggregator(self) -> RunError:
-        return RunError(f"round {self._round} has no client that is willing to aggregate: try --roots auto")
+        allowed = " and that --aggregators names" if self._state.roster.aggregators else ""
+        return RunError(
+            f"round {self._round} has no client that is willing to aggregate{allowed}: try --roots auto"
+        )
 
     def _begin_attempt(self) -> None:
         if self.under_way:
@@ -201,7 +210,7 @@ class RoundPhase(Activity):
             return
         if names == self._unplaceable:
             return
-        unwilling = {name for name in names if not members[name].presence.aggregates}
+        unwilling = {name for name in names if not members[name].aggregates}
         tree = self._tree(names, sorted(unwilling | self._overloaded.intersection(names)))
         if unwilling.intersection(tree.aggregators) and unwilling != set(names):
             tree = tree.without((), unwilling)
@@ -217,7 +226,7 @@ class RoundPhase(Activity):
             self._deadline = state.listened + state.session.round_timeout
         self.attempts += 1
         self.attempt = Attempt(
-            state, state.next_id(self._round, self.attempts), self._phase, tree, self._config
+            state, state.next_id(self._round, self.attempts), self._phase, tree, self._extras
         )
         self.under_way = True
         self.attempt.start()

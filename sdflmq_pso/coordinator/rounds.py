@@ -1,17 +1,20 @@
 """The exchanges with the clients that a training loop is made of. Each is a generator of activities."""
 
-import logging
 import math
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from sdflmq_pso.aggregation.metric_pool import kind_of
 from sdflmq_pso.aggregation.registry import AGGREGATIONS, DEFAULT_AGGREGATION
 from sdflmq_pso.aggregation.update import Update
-from sdflmq_pso.coordinator.activities import Activity, AwaitClients, Delivery, ReadClock
+from sdflmq_pso.coordinator.activities import AwaitClients, Delivery, ReadClock
+from sdflmq_pso.coordinator.activities import Steps as Steps
 from sdflmq_pso.coordinator.attempt import Attempt
+from sdflmq_pso.coordinator.attendance import Attendance, weight_shares
+from sdflmq_pso.coordinator.gathering import Gathering
+from sdflmq_pso.coordinator.hold_phase import Request
 from sdflmq_pso.coordinator.policy import RoundPolicy
 from sdflmq_pso.coordinator.round_phase import RoundPhase
 from sdflmq_pso.coordinator.small_trees import choose_seeder, metrics_tree
@@ -20,19 +23,12 @@ from sdflmq_pso.coordinator.traffic import Traffic
 from sdflmq_pso.metrics import figures
 from sdflmq_pso.placement import Strategy, Tree
 from sdflmq_pso.protocol.messages import SEAL, Job, Phase
-from sdflmq_pso.store.records import Entry, Record
+from sdflmq_pso.store.records import Record
 from sdflmq_pso.tensors import layout
 from sdflmq_pso.tensors.codecs import exact
 from sdflmq_pso.tensors.lossy import Packed
 from sdflmq_pso.tensors.schema import Schema
 from sdflmq_pso.tensors.weights import Weights
-
-log = logging.getLogger(__name__)
-
-T = TypeVar("T")
-Steps = Generator[Activity | Entry, None, T]
-
-MAX_WARNINGS = 100
 
 
 @dataclass(frozen=True)
@@ -55,13 +51,15 @@ class Evaluation:
 
 
 class Rounds:
-    def __init__(self, state: CoordinatorState, strategy: Strategy, policy: RoundPolicy) -> None:
+    def __init__(
+        self, state: CoordinatorState, strategy: Strategy, policy: RoundPolicy, gathering: Gathering
+    ) -> None:
         # Those who have loaded the global model. The next round is theirs.
         self.synced: list[str] = []
         self._state, self._strategy, self._policy = state, strategy, policy
         self._jobs = 0
         self._unpublished: Trained | None = None
-        self._warned: set[str] = set()
+        self._gathering, self._warn, self._attendance = gathering, state.warn, Attendance(state.warn)
 
     @property
     def surveys(self) -> dict[str, Any]:
@@ -78,13 +76,12 @@ class Rounds:
         if self.synced:
             minimum, timeout = self._policy.needed(len(self.synced)), session.round_timeout
         self._jobs += 1
+        self._gathering.dismiss()
+        own = self._gathering.job_fields
+        needs = [*fields.get("needs", ()), *own.get("needs", ()), *([SEAL] if session.seal else ())]
         if session.aggregation != DEFAULT_AGGREGATION:
-            fields |= {
-                "aggregation": session.aggregation,
-                "needs": (*fields.get("needs", ()), session.aggregation),
-            }
-        if session.seal:
-            fields["needs"] = (*fields.get("needs", ()), SEAL)
+            needs.append(session.aggregation)
+        fields |= own | {"aggregation": session.aggregation, "needs": tuple(needs)}
         job = Job(run=session.run, epoch=session.epoch, number=self._jobs, codec=session.codec, **fields)
         yield AwaitClients(
             self._state, job, minimum=minimum, timeout=timeout, schema=schema, expected=self.synced
@@ -103,6 +100,7 @@ class Rounds:
         # A checkpoint does not say which tensors are buffers or tied, but the clients do.
         model = layout.settle(weights, roster.schema, roster.ready.values())
         roster.schema = model.schema
+        yield from self._gathering.begin(round, model)
         state.publish(Packed(model, {}), round)
         return model
 
@@ -125,14 +123,12 @@ class Rounds:
         began, members, state.traffic = state.now, state.roster.members, Traffic()
         state.fit_to_links(model.schema, state.session.codec)
         drawn = self._policy.rank(number - job.rounds_before, self.synced)
-        willing = [name for name in drawn if name in members and members[name].presence.aggregates][:1]
+        willing = [name for name in drawn if name in members and members[name].aggregates][:1]
         names = list(dict.fromkeys(willing + drawn))[: self._policy.count(len(drawn))]
         quorum = self._policy.needed(len(names))
-        phase = RoundPhase(
-            state, "train", number, names, quorum=quorum, place=self._place, reserve=drawn, config=config
-        )
-        yield phase
-        total, attempt = phase.total, phase.attempt
+        request = Request("train", number, names, quorum, self._place, drawn, config)
+        gathered = yield from self._gathering.gather(request)
+        total, phase, attempt = gathered.total, gathered.phase, gathered.phase.attempt
         notices, arrivals = (
             {n: at - phase.began for n, at in times.items()} for times in (attempt.notices, attempt.arrivals)
         )
@@ -151,30 +147,40 @@ class Rounds:
         outgoing = Packed(model, {})
         if total.weights:
             outgoing = state.pack(optimise(model, AGGREGATIONS[job.aggregation].decode(total, model)))
+        ahead = phase.began - gathered.began
         record = Record(
             round=number,
-            delay=phase.delay,
+            delay=gathered.delay,
             parent=attempt.tree.parent,
             contributors=list(total.contributors),
             examples=total.examples,
             attempts=phase.attempts,
             metrics=self._figures(total),
-            notices=notices,
-            arrivals=arrivals,
-            failed=phase.failed,
+            notices={name: ahead + at for name, at in notices.items()},
+            arrivals={name: ahead + at for name, at in arrivals.items()},
+            failed=gathered.failed,
             elapsed=state.now - began,
             trial=job.trial or None,
             sites=attempt.sites,
-        )
+            weights=weight_shares(total),
+            clipped=sorted(total.clipped),
+            capped=sorted(total.capped),
+        ).model_copy(update=gathered.fields)
+        self._attendance.note(record, names, members)
         return Trained(outgoing.weights, record, outgoing, attempt.id.sequence)
 
     def publish(self, trained: Trained) -> None:
         """It goes out with the roles of the `evaluate` that has to follow."""
         self._unpublished = trained
 
-    def evaluate(self, name: Phase, round: int, *, last: bool) -> Steps[Evaluation]:
-        """This also keeps the download of a model out of the next round's delay."""
+    def evaluate(self, name: Phase, round: int, *, last: bool, patient: bool = False) -> Steps[Evaluation]:
+        """This also keeps the download of a model out of the next round's delay.
+
+        A `patient` one, like the `last`, waits for the slow clients too.
+        """
         state = self._state
+        if last or patient:
+            self._gathering.dismiss()
         if trained := self._unpublished:
             self._unpublished = None
             yield ReadClock()
@@ -183,10 +189,15 @@ class Rounds:
         # Otherwise the first client back from an outage would have the next round to itself.
         quorum = 1 if last else self._policy.needed(len(self.synced or names))
         place = partial(metrics_tree, state.roster.members)
-        phase = RoundPhase(state, name, round, names, quorum=quorum, place=place)
-        yield phase
-        total, self.synced = phase.total, list(phase.total.contributors)
-        clients = {client: total.clients.get(client, {}) for client in self.synced if name != "sync"}
+        request = Request(name, round, names, quorum, place, patient=last or patient)
+        if name == "sync":
+            total = Update(contributors=tuple((yield from self._gathering.sync(request))))
+        else:
+            total = (yield from self._gathering.gather(request)).total
+        self.synced = self._gathering.next_clients(total.contributors)
+        clients = {client: total.clients.get(client, {}) for client in total.contributors if name != "sync"}
+        if last and name != "sync":
+            self._attendance.conclude(set(self.synced) - clients.keys())
         if trained and state.broadcast:
             state.site_bytes = state.traffic.sites(state.broadcast.site_bytes())
         traffic = {"bytes": state.traffic.clients(), "site_bytes": state.site_bytes}
@@ -194,7 +205,9 @@ class Rounds:
 
     def deliver(self) -> Steps[None]:
         """Wait until every client has the global model."""
+        self._gathering.dismiss()
         yield Delivery(self._state)
+        yield from self._gathering.finish()
 
     def _place(self, names: list[str], trainers_only: list[str]) -> Tree:
         sites = {name: self._state.roster.members[name].site for name in names}
@@ -233,8 +246,3 @@ class Rounds:
                     f"but at most clients {usual}"
                 )
         return figures(total.metrics)
-
-    def _warn(self, text: str) -> None:
-        if text not in self._warned and len(self._warned) < MAX_WARNINGS:
-            self._warned.add(text)
-            log.warning("%s", text)

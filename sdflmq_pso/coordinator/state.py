@@ -1,10 +1,13 @@
 """What the coordinator's activities share: the clock, the roster, the global model and the outbox."""
 
+import logging
 import time
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
+from sdflmq_pso.aggregation.bounds import Bounds
 from sdflmq_pso.aggregation.registry import DEFAULT_AGGREGATION
 from sdflmq_pso.coordinator import links
 from sdflmq_pso.coordinator.broadcast import ModelBroadcast
@@ -20,6 +23,13 @@ from sdflmq_pso.tensors import lossy
 from sdflmq_pso.tensors.codecs import Codec, exact
 from sdflmq_pso.tensors.schema import Schema
 from sdflmq_pso.tensors.weights import FiniteCheck, Weights
+
+if TYPE_CHECKING:
+    from sdflmq_pso.coordinator.activities import Activity
+
+log = logging.getLogger(__name__)
+
+MAX_WARNINGS = 100
 
 
 @dataclass(frozen=True)
@@ -55,16 +65,25 @@ class CoordinatorState:
         self.model: Weights | None = None
         self.finite_check: FiniteCheck | None = None
         self.chunk_bytes = session.chunk_bytes
+        self.alone_seconds = links.ALONE_SECONDS
+        # An activity that runs beside the plan's.
+        self.background: Activity | None = None
         self.traffic = Traffic()
         # For `status`: when the latest model was published, and the latest round's bytes on each site's link.
         self.published_at: float | None = None
         self.site_bytes: Counts = {}
         self._windows: defaultdict[str | None, Window] = defaultdict(Window)
         self._sequence = 0
+        self._warned: set[str] = set()
 
     @property
     def listened(self) -> float:
         return self.now - self.deaf
+
+    @property
+    def bounds(self) -> Bounds:
+        job = self.roster.job
+        return Bounds(job.clip, job.max_examples) if job else Bounds()
 
     def next_id(self, round: int, attempt: int) -> MessageId:
         assert self.roster.job
@@ -84,7 +103,7 @@ class CoordinatorState:
         members = [self.roster.members[name] for name in self.roster.available()]
         session = self.session
         self.chunk_bytes = links.chunk_bytes(members, schema, codec, session.chunk_bytes, session.heartbeat)
-        links.single_out_slow(self.roster.members.values())
+        links.single_out_slow(self.roster.members.values(), self.alone_seconds)
 
     def pack(self, weights: Weights) -> lossy.Packed:
         """The next global model exactly as the clients will have it, which is the one to store."""
@@ -113,7 +132,13 @@ class CoordinatorState:
         self.broadcast = ModelBroadcast(
             outgoing, self._windows, self.traffic, self.now + session.round_timeout / 4
         )
-        self.catch_up(self.roster.ready)
+        self.catch_up(name for name in self.roster.ready if not self.roster.members[name].late)
+
+    def warn(self, text: str) -> None:
+        """Each text only once."""
+        if text not in self._warned and len(self._warned) < MAX_WARNINGS:
+            self._warned.add(text)
+            log.warning("%s", text)
 
     def remove(self, name: str, why: str) -> None:
         self.roster.remove(name, why)

@@ -2,19 +2,17 @@
 
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
-from sdflmq_pso.aggregation.optimisers import Optimiser, create_optimiser
+from sdflmq_pso.aggregation.optimisers import create_optimiser
 from sdflmq_pso.coordinator.advice import Advice
-from sdflmq_pso.coordinator.hooks import CheckedOptimiser, Hooks
-from sdflmq_pso.coordinator.policy import RandomFraction, RoundPolicy
+from sdflmq_pso.coordinator.hooks import CheckedOptimiser
 from sdflmq_pso.coordinator.rounds import Rounds, Steps
-from sdflmq_pso.coordinator.selection import Selection, SelectionConfig
+from sdflmq_pso.coordinator.run_config import RunConfig as RunConfig
+from sdflmq_pso.coordinator.selection import Selection
 from sdflmq_pso.coordinator.state import CoordinatorState
 from sdflmq_pso.placement import Strategy
-from sdflmq_pso.protocol.messages import Phase
-from sdflmq_pso.store.initial import InitialModel
+from sdflmq_pso.protocol.messages import BOUNDS, Phase
 from sdflmq_pso.store.records import Checkpoint, Record, Summary
 from sdflmq_pso.tensors.schema import Schema
 from sdflmq_pso.tensors.weights import Array, Weights
@@ -22,30 +20,6 @@ from sdflmq_pso.tensors.weights import Array, Weights
 log = logging.getLogger(__name__)
 
 Agree = Callable[[Mapping[str, Any], Mapping[str, Any]], dict[str, Any]]
-
-
-@dataclass(frozen=True)
-class RunConfig:
-    rounds: int
-    min_clients: int
-    task: str | None = None
-    params: dict[str, Any] = field(default_factory=dict)
-    seed: int = 0
-    quorum: int | None = None
-    fraction: float = 1.0
-    evaluate_every: int = 1
-    optimiser: str | Optimiser = "fedavg"
-    server_lr: float | None = None
-    start_timeout: float | None = None
-    init: InitialModel | None = None
-    hooks: Hooks = field(default_factory=Hooks)
-    selection: SelectionConfig = field(default_factory=SelectionConfig)
-
-    @property
-    def policy(self) -> RoundPolicy:
-        if self.fraction < 1:
-            return RandomFraction(self.quorum, self.fraction, self.seed)
-        return RoundPolicy(self.quorum)
 
 
 class TrainingLoop:
@@ -78,7 +52,8 @@ class TrainingLoop:
         # The record of the latest committed round.
         self.latest = saved.record if saved else None
         self._state, self._strategy, self._agree = state, strategy, agree
-        self._rounds = Rounds(state, strategy, config.policy)
+        self._rounds = Rounds(state, strategy, config.policy, config.gathering(state))
+        state.roster.aggregators = config.aggregators
         own = config.optimiser
         self._optimiser = CheckedOptimiser(
             create_optimiser(own, config.server_lr) if isinstance(own, str) else own
@@ -112,7 +87,7 @@ class TrainingLoop:
             log.info("stopping early, as %s has stopped improving", config.selection.best)
             yield Summary({"stopped_early": True})
         if metrics is None or not self.due(self.round):
-            metrics = yield from self.evaluate("test")
+            metrics = yield from self.evaluate("test", patient=True)
         yield from self.finish(metrics)
 
     def due(self, round: int) -> bool:
@@ -153,7 +128,7 @@ class TrainingLoop:
         self._advice.describe(self.model.schema, len(self._state.roster.ready))
         self._optimiser.restore(moments)
         self._first_round = self.round + 1
-        yield from self.evaluate("sync")
+        yield from self.evaluate("sync", patient=True)
 
     def expect(self, names: Iterable[str]) -> None:
         """Have the next `begin` wait a little for these clients too."""
@@ -170,7 +145,7 @@ class TrainingLoop:
         # The clients leave when they hear of the end, so the folder has to say so first.
         yield Summary({"status": "finished"})
 
-    def train(self, then: Phase) -> Steps[dict[str, Any]]:
+    def train(self, then: Phase, *, patient: bool = False) -> Steps[dict[str, Any]]:
         """Commit a round and publish its model. Returns its figures and those of the evaluation `then`."""
         began, number = self._state.now, self.round + 1
         # A user's first round holds warm-up, such as compiling, that would mislead the strategy.
@@ -182,7 +157,7 @@ class TrainingLoop:
         self.model, self.round, self.latest = trained.model, number, record
         yield self.checkpoint()
         self._rounds.publish(trained)
-        return (yield from self._conclude(record, then, began))
+        return (yield from self._conclude(record, then, began, patient))
 
     def checkpoint(self) -> Checkpoint:
         assert self.latest
@@ -195,9 +170,9 @@ class TrainingLoop:
         }
         return Checkpoint(self.model, self.latest, saved | self.notes, self.moments)
 
-    def evaluate(self, phase: Phase) -> Steps[dict[str, Any]]:
+    def evaluate(self, phase: Phase, *, patient: bool = False) -> Steps[dict[str, Any]]:
         last = self.round - self.rounds_before >= self.config.rounds and not self.trial
-        evaluation = yield from self._rounds.evaluate(phase, self.round, last=last)
+        evaluation = yield from self._rounds.evaluate(phase, self.round, last=last, patient=patient)
         self.scores, self.client_scores = evaluation.figures, evaluation.clients
         self._traffic = evaluation.traffic
         if phase != "sync":
@@ -208,9 +183,11 @@ class TrainingLoop:
     def _phase(self, round: int) -> Phase:
         return "test" if self.due(round) else "sync"
 
-    def _conclude(self, record: Record, phase: Phase, began: float) -> Steps[dict[str, Any]]:
+    def _conclude(
+        self, record: Record, phase: Phase, began: float, patient: bool = False
+    ) -> Steps[dict[str, Any]]:
         """Evaluate the model of a committed round, and write the round's line."""
-        scores = yield from self.evaluate(phase)
+        scores = yield from self.evaluate(phase, patient=patient)
         scores |= {self._training_name(name): value for name, value in record.metrics.items()}
         seen = {"metrics": scores, "clients": self.client_scores, "elapsed": self._state.now - began}
         self.latest = record.model_copy(update=seen | self._traffic)
@@ -238,7 +215,9 @@ class TrainingLoop:
             task=config.task,
             params=params,
             seed=config.seed,
-            needs=config.hooks.needs,
+            needs=(*config.hooks.needs, *([BOUNDS] if config.clip or config.max_examples else ())),
+            clip=config.clip,
+            max_examples=config.max_examples,
             agreed=agreed,
             trial=self.trial,
             rounds_before=self.rounds_before,

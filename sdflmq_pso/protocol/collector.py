@@ -1,9 +1,10 @@
 """The sum of one attempt at one node of the tree. The coordinator is the node above the roots."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from sdflmq_pso.aggregation.base import Reducer
+from sdflmq_pso.aggregation.bounds import Bounds, NormCheck
 from sdflmq_pso.aggregation.metric_pool import MetricPool, OddMetric
 from sdflmq_pso.aggregation.update import Update
 from sdflmq_pso.errors import InputError
@@ -11,7 +12,7 @@ from sdflmq_pso.protocol.chunks import chunk_spans
 from sdflmq_pso.protocol.events import Publish
 from sdflmq_pso.protocol.messages import MAX_EXAMPLES, Chunk, Credit, Offer, contributors_hash
 from sdflmq_pso.protocol.receiver import Receiver
-from sdflmq_pso.tensors.codecs import Codec
+from sdflmq_pso.tensors.codecs import Codec, exact
 from sdflmq_pso.tensors.schema import Schema, Span
 from sdflmq_pso.tensors.weights import Array, FiniteCheck, Weights
 
@@ -30,6 +31,7 @@ class Expected:
     base: Weights | None = None
     # Whether each client's own figures are kept beside the pooled ones.
     by_client: bool = False
+    bounds: Bounds = field(default_factory=Bounds)
 
 
 class Collector:
@@ -59,6 +61,9 @@ class Collector:
         self._examples = 0
         self._metrics = MetricPool(expected.by_client)
         self._contributors: set[str] = set()
+        self._counts: dict[str, int] = {}
+        self._clipped: set[str] = set()
+        self._capped: set[str] = set()
 
     def complete(self, chunks: int) -> int:
         """How many of the sum's first `chunks` chunks hold every update."""
@@ -71,9 +76,16 @@ class Collector:
         assert not self.unheard
         weights = self._reducer.weights if self._examples else None
         metrics, odd = self._metrics.pooled()
-        contributors = tuple(sorted(self._contributors))
         return Update(
-            weights, self._examples, metrics, contributors, odd_metrics=odd, clients=self._metrics.clients
+            weights,
+            self._examples,
+            metrics,
+            tuple(sorted(self._contributors)),
+            odd_metrics=odd,
+            clients=self._metrics.clients,
+            counts=self._counts,
+            clipped=tuple(sorted(self._clipped)),
+            capped=tuple(sorted(self._capped)),
         )
 
     def add_own(self, name: str, update: Update) -> None:
@@ -116,28 +128,28 @@ class Collector:
         expected, manifest = self._expected, offer.manifest
         if contributors_hash(offer.contributors) != self._hashes[sender]:
             raise InputError("its sum does not list the clients below it")
-        if offer.examples > MAX_EXAMPLES * len(offer.contributors):
-            raise InputError(f"it claims more than {MAX_EXAMPLES:,} examples a client")
+        most = min(MAX_EXAMPLES, expected.bounds.max_examples or MAX_EXAMPLES)
+        if offer.examples > most * len(offer.contributors):
+            raise InputError(f"it claims more than {most:,} examples a client")
         if (offer.examples > 0) != (manifest is not None):
             raise InputError("an update must have both examples and weights, or neither")
         if manifest and (manifest.codec, manifest.chunk_bytes) != (expected.codec, expected.chunk_bytes):
             raise InputError("the update is not cut into chunks as its role says")
 
         finite_check, reducer = expected.finite_check, self._reducer
+        clip, lossy = expected.bounds.clip, expected.codec != exact(expected.codec)
+        norm_check = NormCheck(clip, expected.base, lossy=lossy) if clip and expected.base else None
 
         # It does not hold this object, so that an abandoned sum is freed without the garbage collector.
         def sink(span: Span, values: Array) -> None:
             if finite_check:
                 finite_check.check(span, values)
+            if norm_check:
+                norm_check.check(span, values)
             reducer.fold(span, values, offer.examples)
 
         receiver = Receiver(offer, expected.schema, sink, base=expected.base, incarnation=self._incarnation)
-        metrics = {name: tally.metric() for name, tally in offer.metrics.items()}
-        odd = tuple(OddMetric(one.name, one.tally.metric(), one.clients) for one in offer.odd_metrics)
-        self._count(
-            sender,
-            Update(None, offer.examples, metrics, offer.contributors, odd_metrics=odd, clients=offer.clients),
-        )
+        self._count(sender, _announced(offer))
         self.receivers[sender] = receiver
         return receiver
 
@@ -145,4 +157,24 @@ class Collector:
         self._metrics.add(update.contributors, update.metrics, update.odd_metrics, update.clients)
         self._examples += update.examples
         self._contributors.update(update.contributors)
+        below = set(update.contributors)
+        self._counts |= dict.fromkeys(below, update.examples) if len(below) == 1 else update.counts
+        self._clipped |= below.intersection(update.clipped)
+        self._capped |= below.intersection(update.capped)
         self.unheard.remove(sender)
+
+
+def _announced(offer: Offer) -> Update:
+    """All of an update but its weights."""
+    counts = {name: n for name, n in zip(offer.contributors, offer.counts, strict=False) if n is not None}
+    return Update(
+        None,
+        offer.examples,
+        {name: tally.metric() for name, tally in offer.metrics.items()},
+        offer.contributors,
+        odd_metrics=tuple(OddMetric(one.name, one.tally.metric(), one.clients) for one in offer.odd_metrics),
+        clients=offer.clients,
+        counts=counts if sum(counts.values()) <= offer.examples else {},
+        clipped=offer.clipped,
+        capped=offer.capped,
+    )

@@ -27,6 +27,7 @@ Count = Annotated[int, Field(ge=0, lt=2**53)]
 Features = Annotated[tuple[Token, ...], Field(max_length=64)]
 Seconds = Annotated[float, Field(gt=0, le=3600)]
 Moment = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Factor = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 ChunkBytes = Annotated[int, Field(ge=MIN_CHUNK_BYTES, le=MAX_CHUNK_BYTES)]
 Tensors = Annotated[tuple[Spec, ...], Field(max_length=MAX_TENSORS)]
 # A reason ends up in a log line, so it is made one short line.
@@ -40,7 +41,8 @@ Ending = Literal["finished", "stopped", "failed"]
 
 # Unknown fields are ignored, so each party declares what it can do, and a job what it needs.
 STREAMING, SITES, ROUND_CONFIG = "streaming", "sites", "round-config"
-FEATURES = (STREAMING, SITES, ROUND_CONFIG, layout.FEATURE)
+HOLD, BOUNDS = "hold", "bounds"
+FEATURES = (STREAMING, SITES, ROUND_CONFIG, HOLD, BOUNDS, layout.FEATURE)
 # The protections that a job needs of every client, and that a client can require of a job.
 MASK, SEAL = "mask", "seal"
 
@@ -64,6 +66,7 @@ class Job(Wire):
     """What a client has to prepare. Until `agreed` is known, that is only a survey of its data.
 
     In a search, `trial` counts from 1, and earlier trials have taken `rounds_before` rounds.
+    `clip` and `max_examples` bound each update. With `scales`, a role may give a `scale`.
     """
 
     run: Token
@@ -78,6 +81,9 @@ class Job(Wire):
     rounds_before: Count = 0
     needs: Features = ()
     aggregation: Token = "mean"
+    clip: Factor | None = None
+    max_examples: Count | None = None
+    scales: bool = False
 
     def covers(self, id: MessageId) -> bool:
         return (self.run, self.epoch, self.number) == (id.run, id.epoch, id.job)
@@ -174,7 +180,9 @@ class Role(Wire):
 
     `children` gives for each child the hash of the contributors that its update has to list. With `streaming`
     the parent has that feature, and takes `credit` chunks unasked. With `alone`, global models come by inbox.
-    `budget` is the seconds that training may take.
+    `budget` is the seconds that training may take, and `scale` the factor on the difference that it made.
+    With `hold` the client keeps its update and sends only a notice. With `late` the round has gone on
+    without it, and it stays with its model until it has delivered.
     """
 
     kind: Literal["role"] = "role"
@@ -191,7 +199,10 @@ class Role(Wire):
     credit: Count = 0
     alone: bool = False
     config: dict[str, Any] = {}
-    budget: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    budget: Factor | None = None
+    scale: Factor = 1.0
+    hold: bool = False
+    late: bool = False
 
 
 def contributors_hash(contributors: Iterable[str]) -> str:
@@ -244,6 +255,7 @@ class Offer(Wire):
 
     A global model's `made_from` is the sequence number of the attempt that was committed. At a site,
     `relay` is the client that answers the coordinator, and that the others ask for what they lack.
+    `counts` has the examples of each of the `contributors`, in their order, or null where that is unknown.
     """
 
     kind: Literal["offer"] = "offer"
@@ -259,6 +271,9 @@ class Offer(Wire):
     relay: Name | None = None
     odd_metrics: tuple[OddTally, ...] = ()
     clients: dict[str, dict[str, float | None]] = {}
+    counts: Annotated[tuple[Count | None, ...], Field(max_length=MAX_MEMBERS)] = ()
+    clipped: Names = ()
+    capped: Names = ()
 
 
 class Credit(Wire):
@@ -298,7 +313,7 @@ class Chunk:
 class Notice(Wire):
     """A client's update is whole and on its way, or else that of its child `about` has come, in `bytes`.
 
-    It holds no timing: the coordinator notes when it arrives.
+    It holds no timing: the coordinator notes when it arrives. Under a budget it tells the local `steps`.
     """
 
     kind: Literal["notice"] = "notice"
@@ -306,6 +321,7 @@ class Notice(Wire):
     id: MessageId = Field(alias="stamp")
     about: Name | None = None
     bytes: Count = 0
+    steps: Count | None = None
 
 
 class Complaint(Wire):

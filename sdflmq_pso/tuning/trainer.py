@@ -11,6 +11,7 @@ import numpy as np
 from sdflmq_pso.coordinator.rounds import Steps
 from sdflmq_pso.coordinator.training_loop import TrainingLoop
 from sdflmq_pso.errors import InputError
+from sdflmq_pso.protocol.messages import Phase
 from sdflmq_pso.store.records import Summary
 from sdflmq_pso.store.trials import Trial, TrialModel
 from sdflmq_pso.tuning.scoring import Objective, Score, listed
@@ -82,7 +83,7 @@ class Trainer:
             yield from loop.resume(params)
             self._held = proposal.number
             if self._due(proposal, len(curve) + 1):
-                yield from loop.evaluate("validation")
+                yield from loop.evaluate("validation", patient=True)
             score = yield from self._note(proposal, params, curve)
         rebuilt = bool(curve) and self._held != proposal.number
         if rebuilt:
@@ -93,7 +94,8 @@ class Trainer:
         while len(curve) < proposal.rounds and not hopeless(curve):
             # A checkpoint comes before its round's evaluation, so it holds the curve up to the round before.
             loop.notes, before = {"curve": list(curve), **notes()}, loop.model
-            yield from loop.train("validation" if self._due(proposal, len(curve) + 1) else "sync")
+            then: Phase = "validation" if self._due(proposal, len(curve) + 1) else "sync"
+            yield from loop.train(then, patient=len(curve) + 1 == proposal.rounds)
             if rebuilt and not loop.config.task:
                 _warn_if_still(proposal, before.arrays(), loop.model.arrays())
             rebuilt, score = False, (yield from self._note(proposal, params, curve))
@@ -111,7 +113,7 @@ class Trainer:
     ) -> Steps[None]:
         self._loop.expect(set(clients) - self._gone)
         yield from self._load(params, model)
-        yield from self._loop.evaluate("validation")
+        yield from self._loop.evaluate("validation", patient=True)
         self._gone = self._gone.union(clients) - self._loop.client_scores.keys()
 
     def _params(self, config: Mapping[str, Any]) -> dict[str, Any]:
@@ -159,7 +161,7 @@ class Trainer:
         if loop.latest and self.has_trained:
             self._expected.update(loop.latest.contributors)
         if missing := self._expected - loop.client_scores.keys():
-            if not (needed or self._missed):
+            if not needed and (loop.config.policy.hurries or not self._missed):
                 self._missed = True
                 return False
             log.warning("trial %d: %s did not validate, so it is scored again", loop.trial, listed(missing))

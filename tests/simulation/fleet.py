@@ -1,5 +1,6 @@
 """The real state machines on a virtual clock, with the links, sites and settings that a test chooses."""
 
+import copy
 import json
 from collections import Counter
 from dataclasses import replace
@@ -46,6 +47,7 @@ class Fleet:
         self.ledger = Ledger(codec, **ledger or {})
         self.names, self.round_timeout, self.patience = list(links), round_timeout, max(90, round_timeout)
         self.config = RunConfig(**{"rounds": 3, "min_clients": len(links), "seed": seed} | config)
+        self.ledger.config, self.pending = self.config, {}
         self.parties, self.journal, self.commits, self.work = [], [], [], Counter()
         self.finished, self.failure = False, None
         self._at, self._unwilling = at or {}, unwilling
@@ -107,6 +109,11 @@ class Fleet:
         self._progress = self.clock.now
         self.commits.append(self.clock.now)
 
+    def store_pending(self, coordinator, pending):
+        self.pending[pending.key] = copy.deepcopy(pending)
+        if pending.arrays is None:
+            del self.pending[pending.key]
+
     def ended(self, party):
         if party.name == COORDINATOR and party.end.error:
             self.failure = str(party.end.error)
@@ -126,6 +133,7 @@ class Fleet:
         state = CoordinatorState(
             SessionConfig(TOPICS, "run", next(self._epochs), f"t{next(self._tokens)}", *self._session, 0)
         )
-        loop = TrainingLoop(state, self.config, create_strategy(**self._placement), saved=self._saved)
+        config = replace(self.config, pending=copy.deepcopy(list(self.pending.values())))
+        loop = TrainingLoop(state, config, create_strategy(**self._placement), saved=self._saved)
         Party(self, COORDINATOR, Coordinator(state, loop.run()))
         self._progress = self.clock.now

@@ -4,6 +4,8 @@ import zlib
 
 import numpy as np
 
+from sdflmq_pso.coordinator.run_config import RunConfig
+
 # Changes are within ±1 and the lightest client has a fortieth of the weight, so a wrong sum is far outside.
 TOLERANCE = {"json": 1e-5, "binary": 1e-5, "fp16": 3e-3, "int8": 4e-2}
 
@@ -27,6 +29,8 @@ class Ledger:
         self._fewest = fewest
         self.trained = set()
         self._codec = codec
+        # The run's settings, and by client and round the factor that its last role gave.
+        self.config, self.scales = RunConfig(1, 1), {}
 
     def contribution(self, name, round):
         """The examples, the change of the floats, and the integers."""
@@ -37,9 +41,11 @@ class Ledger:
     def commit(self, record, model):
         number, names = record.round, record.contributors
         require(number == len(self.models), f"round {number} follows round {len(self.models) - 1}")
-        require(names == sorted(record.parent), f"round {number} lists others than its tree")
-        require(all((name, number) in self.trained for name in names), f"round {number} lists an idle client")
-        parts = [part for part in (self.contribution(name, number) for name in names) if part[0]]
+        require(names == sorted([*record.parent, *record.late]), f"round {number} lists others than its tree")
+        asked = {name: number - record.late.get(name, 0) for name in names}
+        require(self.trained.issuperset(asked.items()), f"round {number} lists an idle client")
+        self._check_stand_ins(record)
+        parts = [part for part in (self._counted(name, asked[name], record) for name in names) if part[0]]
         expected = self.models[-1]
         if parts:
             examples, changes, integers = zip(*parts, strict=True)
@@ -51,11 +57,34 @@ class Ledger:
         self.models.append({key: values.copy() for key, values in model.items()})
         self.records.append(record)
 
+    def steps(self, name, round):
+        return 1 + zlib.crc32(f"{name} {round}".encode()) % 7 * 9
+
+    def _counted(self, name, round, record):
+        """A contribution as the stated rules make it count."""
+        config, (examples, change, integers) = self.config, self.contribution(name, round)
+        if config.round_budget and name not in record.late:
+            # A client that was in time and then failed has a share in the mean of the steps.
+            mean = np.mean([self.steps(other, round) for other in record.parent])
+            change = change * (
+                self.scales[name, round] if record.failed else min(mean / self.steps(name, round), 5)
+            )
+        if config.clip:
+            change = change * min(1, config.clip / np.linalg.norm(change))
+        return min(examples, config.max_examples or examples), change, integers
+
+    def _check_stand_ins(self, record):
+        for name, behind in record.late.items():
+            require(0 < behind <= self.config.staleness, f"{name} stands in {behind} rounds behind")
+            newer = (old for old in self.records if name in old.contributors)
+            latest = max((old.round - old.late.get(name, 0) for old in newer), default=0)
+            require(record.round - behind >= latest, f"an outdated update of {name} stands in")
+
     def _tolerance(self, record):
         """A lossy codec repays earlier rounding by examples, which weighs more in a round that has few."""
         earlier = max((old.examples for old in self.records), default=0)
         shrunk = earlier / record.examples if record.examples and self._codec in ("fp16", "int8") else 0
-        return TOLERANCE[self._codec] * max(1, shrunk / 3)
+        return TOLERANCE[self._codec] * max(1, shrunk / 3) * (5 if self.config.round_budget else 1)
 
     def check_loaded(self, name, model):
         known = any(all(np.array_equal(model[key], old[key]) for key in old) for old in self.models)

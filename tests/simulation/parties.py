@@ -3,6 +3,8 @@
 from sdflmq_pso.aggregation.update import Update
 from sdflmq_pso.client.commands import Load, Loaded, Prepare, Prepared, Work, Worked
 from sdflmq_pso.protocol.events import End, Publish, Subscribe, Tick
+from sdflmq_pso.protocol.messages import Role
+from sdflmq_pso.store.pending import Pending
 from sdflmq_pso.store.records import Checkpoint, Record, Summary
 from sdflmq_pso.tensors.weights import Weights
 
@@ -44,6 +46,9 @@ class Party:
     def _perform(self, effect):
         world = self.world
         match effect:
+            case Publish(topic, Role(phase="train") as role):
+                world.ledger.scales[topic.split("/")[-1], role.id.round] = role.scale
+                world.broker.publish(self, effect)
             case Publish():
                 world.broker.publish(self, effect)
             case Subscribe():
@@ -62,6 +67,8 @@ class Party:
                 world.clock.later(seconds, self.hear, Worked(self.work(phase, round)))
             case Checkpoint():
                 world.store(self, effect)
+            case Pending():
+                world.store_pending(self, effect)
             case Record():
                 world.journal.append(effect)
             case Summary({"status": "finished"}):
@@ -81,4 +88,6 @@ class Party:
         world.ledger.trained.add((self.name, round))
         examples, change, integers = world.ledger.contribution(self.name, round)
         trained = self.model | {"w": self.model["w"] + change, "n": integers}
-        return Update(Weights.of(trained) if examples else None, examples)
+        return Update(
+            Weights.of(trained) if examples else None, examples, steps=world.ledger.steps(self.name, round)
+        )

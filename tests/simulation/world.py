@@ -16,7 +16,9 @@ RATES = [(math.inf, math.inf)] * 5 + [(20_000, 20_000), (2_000, 50_000), (50_000
 
 
 class World(Fleet):
-    def __init__(self, seed, faults=True):
+    KIND, ROUNDS, CODECS = "plain", ROUNDS, ("json", "json", "binary", "fp16", "int8")
+
+    def __init__(self, seed, faults=True, **settings):
         random = Random(f"fleet {seed}")
         names = [f"c{index}" for index in range(random.randint(3, 7))]
         links = {}
@@ -32,15 +34,16 @@ class World(Fleet):
             at=at,
             sites={site: {"up": 20_000, "down": 20_000, "latency": 0.02} for site in "ab"},
             unwilling=["c1"],
-            codec=random.choice(["json", "json", "binary", "fp16", "int8"]),
+            codec=random.choice(self.CODECS),
             ledger={"fewest": 0},
             round_timeout=ROUND_TIMEOUT,
             chunk_bytes=1000,
             placement={"name": placement, "shape": shape, "roots": random.choice([1, 1, 1, 2, "auto"])},
-            rounds=ROUNDS,
+            rounds=self.ROUNDS,
             min_clients=math.ceil(0.7 * len(names)),
             start_timeout=2 * ROUND_TIMEOUT,
             fraction=random.choice([1, 1, 1, 0.6]),
+            **settings,
         )
         self.struck = []
         self._faults = faults
@@ -155,9 +158,11 @@ class World(Fleet):
             self.clock.later(2 * seconds, setattr, self.broker, flaw, 0.0)
 
 
-def play(seed):
+def play(seed, world=World):
     try:
-        return World(seed).run()
+        return world(seed).run()
     except Exception as error:
-        error.add_note(f"replay: python -m tests.simulation --first {seed} --seeds 1 --verbose")
+        error.add_note(
+            f"replay: python -m tests.simulation --kind {world.KIND} --first {seed} --seeds 1 --verbose"
+        )
         raise

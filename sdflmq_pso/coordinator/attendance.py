@@ -1,0 +1,46 @@
+"""Who counts in the rounds, and how much."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping
+
+from sdflmq_pso.aggregation.update import Update
+from sdflmq_pso.coordinator.members import Member
+from sdflmq_pso.protocol.messages import HOLD
+from sdflmq_pso.store.records import Record
+
+# A client that was asked this often, and has never counted, is worth a warning before the end.
+MISSES = 3
+_CURE = "if it is slow, try --round-budget, or --staleness with enough rounds"
+
+
+def weight_shares(total: Update) -> dict[str, float]:
+    """Those below a released aggregator, which passes on only their sum, share that evenly."""
+    if not total.examples:
+        return {}
+    unknown = [name for name in total.contributors if name not in total.counts]
+    rest = (total.examples - sum(total.counts.values())) / max(len(unknown), 1)
+    return {name: round(total.counts.get(name, rest) / total.examples, 6) for name in total.contributors}
+
+
+class Attendance:
+    def __init__(self, warn: Callable[[str], None]) -> None:
+        self._warn = warn
+        self._counted: set[str] = set()
+        self._misses: Counter[str] = Counter()
+
+    def note(self, record: Record, asked: Collection[str], members: Mapping[str, Member]) -> None:
+        """One that still trains for an earlier round has not missed this one: its update may yet count."""
+        self._counted.update(record.contributors)
+        for name in sorted(set(asked).intersection(members) - self._counted):
+            member = members[name]
+            self._misses[name] += not member.late or member.late_in == record.round
+            if self._misses[name] == MISSES:
+                cure = _CURE if HOLD in member.presence.features else "if it is slow, upgrade it"
+                self._warn(f"{name} was asked {MISSES} times and has counted in no round: {cure}")
+
+    def conclude(self, unheard: Collection[str]) -> None:
+        """The run is over, and its last evaluation lacks the `unheard`."""
+        if never := sorted(self._misses.keys() - self._counted):
+            self._warn(f"{', '.join(never):.300} counted in no round, so the model lacks that data")
+        if unheard:
+            self._warn(f"the last evaluation leaves out {', '.join(sorted(unheard)):.300}: too slow")

@@ -1,0 +1,87 @@
+"""The latest update of each late client, and in which rounds it counts."""
+
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import replace
+
+from sdflmq_pso.aggregation.stand_in import StandIn, mean_with
+from sdflmq_pso.aggregation.straggler_rules import stand_in_weight
+from sdflmq_pso.aggregation.update import Update
+from sdflmq_pso.store.pending import Pending
+from sdflmq_pso.tensors.weights import Weights
+
+_KEY = "stand-in/"
+_FIELDS = ("examples", "round", "clipped", "capped")
+
+
+class StandIns:
+    """`saved` is what an earlier coordinator of the run has stored."""
+
+    def __init__(self, staleness: int, saved: Iterable[Pending], warn: Callable[[str], None]) -> None:
+        self._staleness, self._warn = staleness, warn
+        self._saved = {own.key.removeprefix(_KEY): own for own in saved if own.key.startswith(_KEY)}
+        self._kept: dict[str, StandIn] = {}
+        self._trial = 0
+        # Those whose file is not as it should be.
+        self._changed = set(self._saved)
+
+    def begin(self, trial: int, round: int, model: Weights) -> None:
+        """A job starts from `model`, after `round`. Only the updates of its own trial stay."""
+        if trial != self._trial:
+            self.clear()
+        self._trial = trial
+        for name, own in self._saved.items():
+            sizes = {pool: len(values) for pool, values in (own.arrays or {}).items()}
+            if (own.about["trial"], sizes) == (trial, model.schema.pools) and own.about["round"] <= round:
+                change = Weights(model.schema, own.arrays or {})
+                self._kept[name] = StandIn(change, *(own.about[field] for field in _FIELDS))
+                self._changed.discard(name)
+        self._saved = {}
+
+    def keep(self, name: str, stand_in: StandIn) -> None:
+        self._kept[name] = stand_in
+        self._changed.add(name)
+
+    def clear(self) -> None:
+        self._changed.update(self._kept)
+        self._kept.clear()
+
+    def add_to(
+        self, total: Update, model: Weights, round: int, passed_over: Collection[str]
+    ) -> tuple[Update, dict[str, int]]:
+        """The sum with the stand-ins of all but the `passed_over`, and by how many rounds each is behind."""
+        for name, own in list(self._kept.items()):
+            too_old = round - own.round > self._staleness
+            if too_old and not own.uses and name not in total.contributors:
+                self._warn(f"an update of {name} came too late to count: raise --staleness")
+            if too_old or name in total.contributors:
+                del self._kept[name]
+                self._changed.add(name)
+        kept = {n: own for n, own in sorted(self._kept.items()) if n not in passed_over and own.round < round}
+        counts = {
+            n: int(stand_in_weight(own.examples, round - own.round, own.uses)) for n, own in kept.items()
+        }
+        if not (kept := {name: own for name, own in kept.items() if counts[name]}):
+            return total, {}
+        for own in kept.values():
+            own.uses += 1
+        whole = replace(
+            total,
+            weights=mean_with(total, [(own, counts[name]) for name, own in kept.items()], model),
+            examples=total.examples + sum(counts.values()),
+            contributors=tuple(sorted((*total.contributors, *kept))),
+            counts=total.counts | counts,
+            clipped=(*total.clipped, *(name for name, own in kept.items() if own.clipped)),
+            capped=(*total.capped, *(name for name, own in kept.items() if own.capped)),
+        )
+        return whole, {name: round - own.round for name, own in kept.items()}
+
+    def changes(self) -> list[Pending]:
+        """What to store. Each update is written once, however often it counts."""
+        names, self._changed = sorted(self._changed), set()
+        return [self._stored(name) for name in names]
+
+    def _stored(self, name: str) -> Pending:
+        if not (own := self._kept.get(name)):
+            return Pending(_KEY + name)
+        about = {field: getattr(own, field) for field in _FIELDS} | {"trial": self._trial}
+        return Pending(_KEY + name, own.change.pools, about)
