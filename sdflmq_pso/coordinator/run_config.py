@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sdflmq_pso.aggregation.optimisers import Optimiser
-from sdflmq_pso.coordinator.gathering import Gathering, TimelyGathering
+from sdflmq_pso.coordinator.gathering import Gathering
 from sdflmq_pso.coordinator.hooks import Hooks
 from sdflmq_pso.coordinator.policy import RandomFraction, RoundPolicy
 from sdflmq_pso.coordinator.selection import SelectionConfig
 from sdflmq_pso.coordinator.stand_ins import StandIns
 from sdflmq_pso.coordinator.state import CoordinatorState
+from sdflmq_pso.coordinator.timely_gathering import TimelyGathering
 from sdflmq_pso.store.initial import InitialModel
 from sdflmq_pso.store.pending import Pending
 
