@@ -8,27 +8,31 @@ from importlib import import_module
 
 from benchmarks.rounds import client
 
-# More clients than this behind one link share a process.
-CROWD = 24
+# Up to this many clients have a process each. More share processes, this many in each.
+ALONE, A_PROCESS = 100, 200
 
 
-def host(system, address, indices, parameters):
+def host(system, parameters, clients, process, processes):
     play = getattr(client, system)
-    for index in indices[1:]:
+    if len(clients) > 1:
+        from sdflmq_pso.testbed.crowding import make_room
+
+        make_room(len(clients), process, processes)
+    for address, index in clients[1:]:
         threading.Thread(target=play, args=(address, index, parameters)).start()
-    if len(indices) > 1:
-        # Each thread that waits for the GIL wakes once an interval.
-        sys.setswitchinterval(len(indices) / 4000)
-    play(address, indices[0], parameters)
+    play(*clients[0], parameters)
 
 
 def main(system, parameters, groups):
     import_module({"ours": "sdflmq_pso.runtime.own_model", "flower": "flwr"}[system])
-    for address, indices in groups:
-        for own in [indices] if len(indices) > CROWD else [[index] for index in indices]:
-            multiprocessing.get_context("fork").Process(
-                target=host, args=(system, address, own, parameters)
-            ).start()
+    clients = [(address, index) for address, indices in groups for index in indices]
+    # Where many processes of many threads share a core, the threads that wait for a GIL use it up.
+    processes = len(clients) if len(clients) <= ALONE else max(2, -(-len(clients) // A_PROCESS))
+    for process in range(processes):
+        own = clients[process::processes]
+        multiprocessing.get_context("fork").Process(
+            target=host, args=(system, parameters, own, process, processes)
+        ).start()
 
 
 if __name__ == "__main__":
