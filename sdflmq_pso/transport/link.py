@@ -23,6 +23,7 @@ from sdflmq_pso.transport.address import Node
 from sdflmq_pso.transport.credentials import Credentials
 from sdflmq_pso.transport.dial import dial
 from sdflmq_pso.transport.failures import DoubtfulError, DroppedError, NotSpokenError, UnreachableError
+from sdflmq_pso.transport.packets import Incoming
 from sdflmq_pso.transport.pump import Pump
 from sdflmq_pso.transport.throttle import Throttle
 
@@ -113,7 +114,7 @@ class Link:
         if length > failures.HOSTED_TOPIC_BYTES:
             self._longest_topic = topic
         if (size := len(payload) + length + _PUBLISH_HEADER_BYTES) <= self.limit:
-            send = partial(self._pump.publish, topic, payload, min(qos, self._qos), retain)
+            send = partial(self._pump.post, topic, payload, min(qos, self._qos), retain)
             self._pump.call(send, publishes=True)
         elif qos:  # At QoS 0 the sender expects losses.
             self._refuse(topic, size, f"the limit of {self.limit:,}")
@@ -152,7 +153,7 @@ class Link:
         pump.connect(node.host, node.port, session.keepalive, properties=properties)
         pump.on_connect, pump.on_subscribe = self._connected, self._subscribed
         pump.on_disconnect, pump.on_publish = self._disconnected, self._published
-        pump.on_message, pump.on_log = self._received, self._logged
+        pump.on_incoming, pump.on_log = self._received, self._logged
         pump.start(self._finished)
 
     def _subscribe_all(self) -> None:
@@ -248,15 +249,15 @@ class Link:
         if not (self._unanswered or self._open):
             self._steps.put(None)
 
-    def _received(self, _: Any, __: Any, message: paho.MQTTMessage) -> None:
+    def _received(self, message: Incoming) -> None:
         topic = message.topic
         # amqtt sends a newcomer the retained messages of everyone's subscriptions.
-        if message.retain and not any(
+        if message.retained and not any(
             paho.topic_matches_sub(s, topic) for s in self._required + self._optional
         ):
             return
         if message.payload or topic not in self._session.echoes:
-            self._session.on_message(topic, bytes(message.payload))
+            self._session.on_message(topic, message.payload)
         elif topic in self._unheard:
             self._unheard.remove(topic)
             if not self._unheard:
@@ -301,7 +302,7 @@ class Link:
         # The callbacks tie the pump to this link in a cycle, and the pump holds unsent messages.
         pump = self._pump
         pump.on_connect = pump.on_subscribe = pump.on_disconnect = None
-        pump.on_publish = pump.on_message = pump.on_log = None
+        pump.on_publish = pump.on_incoming = pump.on_log = None
         self.ended.set()
         self._session.on_end(self)
 

@@ -1,22 +1,25 @@
 """The thread that moves one link's bytes. It alone calls paho, so no caller waits for paho's locks.
 
 paho's own loop cannot watch a descriptor past 1,023, and gives up a link whose PINGRESP is behind a backlog.
+Messages that come in, and those that leave at QoS 0, bypass it for speed.
 """
 
 import logging
 import selectors
 import socket
+import ssl
 import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any
 
 import paho.mqtt.client as paho
 from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode, MQTTProtocolVersion
 
+from sdflmq_pso.transport.packets import Incoming, Splitter, publish_packet
 from sdflmq_pso.transport.throttle import Throttle
 
 log = logging.getLogger(__name__)
@@ -27,6 +30,7 @@ MAX_IN_FLIGHT = 10
 _FAREWELL_SECONDS, _LONGEST_FAREWELL = 2.0, 15.0
 # Less than this in the socket is no backlog, only an acknowledgement that is under way.
 _BACKLOG_BYTES = 2_000
+_READ_BYTES = 2**19
 
 
 class Pump(paho.Client):
@@ -41,6 +45,11 @@ class Pump(paho.Client):
         throttle: Throttle | None,
     ) -> None:
         super().__init__(CallbackAPIVersion.VERSION2, client_id, protocol=version, reconnect_on_failure=False)
+        self.on_incoming: Callable[[Incoming], None] | None = None
+        self._v5 = version == paho.MQTTv5
+        self._splitter = Splitter(v5=self._v5)
+        # What paho gets when it reads: the rest of one packet, or why the stream has ended.
+        self._for_paho: bytes | OSError = b""
         self.max_inflight_messages = MAX_IN_FLIGHT
         # Without this callback, paho writes inside whichever call made the packet.
         self.on_socket_register_write = lambda *_: None
@@ -60,6 +69,7 @@ class Pump(paho.Client):
         self._bell.setblocking(False)
         # Keeps a byte from going to a descriptor that was closed and given out again.
         self._ringing = threading.Lock()
+        self._rung = False
 
     def start(self, on_end: Callable[[MQTTErrorCode], None]) -> None:
         self._worker = threading.Thread(target=self._run, args=[on_end], name="sdflmq-link", daemon=True)
@@ -69,6 +79,14 @@ class Pump(paho.Client):
         """Have the thread call `function`, after all that were given before it."""
         self._calls.append((function, publishes))
         self._wake()
+
+    def post(self, topic: str, payload: bytes, qos: int, retain: bool) -> None:
+        """Publish. Only the thread may call this."""
+        if qos:
+            self.publish(topic, payload, qos, retain)
+        else:
+            # Under no command's number, paho writes it in its turn, and does nothing else about it.
+            self._packet_queue(0, publish_packet(topic, payload, retain, v5=self._v5), 0, 0)
 
     def leave(self, *, patiently: bool) -> None:
         """Send DISCONNECT and wait for the thread's end. A patient pump first delivers what it has."""
@@ -86,8 +104,18 @@ class Pump(paho.Client):
     def _create_socket(self) -> Any:
         return self._stream
 
+    def _sock_recv(self, bufsize: int) -> bytes:
+        rest, self._for_paho = self._for_paho, b""
+        if isinstance(rest, OSError):
+            raise rest
+        if not rest:
+            raise BlockingIOError
+        self._for_paho = rest[bufsize:]
+        return rest[:bufsize]
+
     def _wake(self) -> None:
-        if self._worker is not threading.current_thread():
+        if not self._rung and self._worker is not threading.current_thread():
+            self._rung = True
             with self._ringing, suppress(OSError):
                 self._bell.send(b"\0")
 
@@ -125,13 +153,38 @@ class Pump(paho.Client):
             for key, events in self._selector.select(0 if readable else wait):
                 if key.fd != descriptor:
                     self._alarm.recv(4096)
+                    self._rung = False
                 elif events & selectors.EVENT_READ:
                     readable = True
             if readable:
                 self.heard, self._asked = time.monotonic(), None
-                code = self.loop_read()
+                code = self._read()
             code = code or self._keep_alive(now)
         return code
+
+    def _read(self) -> MQTTErrorCode:
+        for packet in self._next_packets():
+            if not isinstance(packet, Incoming):
+                self._for_paho = packet
+                if (code := self.loop_read()) or not self.socket():
+                    return code
+                continue
+            if self.on_incoming:
+                self.on_incoming(packet)
+            if packet.number is not None:
+                self._send_puback(packet.number)
+        return MQTTErrorCode.MQTT_ERR_SUCCESS
+
+    def _next_packets(self) -> Sequence[Incoming | bytes | OSError]:
+        try:
+            while data := self._stream.recv(_READ_BYTES):
+                if packets := self._splitter.feed(data):
+                    return packets
+        except (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError):
+            return []
+        except OSError as error:
+            return [error]
+        return [ConnectionResetError()]
 
     def _write(self) -> None:
         """If it fails, paho closes the socket."""

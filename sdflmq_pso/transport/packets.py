@@ -1,0 +1,81 @@
+"""PUBLISH packets to bytes and back (MQTT 5.0, 3.3). paho takes longer over one than a chunk takes to sum."""
+
+from typing import NamedTuple
+
+_PUBLISH = 0x30
+# The low bits of its first byte are the flags: DUP, two of QoS, and RETAIN.
+_KIND_AND_QOS_2 = 0xF4
+
+
+class Incoming(NamedTuple):
+    """`number` is what the broker wants acknowledged, and None at QoS 0."""
+
+    topic: str
+    payload: bytes
+    retained: bool
+    number: int | None
+
+
+def publish_packet(topic: str, payload: bytes, retain: bool, *, v5: bool) -> bytes:
+    """At QoS 0, and without properties."""
+    name, properties = topic.encode(), b"\0" * v5
+    head, length = bytearray([_PUBLISH | retain]), 2 + len(name) + len(properties) + len(payload)
+    while length > 0x7F:
+        head.append(0x80 | length & 0x7F)
+        length >>= 7
+    head.append(length)
+    return b"".join((head, len(name).to_bytes(2, "big"), name, properties, payload))
+
+
+class Splitter:
+    """Cuts a stream into packets. It raises `ValueError` at one that is malformed."""
+
+    def __init__(self, *, v5: bool) -> None:
+        self._v5 = v5
+        self._rest: list[bytes] = []
+        # The bytes that the first packet in `_rest` still lacks, as far as that is known.
+        self._lacking = 0
+
+    def feed(self, data: bytes) -> list[Incoming | bytes]:
+        """The packets that are now whole. All but a PUBLISH at QoS 0 or 1 come as they are."""
+        self._rest.append(data)
+        self._lacking -= len(data)
+        if self._lacking > 0:
+            return []
+        data, start, self._lacking = b"".join(self._rest), 0, 0
+        packets: list[Incoming | bytes] = []
+        while size := _read_length(data, start + 1, len(data)):
+            body, end = size
+            if end > len(data):
+                self._lacking = end - len(data)
+                break
+            if data[start] & _KIND_AND_QOS_2 == _PUBLISH:
+                packets.append(self._read_publish(data, data[start], body, end))
+            else:
+                packets.append(data[start:end])
+            start = end
+        self._rest = [data[start:]] if start < len(data) else []
+        return packets
+
+    def _read_publish(self, data: bytes, flags: int, start: int, end: int) -> Incoming:
+        after_topic = start + 2 + int.from_bytes(data[start : start + 2], "big")
+        payload = after_topic + (2 if flags & 2 else 0)
+        number = int.from_bytes(data[after_topic:payload], "big") if flags & 2 else None
+        if self._v5:
+            _, payload = _read_length(data, payload, end) or (0, end + 1)
+        if payload > end:
+            raise ValueError("a PUBLISH is shorter than its header")
+        return Incoming(data[start + 2 : after_topic].decode(), data[payload:end], bool(flags & 1), number)
+
+
+def _read_length(data: bytes, start: int, end: int) -> tuple[int, int] | None:
+    """Where the field that has its length at `start` begins and ends. None if the length runs past `end`."""
+    length = 0
+    for place in range(4):
+        if start + place >= end:
+            return None
+        byte = data[start + place]
+        length |= (byte & 0x7F) << 7 * place
+        if byte < 0x80:
+            return start + place + 1, start + place + 1 + length
+    raise ValueError("a length has more than four bytes")
