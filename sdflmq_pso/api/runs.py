@@ -9,6 +9,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, Literal
 
+from sdflmq_pso.aggregation.masking.graph import FEWEST_CLIENTS
 from sdflmq_pso.aggregation.optimisers import Optimiser
 from sdflmq_pso.api.local import LocalFederation
 from sdflmq_pso.api.resolve import resolve_run
@@ -156,8 +157,13 @@ class Launch:
             "init": InitialModel(init) if init else None,
             "hooks": self._hooks,
             "selection": selection,
+            "planned_rounds": self._tuning.search.most_rounds if self._tuning else None,
+            "summary": dict(self._folder.summary),
             "pending": read_pending(self._folder.path) if stored else (),
         }
+        if (settings.mask or settings.epsilon) and own["min_clients"] < FEWEST_CLIENTS:
+            flag = "--clients" if self._local else "--min-clients"
+            raise InputError(f"masks hide a client only among at least {FEWEST_CLIENTS}: raise {flag}")
         values = dict(settings) | own
         return RunConfig(**{name: values[name] for name in RunConfig.__dataclass_fields__})
 

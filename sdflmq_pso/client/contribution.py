@@ -14,6 +14,9 @@ from sdflmq_pso.protocol.messages import Job, Role
 
 
 class Contribution:
+    # Whether what the client has trained must never be seen alone.
+    hides = False
+
     def __init__(self, job: Job) -> None:
         self._aggregation = AGGREGATIONS[job.aggregation]
         self._bounds = Bounds(job.clip, job.max_examples)

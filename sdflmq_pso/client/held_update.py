@@ -32,11 +32,15 @@ class HeldUpdate:
     def contribute(self, update: Update, now: float) -> list[Publish]:
         role, name = self.role, self._name
         if update.failure:
-            failed = Complaint(incarnation=role.to, id=role.id, about=name, reason=update.failure, fatal=True)
-            self._answer = Publish(self._topics.inbox(COORDINATOR, name), failed)
-        else:
-            notice = Notice(incarnation=role.to, id=role.id, **self._about(update))
-            self._answer = Publish(self._topics.timing(name), notice, qos=0)
+            return self.complain(name, update.failure, fatal=True)
+        notice = Notice(incarnation=role.to, id=role.id, **self._about(update))
+        self._answer = Publish(self._topics.timing(name), notice, qos=0)
+        return [self._answer]
+
+    def complain(self, about: str, reason: str, fatal: bool = False) -> list[Publish]:
+        role = self.role
+        complaint = Complaint(incarnation=role.to, id=role.id, about=about, reason=reason, fatal=fatal)
+        self._answer = Publish(self._topics.inbox(COORDINATOR, self._name), complaint)
         return [self._answer]
 
     def repeats(self) -> list[Publish]:

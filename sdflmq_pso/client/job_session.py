@@ -9,13 +9,17 @@ from sdflmq_pso.client.contribution import Contribution
 from sdflmq_pso.client.error_feedback import ErrorFeedback
 from sdflmq_pso.client.global_model import GlobalModel
 from sdflmq_pso.client.held_update import HeldUpdate
+from sdflmq_pso.client.keyring import Keyring
 from sdflmq_pso.client.tree_node import TreeNode
+from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol.events import Publish
 from sdflmq_pso.protocol.messages import (
+    MASK,
     MAX_MEMBERS,
     STREAMING,
     Chunk,
     Credit,
+    Job,
     JobAssignment,
     MessageId,
     Offer,
@@ -25,11 +29,27 @@ from sdflmq_pso.protocol.messages import (
 from sdflmq_pso.protocol.topics import COORDINATOR, Topics
 from sdflmq_pso.protocol.window import UNASKED_BYTES, UNASKED_CHUNKS, Window
 from sdflmq_pso.tensors.codecs import exact
+from sdflmq_pso.tensors.weights import Weights
+
+
+def _contribution(job: Job, keyring: Keyring) -> Contribution:
+    if MASK not in job.needs:
+        return Contribution(job)
+    from sdflmq_pso.client.masked_contribution import MaskedContribution  # It needs `cryptography`.
+
+    return MaskedContribution(job, keyring)
 
 
 class JobSession:
     def __init__(
-        self, name: str, incarnation: str, topics: Topics, assignment: JobAssignment, window: Window
+        self,
+        name: str,
+        incarnation: str,
+        topics: Topics,
+        assignment: JobAssignment,
+        window: Window,
+        keyring: Keyring,
+        undo: Weights | None = None,
     ) -> None:
         self.assignment, self.job = assignment, assignment.job
         self.prepared: Prepared | None = None
@@ -37,7 +57,10 @@ class JobSession:
         self.role: Role | None = None
         self.node: TreeNode | HeldUpdate | None = None
         self._name, self._incarnation, self._topics, self._window = name, incarnation, topics, window
-        self._contribution = Contribution(self.job)
+        self._contribution = _contribution(self.job, keyring)
+        # The global model that the client's own has been trained away from, while that must stay hidden.
+        # It is loaded before the next job, which might ask for the client's weights as its first.
+        self.undo = undo
         # A debt that is repaid could take an update past the bound.
         self._feedback = ErrorFeedback(repays=not self.job.clip)
         # Updates are kept until the next global model, so that a retry needs no new training.
@@ -57,19 +80,22 @@ class JobSession:
 
     def next_command(self) -> Command | None:
         if not self.prepared:
-            return Prepare(self.job)
+            undo, self.undo = self.undo, None
+            return Load(undo) if undo else Prepare(self.job)
         if load := self.pending_load():
             return load
         if self.node and self.node.lacks_own_update:
             role = self.node.role
             self._commanded = (role.model, role.phase)
+            if self._contribution.hides and role.phase == "train" and self.model:
+                self.undo = self.model.kept
             return Work(role.phase, role.id.round, role.config, role.budget)
         return None
 
     def pending_load(self) -> Load | None:
         if not (self.model and self.model.unloaded):
             return None
-        weights, self.model.unloaded = self.model.unloaded, None
+        weights, self.model.unloaded, self.undo = self.model.unloaded, None, None
         return Load(weights)
 
     def done(self, result: Done, now: float) -> list[Publish]:
@@ -159,9 +185,12 @@ class JobSession:
             for sender, message in early:
                 effects += self.receive(sender, message, now)
         if self.node.lacks_own_update and (update := self._kept.get((role.model, role.phase))):
-            if not role.hold:
-                update = self._contribution.outgoing(update, role, model)
-            effects += self.node.contribute(update, now)
+            try:
+                if not role.hold:
+                    update = self._contribution.outgoing(update, role, model)
+                effects += self.node.contribute(update, now)
+            except InputError as error:
+                effects += self.node.complain(self._name, str(error))
         return effects
 
     def _take_place(self, role: Role, model: GlobalModel) -> TreeNode | HeldUpdate:

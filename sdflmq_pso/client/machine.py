@@ -5,6 +5,7 @@ from collections.abc import Collection
 from typing import Any
 
 from sdflmq_pso.aggregation.registry import AGGREGATIONS
+from sdflmq_pso.client import keyring
 from sdflmq_pso.client.commands import Command, Done, Prepared
 from sdflmq_pso.client.job_session import JobSession
 from sdflmq_pso.client.readiness import readiness
@@ -32,7 +33,9 @@ from sdflmq_pso.protocol.messages import (
     Ending,
     JobAssignment,
     Message,
+    Neighbours,
     Offer,
+    Opening,
     Presence,
     Refusal,
     Role,
@@ -77,7 +80,8 @@ class Client:
         self.will = Publish(topics.member(name), Presence(state="gone", incarnation=incarnation))
         self._topics, self._site, self._incarnation = topics, topics.site, incarnation
         self._aggregates, self._patience = aggregates, patience
-        self._features = (*FEATURES, *AGGREGATIONS, *features)
+        self._features = (*FEATURES, *AGGREGATIONS, *keyring.FEATURES, *features)
+        self._keyring = keyring.Keyring(name, incarnation)
         self._require = set(require)
         self._reader, self._window = Reader(), Window()
         self._session: JobSession | None = None
@@ -160,6 +164,8 @@ class Client:
             case Role(to=self._incarnation) if session:
                 sent = session.take_role(message, now)
                 return [*sent, *self._listen(shared=not (session.role and session.role.alone))]
+            case Neighbours(to=self._incarnation) | Opening(to=self._incarnation):
+                return [Publish(self._topics.inbox(COORDINATOR, self.name), self._keyring.answer(message))]
             case Challenge(to=self._incarnation):
                 return self._beat(now, rival=message.rival)
             case Refusal(to=self._incarnation):
@@ -231,7 +237,15 @@ class Client:
         if old and (old.job.run, old.job.epoch) == self._following and job.number <= old.job.number:
             asked = assignment if job.number == old.job.number else old.assignment
             return self._beat(now, readiness=readiness(old.prepared, asked)) if old.prepared else []
-        self._session = JobSession(self.name, self._incarnation, self._topics, assignment, self._window)
+        self._session = JobSession(
+            self.name,
+            self._incarnation,
+            self._topics,
+            assignment,
+            self._window,
+            self._keyring,
+            old.undo if old else None,
+        )
         self.stage = self.stage.after(Trigger.JOB_ASSIGNED)
         return []
 

@@ -77,7 +77,7 @@ class TreeNode:
 
     def contribute(self, update: Update, now: float) -> list[Publish]:
         if update.failure:
-            return self._complain(self._name, update.failure, fatal=True)
+            return self.complain(self._name, update.failure, fatal=True)
         try:
             if update.weights and self._expected.finite_check:
                 self._expected.finite_check.check_all(update.weights)
@@ -86,7 +86,7 @@ class TreeNode:
             else:
                 self._only = update
         except InputError as error:
-            return self._complain(self._name, str(error))
+            return self.complain(self._name, str(error))
         return self._pass_on(now)
 
     def receive(self, sender: str, message: Offer | Chunk, now: float) -> list[Publish]:
@@ -97,7 +97,7 @@ class TreeNode:
         try:
             effects = collector.receive(sender, message)
         except InputError as error:
-            return self._complain(sender, str(error))
+            return self.complain(sender, str(error))
         if awaited and sender not in collector.waiting and self._reports_arrivals:
             # This comes first: the child may leave as soon as it hears that it is done.
             effects.insert(0, self._notice(sender, collector.receivers[sender].bytes))
@@ -132,7 +132,7 @@ class TreeNode:
                 self._only or collector.total(), now
             )
         except InputError as error:
-            return self._complain(self._name, str(error))
+            return self.complain(self._name, str(error))
         chunks.ready = chunks.count if whole else collector.complete(chunks.count)
         return effects + (sender.start(now, role.credit) if starting else sender.send(now))
 
@@ -170,7 +170,7 @@ class TreeNode:
         notice = Notice(incarnation=self.role.to, id=self.role.id, about=about, bytes=size)
         return Publish(self._topics.timing(self._name), notice, qos=0)
 
-    def _complain(self, about: str, reason: str, fatal: bool = False) -> list[Publish]:
+    def complain(self, about: str, reason: str, fatal: bool = False) -> list[Publish]:
         role = self.role
         log.warning("%s: refused the update of %s in round %d: %s", self._name, about, role.id.round, reason)
         complaint = Complaint(incarnation=role.to, id=role.id, about=about, reason=reason, fatal=fatal)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from sdflmq_pso.aggregation.base import Reducer
 from sdflmq_pso.aggregation.bounds import Bounds
 from sdflmq_pso.aggregation.registry import AGGREGATIONS
 from sdflmq_pso.coordinator.state import CoordinatorState
@@ -23,7 +24,13 @@ Extras = Callable[[str], dict[str, Any]]
 
 class Attempt:
     def __init__(
-        self, state: CoordinatorState, id: MessageId, phase: Phase, tree: Tree, extras: Extras
+        self,
+        state: CoordinatorState,
+        id: MessageId,
+        phase: Phase,
+        tree: Tree,
+        extras: Extras,
+        masked: Reducer | None = None,
     ) -> None:
         session, roster = state.session, state.roster
         assert roster.schema
@@ -39,18 +46,16 @@ class Attempt:
         topics = {root: members[root].topics for root in tree.roots}
         codec = session.codec if phase == "train" else exact(session.codec)
         schema = roster.ready[tree.root] if phase == "seed" else roster.schema
+        by_client, bounds = phase in ("validation", "test"), state.bounds if phase == "train" else Bounds()
+        expected = Expected(
+            schema, codec, state.chunk_bytes, state.finite_check, state.model, by_client, bounds
+        )
+        if masked:
+            expected = Expected(schema := masked.weights.schema, codec, state.chunk_bytes)
         self.collector = Collector(
             {root: hashes[root] for root in tree.roots},
-            Expected(
-                schema,
-                codec,
-                state.chunk_bytes,
-                state.finite_check,
-                state.model,
-                phase in ("validation", "test"),
-                state.bounds if phase == "train" else Bounds(),
-            ),
-            AGGREGATIONS[session.aggregation].reducer(schema),
+            expected,
+            masked or AGGREGATIONS[session.aggregation].reducer(schema),
             incarnation=session.incarnation,
             reply_to=lambda name: topics[name].inbox(name, COORDINATOR),
             max_open=MAX_OPEN_ROOTS,

@@ -14,17 +14,17 @@ from sdflmq_pso.tensors.weights import Weights
 
 @dataclass(frozen=True)
 class Gathered:
-    """`phase` is the one whose tree made `total`. `fields` are for the round's record."""
+    """`phase` is the one whose tree made `total`, `ahead` seconds into the `delay`.
+
+    It is None if no tree was needed, or an earlier coordinator ran it. `fields` are for the round's record.
+    """
 
     total: Update
-    phase: RoundPhase
-    began: float
+    phase: RoundPhase | None
+    delay: float
+    ahead: float = 0.0
     failed: dict[str, str] = field(default_factory=dict)
     fields: dict[str, Any] = field(default_factory=dict)
-
-    @property
-    def delay(self) -> float:
-        return self.phase.began - self.began + self.phase.delay
 
 
 class Gathering:
@@ -41,10 +41,13 @@ class Gathering:
         """A job starts from `model`, after `round`."""
         yield from ()
 
+    def may_train(self, round: int) -> bool:
+        return True
+
     def gather(self, request: Request) -> Steps[Gathered]:
         phase = self._tree_phase(request)
         yield phase
-        return Gathered(phase.total, phase, phase.began, phase.failed)
+        return Gathered(phase.total, phase, phase.delay, failed=phase.failed)
 
     def sync(self, request: Request) -> Steps[list[str]]:
         """Who has loaded the global model."""
@@ -70,5 +73,6 @@ class Gathering:
             place=request.place,
             reserve=request.reserve,
             config=request.config,
+            only=request.only,
             **options,
         )

@@ -1,7 +1,7 @@
 """The first of a phase's two steps: clients do the work, keep the result, and say when they are done."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -28,6 +28,10 @@ class Request:
     config: dict[str, Any] = field(default_factory=dict)
     # Whether the slow clients are worth waiting for, since there is no later chance to hear them.
     patient: bool = False
+    # Whether nobody may stand in, who has no part in this phase any more, and what has gone wrong so far.
+    only: bool = False
+    barred: Collection[str] = ()
+    failed: Mapping[str, str] = field(default_factory=dict)
 
 
 class HoldPhase(Activity):
@@ -49,11 +53,11 @@ class HoldPhase(Activity):
         self.answers: dict[str, Notice] = {}
         self.roles: dict[str, Role] = {}
         self.working: dict[str, Role] = {}
-        self.failed: dict[str, str] = {}
+        self.failed = dict(request.failed)
         self._state, self._request, self._grace, self._train_timeout = state, request, grace, train_timeout
         self._fields = fields | {"hold": True, "config": request.config}
         self._asked_at: dict[str, float] = {}
-        self._barred: set[str] = set()
+        self.barred = set(request.barred)
         self._opened = self._hopeful = state.listened
         self._closes: float | None = None
         self._ask(request.names, len(request.names))
@@ -92,7 +96,9 @@ class HoldPhase(Activity):
         self._expire()
         if (asked := len(self.answers) + len(self.working)) < request.quorum:
             others = [*request.names, *request.reserve, *state.roster.available()]
-            self._ask(others, max(request.quorum, len(request.names)) - asked)
+            self._ask(
+                request.names if request.only else others, max(request.quorum, len(request.names)) - asked
+            )
         self._count()
         members = state.roster.members
         within_reach = {*self.answers, *self.working, *(name for name in members if members[name].late)}
@@ -100,14 +106,14 @@ class HoldPhase(Activity):
             self._hopeful = state.listened
             return
         text = shortfall(state, request.round, len(within_reach), request.quorum, self.failed)
-        if self._barred and len({*request.names, *members} - self._barred) < request.quorum:
+        if request.only or (self.barred and len({*request.names, *members} - self.barred) < request.quorum):
             raise RoundError(text)
         if state.listened - self._hopeful > state.session.round_timeout:
             raise RunError(text)
 
     def _ask(self, names: Sequence[str], most: int) -> None:
         state = self._state
-        free = set(state.roster.available()) - self._barred - self.answers.keys() - self.working.keys()
+        free = set(state.roster.available()) - self.barred - self.answers.keys() - self.working.keys()
         chosen = [name for name in dict.fromkeys(names) if name in free][:most]
         state.catch_up(chosen)
         for name in chosen:
@@ -145,5 +151,5 @@ class HoldPhase(Activity):
     def _bar(self, name: str, why: str) -> None:
         log.warning("round %d leaves out %s: %s", self._request.round, name, why)
         del self.working[name]
-        self._barred.add(name)
+        self.barred.add(name)
         self.failed[name] = why

@@ -34,6 +34,7 @@ from sdflmq_pso.protocol.messages import (
     Offer,
     Presence,
     Probe,
+    Shares,
     Status,
     Stop,
 )
@@ -167,11 +168,11 @@ class Coordinator:
                 self._close("stopped", None)
             case Presence() if kind == "member" and held:
                 self._see(sender, topics.site_of(topic), message)
-            case Credit() | Offer() | Notice() | Complaint() | Chunk():
+            case Credit() | Offer() | Notice() | Complaint() | Shares() | Chunk():
                 self._take(sender, topics.site_of(topic), message)
 
     def _take(
-        self, name: str, site: str | None, message: Credit | Offer | Notice | Complaint | Chunk
+        self, name: str, site: str | None, message: Credit | Offer | Notice | Complaint | Shares | Chunk
     ) -> None:
         state, member = self._state, self._state.roster.members.get(name)
         if not member or member.site != site:

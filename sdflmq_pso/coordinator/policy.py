@@ -24,6 +24,8 @@ class RoundPolicy:
     staleness: int | None = None
     budget: float | None = None
     train_timeout: float | None = None
+    # No round has fewer clients, whatever the quorum.
+    fewest: int = 1
 
     @property
     def hurries(self) -> bool:
@@ -54,7 +56,7 @@ class RoundPolicy:
         return clients
 
     def needed(self, asked: int) -> int:
-        return self.quorum or asked // 2 + 1
+        return max(self.fewest, self.quorum or asked // 2 + 1)
 
 
 @dataclass(frozen=True)
@@ -68,4 +70,4 @@ class RandomFraction(RoundPolicy):
         return random.Random(f"{self.seed}/{round}").sample(list(names), len(names))
 
     def count(self, clients: int) -> int:
-        return min(clients, max(math.ceil(self.fraction * clients - 1e-9), self.quorum or 1))
+        return min(clients, max(math.ceil(self.fraction * clients - 1e-9), self.quorum or 1, self.fewest))

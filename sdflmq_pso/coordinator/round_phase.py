@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
+from sdflmq_pso.aggregation.base import Reducer
 from sdflmq_pso.aggregation.update import Update
 from sdflmq_pso.coordinator.activities import Activity, RoundError
 from sdflmq_pso.coordinator.attempt import Attempt, Extras
@@ -24,6 +25,10 @@ MAX_DEADLINES = 3
 RESTING_DEADLINES = 10
 
 
+class TooFewError(RoundError):
+    """A phase in which nobody may stand in has lost its quorum."""
+
+
 def shortfall(state: CoordinatorState, round: int, count: int, quorum: int, failed: Mapping[str, str]) -> str:
     causes = [f"{name}: {why}" for name, why in failed.items()] or [state.roster.last_trouble]
     more = f"; and {len(causes) - 3} more" if len(causes) > 3 else ""
@@ -35,6 +40,7 @@ class RoundPhase(Activity):
     """When it is done, `total` is the sum of exactly the clients in the tree of `attempt`.
 
     `reserve` is the order in which others stand in, should fewer than `quorum` of `names` be left.
+    With `only`, nobody does, and nobody comes back. `masked` makes the reducer of a masked sum.
     """
 
     attempt: Attempt
@@ -53,6 +59,8 @@ class RoundPhase(Activity):
         reserve: Sequence[str] = (),
         config: dict[str, Any] | None = None,
         extras: Extras = lambda _: {},
+        only: bool = False,
+        masked: Callable[[], Reducer] | None = None,
     ) -> None:
         self.attempts = 0
         self.began = state.now
@@ -64,8 +72,9 @@ class RoundPhase(Activity):
         self._state, self._phase, self._round = state, phase, round
         self._extras: Extras = lambda name: {"config": config or {}, **extras(name)}
         self._names, self._quorum, self._place, self._reserve = set(names), quorum, place, reserve
+        self._only, self._masked = only, masked
         # Those whose update was refused or late. Unlike the lost, they cannot come back into this phase.
-        self._barred: set[str] = set()
+        self.barred: set[str] = set()
         self._overloaded: set[str] = set()
         self._doubted: set[str] = set()
         # The candidates for whom no tree could be made, since none of them would aggregate.
@@ -85,6 +94,8 @@ class RoundPhase(Activity):
             self._begin_attempt()
 
     def lose(self, name: str, why: str) -> None:
+        if self._only:
+            self._names.discard(name)
         if self.under_way and name in self.attempt.roles and not self.attempt.delivered(name):
             self._abort(name, why)
 
@@ -116,7 +127,7 @@ class RoundPhase(Activity):
             if (
                 isinstance(message, Offer)
                 and self._phase != "train"
-                and bool(message.manifest) != (self._phase == "seed")
+                and bool(message.manifest) != (self._phase == "seed" or bool(self._masked))
             ):
                 raise InputError(f"its sum does not fit the phase {self._phase!r}")
             self._state.outbox += collector.receive(root, message)
@@ -134,7 +145,7 @@ class RoundPhase(Activity):
 
     def _bar(self, name: str, why: str) -> None:
         log.warning("round %d leaves out %s: %s", self._round, name, why)
-        self._barred.add(name)
+        self.barred.add(name)
         self._abort(name, why)
 
     def _abort(self, name: str, why: str) -> None:
@@ -174,14 +185,16 @@ class RoundPhase(Activity):
             raise RoundError(
                 f"round {self._round} missed its timeout {MAX_DEADLINES} times: raise --round-timeout"
             )
-        if self._barred and len(candidates := self._candidates()) < self._quorum:
+        if self.barred and not self._only and len(candidates := self._candidates()) < self._quorum:
             raise RoundError(self._shortfall(len(candidates)))
 
     def _candidates(self) -> list[str]:
         """Those who began. Others stand in only where the quorum or the tree needs them."""
         roster = self._state.roster
-        present = [name for name in roster.available() if name not in self._barred]
+        present = [name for name in roster.available() if name not in self.barred]
         names = [name for name in present if name in self._names]
+        if self._only:
+            return names
         rank = {name: place for place, name in enumerate(self._reserve)}
         others = sorted(set(present) - self._names, key=lambda name: (rank.get(name, len(rank)), name))
         if len(names) < self._quorum:
@@ -205,7 +218,9 @@ class RoundPhase(Activity):
         state, names = self._state, self._candidates()
         members = state.roster.members
         if len(names) < self._quorum:
-            if self._barred and len(self._names.union(members) - self._barred) < self._quorum:
+            if self._only:
+                raise TooFewError(self._shortfall(len(names)))
+            if self.barred and len(self._names.union(members) - self.barred) < self._quorum:
                 raise RoundError(self._shortfall(len(names)))
             return
         if names == self._unplaceable:
@@ -217,6 +232,8 @@ class RoundPhase(Activity):
         if unwilling.intersection(tree.aggregators):
             if not state.roster.had_aggregator:
                 raise self._no_aggregator()
+            if self._only:
+                raise TooFewError(str(self._no_aggregator()))
             self._unplaceable = names  # The one that was willing may only be reconnecting.
             return
         if not self.attempts:
@@ -226,7 +243,12 @@ class RoundPhase(Activity):
             self._deadline = state.listened + state.session.round_timeout
         self.attempts += 1
         self.attempt = Attempt(
-            state, state.next_id(self._round, self.attempts), self._phase, tree, self._extras
+            state,
+            state.next_id(self._round, self.attempts),
+            self._phase,
+            tree,
+            self._extras,
+            self._masked() if self._masked else None,
         )
         self.under_way = True
         self.attempt.start()

@@ -38,7 +38,7 @@ class Trained:
     model: Weights
     record: Record
     outgoing: Packed
-    made_from: int
+    made_from: int | None
 
 
 @dataclass(frozen=True)
@@ -128,46 +128,29 @@ class Rounds:
         quorum = self._policy.needed(len(names))
         request = Request("train", number, names, quorum, self._place, drawn, config)
         gathered = yield from self._gathering.gather(request)
-        total, phase, attempt = gathered.total, gathered.phase, gathered.phase.attempt
-        notices, arrivals = (
-            {n: at - phase.began for n, at in times.items()} for times in (attempt.notices, attempt.arrivals)
-        )
-        self._measure(attempt)
-        self._strategy.tell(
-            attempt.tree,
-            phase.delay if warm else math.inf,
-            notices if warm else {},
-            failed=tuple(phase.failed),
-            size=model.schema.size,
-            job=job.trial,
-            arrivals=arrivals if warm else {},
-            downloads=self._downloads(attempt.tree.order),
-            late=sorted(phase.late),
-        )
+        total, phase = gathered.total, gathered.phase
         outgoing = Packed(model, {})
+        of_tree = self._learn(phase, gathered.ahead, warm) if phase else {"parent": {}, "attempts": 1}
         if total.weights:
             outgoing = state.pack(optimise(model, AGGREGATIONS[job.aggregation].decode(total, model)))
-        ahead = phase.began - gathered.began
         record = Record(
             round=number,
             delay=gathered.delay,
-            parent=attempt.tree.parent,
             contributors=list(total.contributors),
             examples=total.examples,
-            attempts=phase.attempts,
             metrics=self._figures(total),
-            notices={name: ahead + at for name, at in notices.items()},
-            arrivals={name: ahead + at for name, at in arrivals.items()},
             failed=gathered.failed,
             elapsed=state.now - began,
             trial=job.trial or None,
-            sites=attempt.sites,
-            weights=weight_shares(total),
             clipped=sorted(total.clipped),
             capped=sorted(total.capped),
-        ).model_copy(update=gathered.fields)
+            **{"weights": weight_shares(total), **of_tree, **gathered.fields},
+        )
         self._attendance.note(record, names, members)
-        return Trained(outgoing.weights, record, outgoing, attempt.id.sequence)
+        return Trained(outgoing.weights, record, outgoing, phase.attempt.id.sequence if phase else None)
+
+    def may_train(self, round: int) -> bool:
+        return self._gathering.may_train(round)
 
     def publish(self, trained: Trained) -> None:
         """It goes out with the roles of the `evaluate` that has to follow."""
@@ -208,6 +191,34 @@ class Rounds:
         self._gathering.dismiss()
         yield Delivery(self._state)
         yield from self._gathering.finish()
+
+    def _learn(self, phase: RoundPhase, ahead: float, warm: bool) -> dict[str, Any]:
+        """Tell the strategy of a round's tree. Returns what the record says of it."""
+        attempt, job, model = phase.attempt, self._state.roster.job, self._state.model
+        assert job
+        assert model
+        notices, arrivals = (
+            {n: at - phase.began for n, at in times.items()} for times in (attempt.notices, attempt.arrivals)
+        )
+        self._measure(attempt)
+        self._strategy.tell(
+            attempt.tree,
+            phase.delay if warm else math.inf,
+            notices if warm else {},
+            failed=tuple(phase.failed),
+            size=model.schema.size,
+            job=job.trial,
+            arrivals=arrivals if warm else {},
+            downloads=self._downloads(attempt.tree.order),
+            late=sorted(phase.late),
+        )
+        return {
+            "parent": attempt.tree.parent,
+            "attempts": phase.attempts,
+            "sites": attempt.sites,
+            "notices": {name: ahead + at for name, at in notices.items()},
+            "arrivals": {name: ahead + at for name, at in arrivals.items()},
+        }
 
     def _place(self, names: list[str], trainers_only: list[str]) -> Tree:
         sites = {name: self._state.roster.members[name].site for name in names}

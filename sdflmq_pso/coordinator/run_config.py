@@ -1,13 +1,16 @@
 """What a run is told to do, and which round policy and way of gathering follow from that."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from sdflmq_pso.aggregation.masking.graph import FEWEST_CLIENTS
 from sdflmq_pso.aggregation.optimisers import Optimiser
 from sdflmq_pso.coordinator.gathering import Gathering
 from sdflmq_pso.coordinator.hooks import Hooks
+from sdflmq_pso.coordinator.masked_gathering import MaskedGathering
 from sdflmq_pso.coordinator.policy import RandomFraction, RoundPolicy
+from sdflmq_pso.coordinator.privacy_ledger import PrivacyLedger
 from sdflmq_pso.coordinator.selection import SelectionConfig
 from sdflmq_pso.coordinator.stand_ins import StandIns
 from sdflmq_pso.coordinator.state import CoordinatorState
@@ -39,8 +42,18 @@ class RunConfig:
     clip: float | None = None
     max_examples: int | None = None
     aggregators: Sequence[str] | None = None
+    mask: bool = False
+    epsilon: float | None = None
+    delta: float | None = None
+    # The rounds that the privacy budget has to last for, if not `rounds`.
+    planned_rounds: int | None = None
     # What an earlier coordinator of the run has left.
     pending: Sequence[Pending] = ()
+    summary: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def masked(self) -> bool:
+        return self.mask or bool(self.epsilon)
 
     @property
     def policy(self) -> RoundPolicy:
@@ -49,12 +62,18 @@ class RunConfig:
             "staleness": self.staleness,
             "budget": self.round_budget,
             "train_timeout": self.train_timeout,
+            "fewest": FEWEST_CLIENTS if self.masked else 1,
         }
         if self.fraction < 1:
             return RandomFraction(self.quorum, self.fraction, self.seed, **closing)
         return RoundPolicy(self.quorum, **closing)
 
     def gathering(self, state: CoordinatorState) -> Gathering:
+        if self.masked:
+            ledger, planned = None, self.planned_rounds or self.rounds
+            if self.epsilon and self.delta:
+                ledger = PrivacyLedger(self.epsilon, self.delta, planned, self.summary)
+            return MaskedGathering(state, self.policy, ledger, self.pending)
         if not self.policy.watches_work:
             return Gathering(state)
         stand_ins = StandIns(self.staleness, self.pending, state.warn) if self.staleness else None

@@ -66,7 +66,8 @@ class TimelyGathering(Gathering):
             passed_over = set(request.reserve) - set(request.names)
             total, fields["late"] = self._stand_ins.add_to(total, model, request.round, passed_over)
             yield from self._stand_ins.changes()
-        return Gathered(total, phase, held.began, held.failed | phase.failed, fields)
+        ahead = phase.began - held.began
+        return Gathered(total, phase, ahead + phase.delay, ahead, held.failed | phase.failed, fields)
 
     def sync(self, request: Request) -> Steps[list[str]]:
         return sorted((yield from self._hold(request)).answers)

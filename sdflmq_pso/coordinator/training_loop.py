@@ -81,10 +81,10 @@ class TrainingLoop:
             metrics = yield from self._conclude(self.latest, self._phase(self.round), began)
         elif self.latest:
             yield from self._selection.keep(self.round, self.model)
-        while self.round < config.rounds and not self._selection.exhausted:
+        while self.round < config.rounds and not (why := self._why_stop()):
             metrics = yield from self.train(self._phase(self.round + 1))
         if self.round < config.rounds:
-            log.info("stopping early, as %s has stopped improving", config.selection.best)
+            log.info("stopping early, as %s", why)
             yield Summary({"stopped_early": True})
         if metrics is None or not self.due(self.round):
             metrics = yield from self.evaluate("test", patient=True)
@@ -179,6 +179,13 @@ class TrainingLoop:
             self.scores = self.config.hooks.scores(self.model, self.scores)
             self._score_names = list(dict.fromkeys([*(self._score_names or ()), *self.scores]))
         return dict(self.scores)
+
+    def _why_stop(self) -> str | None:
+        if self._selection.exhausted:
+            return f"{self.config.selection.best} has stopped improving"
+        return (
+            None if self._rounds.may_train(self.round + 1) else "another round would pass the privacy budget"
+        )
 
     def _phase(self, round: int) -> Phase:
         return "test" if self.due(round) else "sync"

@@ -1,11 +1,12 @@
 """Every message. docs/protocol.md tells how they follow each other."""
 
+from base64 import b64decode, b64encode
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Annotated, Any, Literal
 
 import xxhash
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
 
 from sdflmq_pso.metrics import Confusion, Mean, Metric, RootMean
 from sdflmq_pso.protocol.topics import check_name
@@ -17,6 +18,8 @@ MAX_CHUNK_BYTES = 120_000
 MIN_CHUNK_BYTES = 1_000
 MAX_MEMBERS = 20_000
 MAX_MISSING = 64
+# Under masks: a client's neighbours, its metrics, and the classes of a confusion matrix.
+MAX_NEIGHBOURS, MAX_METRICS, MAX_CLASSES = 256, 1000, 2000
 # Of one client in one round. The sum over all members is still exact as a JSON number.
 MAX_EXAMPLES = 10**11
 
@@ -30,6 +33,16 @@ Moment = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Factor = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 ChunkBytes = Annotated[int, Field(ge=MIN_CHUNK_BYTES, le=MAX_CHUNK_BYTES)]
 Tensors = Annotated[tuple[Spec, ...], Field(max_length=MAX_TENSORS)]
+_FROM_TEXT = BeforeValidator(
+    lambda given: b64decode(given, validate=True) if isinstance(given, str) else given
+)
+_TO_TEXT = PlainSerializer(lambda raw: b64encode(raw).decode(), when_used="json")
+PublicKeys = Annotated[bytes, Field(min_length=96, max_length=96), _FROM_TEXT, _TO_TEXT]
+Share = Annotated[bytes, Field(max_length=96), _FROM_TEXT, _TO_TEXT]
+ShareTable = Annotated[dict[Name, Share], Field(max_length=MAX_NEIGHBOURS)]
+Form = Literal["mean", "root_mean", "confusion"]
+MetricShape = tuple[str, Form, Annotated[int, Field(ge=0, le=MAX_CLASSES)]]
+MetricShapes = Annotated[tuple[MetricShape, ...], Field(max_length=MAX_METRICS)]
 # A reason ends up in a log line, so it is made one short line.
 Reason = Annotated[
     str, AfterValidator(lambda text: "".join(c if c.isprintable() else " " for c in text[:500]))
@@ -67,6 +80,7 @@ class Job(Wire):
 
     In a search, `trial` counts from 1, and earlier trials have taken `rounds_before` rounds.
     `clip` and `max_examples` bound each update. With `scales`, a role may give a `scale`.
+    `noise` is the deviation that a masked sum has at least, as a multiple of `clip`.
     """
 
     run: Token
@@ -84,6 +98,7 @@ class Job(Wire):
     clip: Factor | None = None
     max_examples: Count | None = None
     scales: bool = False
+    noise: Annotated[float, Field(ge=1e-3, le=1e9)] | None = None
 
     def covers(self, id: MessageId) -> bool:
         return (self.run, self.epoch, self.number) == (id.run, id.epoch, id.job)
@@ -175,6 +190,14 @@ class Refusal(Wire):
     reason: Reason
 
 
+class Masking(Wire):
+    """The masks to use, the neighbours' `shares` for this client, and the metrics that the vector holds."""
+
+    id: MessageId = Field(alias="stamp")
+    shares: ShareTable
+    metrics: MetricShapes
+
+
 class Role(Wire):
     """`model` is the sequence number of the global model to work on. `slot` is the parent's; a root has none.
 
@@ -203,6 +226,7 @@ class Role(Wire):
     scale: Factor = 1.0
     hold: bool = False
     late: bool = False
+    masking: Masking | None = None
 
 
 def contributors_hash(contributors: Iterable[str]) -> str:
@@ -226,7 +250,7 @@ class Manifest(Wire):
 class Tally(Wire):
     """A metric as the sums that it pools by."""
 
-    form: Literal["mean", "root_mean", "confusion"]
+    form: Form
     total: float = 0
     count: float = 0
     matrix: list[list[Count]] = []
@@ -314,6 +338,7 @@ class Notice(Wire):
     """A client's update is whole and on its way, or else that of its child `about` has come, in `bytes`.
 
     It holds no timing: the coordinator notes when it arrives. Under a budget it tells the local `steps`.
+    Under masks it has the client's public `keys` for this phase, and the shapes of its `metrics`.
     """
 
     kind: Literal["notice"] = "notice"
@@ -322,6 +347,42 @@ class Notice(Wire):
     about: Name | None = None
     bytes: Count = 0
     steps: Count | None = None
+    keys: PublicKeys | None = None
+    metrics: MetricShapes = ()
+
+
+class Neighbours(Wire):
+    """Asks for the shares of the masking that began with the role `id`, and has so many `clients`."""
+
+    kind: Literal["neighbours"] = "neighbours"
+    to: Token
+    id: MessageId = Field(alias="stamp")
+    clients: Annotated[int, Field(ge=0, le=MAX_MEMBERS)]
+    keys: Annotated[dict[Name, PublicKeys], Field(max_length=MAX_NEIGHBOURS)]
+
+
+class Opening(Wire):
+    """Asks for the shares that open a sum of `count` clients, whose names have the hash `digest`.
+
+    `contributors` are those of them that are this client or its neighbours.
+    """
+
+    kind: Literal["opening"] = "opening"
+    to: Token
+    id: MessageId = Field(alias="stamp")
+    contributors: Names
+    count: Count
+    digest: Token
+
+
+class Shares(Wire):
+    """Answers `neighbours` with encrypted shares for them, or if it `opens`, with bare shares of theirs."""
+
+    kind: Literal["shares"] = "shares"
+    incarnation: Token
+    id: MessageId = Field(alias="stamp")
+    shares: ShareTable
+    opens: bool
 
 
 class Complaint(Wire):
@@ -358,6 +419,9 @@ Document = (
     | Offer
     | Credit
     | Notice
+    | Neighbours
+    | Opening
+    | Shares
     | Complaint
     | Probe
     | Stop

@@ -93,8 +93,10 @@ class RunFolder:
                 files.cut_torn_line(self.path / JOURNAL)
             self._written = True
             # A resumed run may yet evaluate the round that waits, unless it goes on or ends without.
-            if isinstance(item, Checkpoint | Attachment) or (
-                isinstance(item, Summary) and "status" in item.fields
+            if (
+                isinstance(item, Checkpoint)
+                or (isinstance(item, Attachment) and item.ends_round)
+                or (isinstance(item, Summary) and "status" in item.fields)
             ):
                 self._journal(self._unjournalled)
             match item:
@@ -110,6 +112,8 @@ class RunFolder:
                     self._note_clients(fields.get("clients", {}))
                     self.summary |= {key: value for key, value in fields.items() if key != "clients"}
             files.replace_file(self.path / SUMMARY, _as_json(self.summary))
+            if isinstance(item, Summary) and item.durable:
+                files.sync_folder(self.path)
 
     @property
     def exists(self) -> bool:

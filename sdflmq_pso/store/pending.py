@@ -22,6 +22,8 @@ FOLDER = "pending"
 class Pending(Attachment):
     """It replaces the earlier one of its `key`. Without `arrays` it only removes that."""
 
+    ends_round = False
+
     key: str
     arrays: dict[str, Array] | None = None
     about: dict[str, Any] = field(default_factory=dict)

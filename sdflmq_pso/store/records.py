@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict
 
@@ -63,13 +63,17 @@ class Checkpoint:
 
 @dataclass(frozen=True)
 class Summary:
-    """Fields to set in `summary.json`."""
+    """Fields to set in `summary.json`. If they are `durable`, not even a power cut may take them back."""
 
     fields: dict[str, Any]
+    durable: bool = False
 
 
 class Attachment(ABC):
     """An entry that has files of its own in the run folder. It is stored after all entries before it."""
+
+    # Whether a round that still waits for its evaluation gets its line first.
+    ends_round: ClassVar[bool] = True
 
     @abstractmethod
     def store(self, folder: Path) -> None:

@@ -12,6 +12,7 @@ from sdflmq_pso.coordinator.machine import Coordinator
 from sdflmq_pso.coordinator.state import CoordinatorState, SessionConfig
 from sdflmq_pso.coordinator.training_loop import RunConfig, TrainingLoop
 from sdflmq_pso.placement import create_strategy
+from sdflmq_pso.protocol.messages import Role
 from sdflmq_pso.protocol.topics import COORDINATOR, Topics
 from sdflmq_pso.tensors.weights import Weights
 from tests.simulation.ledger import Ledger, require
@@ -47,7 +48,7 @@ class Fleet:
         self.ledger = Ledger(codec, **ledger or {})
         self.names, self.round_timeout, self.patience = list(links), round_timeout, max(90, round_timeout)
         self.config = RunConfig(**{"rounds": 3, "min_clients": len(links), "seed": seed} | config)
-        self.ledger.config, self.pending = self.config, {}
+        self.ledger.config, self.pending, self.summary = self.config, {}, {}
         self.parties, self.journal, self.commits, self.work = [], [], [], Counter()
         self.finished, self.failure = False, None
         self._at, self._unwilling = at or {}, unwilling
@@ -102,6 +103,11 @@ class Fleet:
     def metrics_of(self, name):
         return {}
 
+    def publish(self, party, effect):
+        if isinstance(role := effect.message, Role) and role.phase == "train":
+            self.ledger.scales[effect.topic.split("/")[-1], role.id.round] = role.scale
+        self.broker.publish(party, effect)
+
     def store(self, coordinator, checkpoint):
         self.ledger.commit(checkpoint.record, checkpoint.model.arrays())
         model = Weights.of(self.ledger.models[-1])
@@ -133,7 +139,9 @@ class Fleet:
         state = CoordinatorState(
             SessionConfig(TOPICS, "run", next(self._epochs), f"t{next(self._tokens)}", *self._session, 0)
         )
-        config = replace(self.config, pending=copy.deepcopy(list(self.pending.values())))
+        config = replace(
+            self.config, pending=copy.deepcopy(list(self.pending.values())), summary=self.summary
+        )
         loop = TrainingLoop(state, config, create_strategy(**self._placement), saved=self._saved)
         Party(self, COORDINATOR, Coordinator(state, loop.run()))
         self._progress = self.clock.now

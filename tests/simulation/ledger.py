@@ -41,7 +41,9 @@ class Ledger:
     def commit(self, record, model):
         number, names = record.round, record.contributors
         require(number == len(self.models), f"round {number} follows round {len(self.models) - 1}")
-        require(names == sorted([*record.parent, *record.late]), f"round {number} lists others than its tree")
+        # A masked sum that cannot be opened leaves the model as it was.
+        void = self.config.mask and not names
+        require(void or names == sorted([*record.parent, *record.late]), f"round {number} is not of its tree")
         asked = {name: number - record.late.get(name, 0) for name in names}
         require(self.trained.issuperset(asked.items()), f"round {number} lists an idle client")
         self._check_stand_ins(record)
@@ -50,7 +52,11 @@ class Ledger:
         if parts:
             examples, changes, integers = zip(*parts, strict=True)
             mean = expected["w"] + np.average(changes, axis=0, weights=examples)
-            expected = expected | {"w": mean, "n": np.max(integers, axis=0)}
+            whole = np.max(integers, axis=0)
+            if self.config.mask:
+                whole = np.average(integers, axis=0, weights=examples)
+                whole = np.where(np.abs(model["n"] - whole) <= 0.5, model["n"], whole)
+            expected = expected | {"w": mean, "n": whole}
         require(record.examples == sum(part[0] for part in parts), f"round {number} miscounts its examples")
         error = max(np.abs(model[key] - expected[key]).max() for key in expected)
         require(error <= self._tolerance(record), f"round {number} is {error:.3g} off its contributors' mean")

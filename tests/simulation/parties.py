@@ -3,7 +3,6 @@
 from sdflmq_pso.aggregation.update import Update
 from sdflmq_pso.client.commands import Load, Loaded, Prepare, Prepared, Work, Worked
 from sdflmq_pso.protocol.events import End, Publish, Subscribe, Tick
-from sdflmq_pso.protocol.messages import Role
 from sdflmq_pso.store.pending import Pending
 from sdflmq_pso.store.records import Checkpoint, Record, Summary
 from sdflmq_pso.tensors.weights import Weights
@@ -46,11 +45,8 @@ class Party:
     def _perform(self, effect):
         world = self.world
         match effect:
-            case Publish(topic, Role(phase="train") as role):
-                world.ledger.scales[topic.split("/")[-1], role.id.round] = role.scale
-                world.broker.publish(self, effect)
             case Publish():
-                world.broker.publish(self, effect)
+                world.publish(self, effect)
             case Subscribe():
                 world.broker.resubscribe()
             case Tick():
@@ -73,6 +69,8 @@ class Party:
                 world.journal.append(effect)
             case Summary({"status": "finished"}):
                 world.finished = True
+            case Summary(fields):
+                world.summary |= fields
             case End():
                 self.end, self.alive = effect, False
                 world.broker.disconnect(self, will=False)

@@ -69,7 +69,11 @@ class World(Fleet):
         sound = set(self.names) - self._hit
         fleet = {party.name for party in self.parties} - {COORDINATOR}
         needed = len(fleet) // 2 + 1 if self.commits else max(len(fleet) // 2 + 1, self.config.min_clients)
-        return len(sound) < needed or sound == {"c1"} or self._outage > ROUND_TIMEOUT - 5
+        return (
+            len(sound) < max(needed, self.config.policy.fewest)
+            or sound == {"c1"}
+            or self._outage > ROUND_TIMEOUT - 5
+        )
 
     def work_seconds(self, party, phase):
         return self.random.uniform(0, 1 if phase == "train" else 0.1)
