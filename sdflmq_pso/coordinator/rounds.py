@@ -142,6 +142,7 @@ class Rounds:
             failed=gathered.failed,
             elapsed=state.now - began,
             trial=job.trial or None,
+            missed=sorted(set(names).intersection(members).difference(total.contributors, gathered.failed)),
             clipped=sorted(total.clipped),
             capped=sorted(total.capped),
             **{"weights": weight_shares(total), **of_tree, **gathered.fields},

@@ -27,7 +27,8 @@ class StandIns:
     def begin(self, trial: int, round: int, model: Weights) -> None:
         """A job starts from `model`, after `round`. Only the updates of its own trial stay."""
         if trial != self._trial:
-            self.clear()
+            self._changed.update(self._kept)
+            self._kept.clear()
         self._trial = trial
         for name, own in self._saved.items():
             sizes = {pool: len(values) for pool, values in (own.arrays or {}).items()}
@@ -40,10 +41,6 @@ class StandIns:
     def keep(self, name: str, stand_in: StandIn) -> None:
         self._kept[name] = stand_in
         self._changed.add(name)
-
-    def clear(self) -> None:
-        self._changed.update(self._kept)
-        self._kept.clear()
 
     def add_to(
         self, total: Update, model: Weights, round: int, passed_over: Collection[str]

@@ -80,11 +80,6 @@ class TimelyGathering(Gathering):
     def dismiss(self) -> None:
         self._late.dismiss()
 
-    def finish(self) -> Steps[None]:
-        if self._stand_ins:
-            self._stand_ins.clear()
-            yield from self._stand_ins.changes()
-
     def _hold(self, request: Request, **fields: Any) -> Steps[HoldPhase]:
         training = request.phase == "train"
         budget = self._policy.budget if training else None

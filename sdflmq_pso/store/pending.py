@@ -1,4 +1,4 @@
-"""`pending/`: what a resume needs beside the checkpoint, and a finished run does not."""
+"""`pending/`: what a resume needs beside the checkpoint."""
 
 import logging
 from dataclasses import dataclass, field

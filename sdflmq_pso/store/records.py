@@ -21,6 +21,7 @@ class Record(BaseModel):
     that went `up` and `down` each client's link, and `site_bytes` each site's. `sites` says who sits where.
     `config` is what `configure=` gave the round.
     `late` has the contributors whose earlier update stood in, with the rounds by which it was behind.
+    `missed` has those whom the round was to count, but who were too late for it.
     `weights` has each contributor's share of the mean, unless masks hide it. `clipped` and `capped` are those
     whose update's norm or whose examples were cut down. `epsilon` is the privacy spent so far.
     """
@@ -45,6 +46,7 @@ class Record(BaseModel):
     site_bytes: dict[str, dict[str, int]] = {}
     config: dict[str, Any] = {}
     late: dict[str, int] = {}
+    missed: list[str] = []
     weights: dict[str, float] = {}
     clipped: list[str] = []
     capped: list[str] = []

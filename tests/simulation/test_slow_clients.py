@@ -43,6 +43,7 @@ def test_a_late_client_costs_only_the_grace_and_is_warned_about(caplog):
         fleet = Uneven(slow=3, grace=0.5, rounds=12).run()
     for record in fleet.ledger.records:
         assert (record.attempts, record.failed, record.contributors) == (1, {}, NAMES[1:])
+        assert record.missed == ["c0"]
         assert record.delay < 2.6  # The clock of the simulation ticks once a second.
     assert "c0 was asked 3 times and has counted in no round" in caplog.text
     assert "c0" in fleet.journal[-1].clients
@@ -62,7 +63,6 @@ def test_a_late_update_travels_once_and_counts_in_every_round(site):
         len(updates) <= sum(bool(r.bytes.get("c0", {}).get("up")) for r in fleet.journal) <= len(updates) + 1
     )
     assert math.isclose(sum(fleet.journal[-1].weights.values()), 1, abs_tol=1e-5)
-    assert not fleet.pending
 
 
 def test_a_stand_in_outlasts_its_coordinator():
