@@ -47,17 +47,25 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("rules", nargs="*", metavar="RULE", default=list(RULES), help=", ".join(RULES))
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--at-once", type=int, default=6, help="how many runs share the machine")
+    parser.add_argument(
+        "--at-once", type=int, default=4, help="how many runs go at once, beside the waiting ones"
+    )
     parser.add_argument("--out", type=Path, default=Path(__file__).with_name("results.jsonl"))
     parser.add_argument("--show", action="store_true", help="only print the stored runs")
     given = parser.parse_args()
     if unknown := set(given.rules) - RULES.keys():
         parser.error(f"there is no rule {min(unknown)!r}")
     if not given.show:
-        cases = product(dict.fromkeys(["wait", *given.rules]), SPLITS, given.seeds)
-        with ThreadPoolExecutor(given.at_once) as pool, given.out.open("w") as out:
-            for run in pool.map(lambda case: measure(*case), cases):
-                print(json.dumps(run, separators=(",", ":")), file=out, flush=True)
+        fleets = list(product(SPLITS, given.seeds))
+        # Waiting takes hardly any CPU, so those runs go beside the others.
+        with ThreadPoolExecutor(len(fleets)) as idle, ThreadPoolExecutor(given.at_once) as busy:
+            runs = [
+                (idle if rule == "wait" else busy).submit(measure, rule, *fleet)
+                for rule, fleet in product(dict.fromkeys(["wait", *given.rules]), fleets)
+            ]
+            with given.out.open("w") as out:
+                for run in runs:
+                    print(json.dumps(run.result(), separators=(",", ":")), file=out, flush=True)
     show([json.loads(line) for line in given.out.read_text().splitlines()])
 
 

@@ -1,4 +1,4 @@
-"""The ten clients of one run, a thread each: ADDRESS SPLIT SEED. Each sleeps until its next step is due."""
+"""The ten clients of one run, a thread each: ADDRESS SPLIT SEED. Each sleeps out the time of its steps."""
 
 import sys
 import time
@@ -17,9 +17,9 @@ def train(step, rows, pace):
     rng, began = np.random.default_rng(step.seed), time.monotonic()
     for taken in range(1, STEPS + 1):
         task.step(step.model, rows, rng)
-        time.sleep(max(0, began + taken * pace - time.monotonic()))
-        if step.deadline and time.monotonic() >= step.deadline:
+        if step.deadline and began + taken * pace >= step.deadline:
             break
+    time.sleep(max(0, began + taken * pace - time.monotonic()))
     return taken
 
 

@@ -17,9 +17,10 @@ from benchmarks.stragglers.task import CLIENTS, FAST, ROUNDS, SHARE_OF_TIME, SLO
 class Federation:
     """Time counts in the rounds of a fast client."""
 
-    def __init__(self, split, seed, rate):
+    def __init__(self, split, seed, rate, momentum):
         self.model, self.rows, self.curve = task.first_model(seed), task.deal(split, seed), []
         self._rng, self._rate = np.random.default_rng(seed), rate
+        self._momentum, self._velocity = momentum, dict.fromkeys(self.model, 0)
 
     def train(self, clients, steps=STEPS):
         """Each of the clients' differences from the global model."""
@@ -31,7 +32,9 @@ class Federation:
 
     def commit(self, time, differences, shares):
         for key, tensor in self.model.items():
-            tensor += sum(share * one[key] for share, one in zip(shares, differences, strict=True))
+            mean = sum(share * one[key] for share, one in zip(shares, differences, strict=True))
+            self._velocity[key] = self._momentum * self._velocity[key] + mean
+            tensor += self._velocity[key]
         self.curve.append((time, *task.scores(self.model).values()))
 
 
@@ -70,8 +73,8 @@ RULES |= {f"cap-{cap}": partial(budget, cap=cap) for cap in (1, 2, 3, 5, 10, 20)
 RULES |= {name: partial(stand_in, weight=weight) for name, weight in WEIGHTS.items()}
 
 
-def play(rule, split, seed, rate):
-    federation = Federation(split, seed, rate)
+def play(rule, split, seed, rate=task.RATE, momentum=0):
+    federation = Federation(split, seed, rate, momentum)
     with np.errstate(all="ignore"):
         RULES[rule](federation)
     return federation.curve
@@ -82,14 +85,20 @@ def main():
     parser.add_argument("rules", nargs="*", metavar="RULE", default=list(RULES), help=", ".join(RULES))
     parser.add_argument("--seeds", type=int, nargs="+", default=[100, 101, 102])
     parser.add_argument("--rate", type=float, default=task.RATE)
+    parser.add_argument("--momentum", type=float, default=0, help="the server's; fedavgm has 0.9")
     given = parser.parse_args()
     if unknown := set(given.rules) - RULES.keys():
         parser.error(f"there is no rule {min(unknown)!r}")
-    waits = {split: [play("wait", split, seed, given.rate) for seed in given.seeds] for split in task.SPLITS}
+    waits = {
+        split: [play("wait", split, seed, given.rate, given.momentum) for seed in given.seeds]
+        for split in task.SPLITS
+    }
     rows = [["rule", "even: sooner", "accuracy", "skewed: sooner", "accuracy", "on classes 8 and 9"]]
     for rule in given.rules:
         even, skewed = (
-            figures.cells([play(rule, split, seed, given.rate) for seed in given.seeds], waits[split])
+            figures.cells(
+                [play(rule, split, seed, given.rate, given.momentum) for seed in given.seeds], waits[split]
+            )
             for split in task.SPLITS
         )
         rows.append([rule, *even[:2], *skewed])
