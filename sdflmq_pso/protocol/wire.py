@@ -18,8 +18,11 @@ MAX_MESSAGE_BYTES = 4_000_000
 HEADER_BYTES = 300
 
 _DOCUMENT: TypeAdapter[Document] = TypeAdapter(Annotated[Document, Field(discriminator="kind")])
-_HEADER_KEYS = ("stamp", "index", "ask", "digest")
+_HEADER = TypeAdapter(ChunkHeader)
+_CHUNK_KEYS = frozenset(("stamp", "index", "ask", "digest", "values"))
 _VALUES = b',"values":'
+# How `dump` begins every message, and a chunk.
+_KIND, _CHUNK = b'{"kind":"', b'{"kind":"chunk"'
 
 
 def dump(message: Message | bytes) -> bytes:
@@ -27,7 +30,7 @@ def dump(message: Message | bytes) -> bytes:
         return message
     if not isinstance(message, Chunk):
         return message.model_dump_json(by_alias=True).encode()
-    header = message.header.model_dump_json(by_alias=True, exclude_none=True).encode()
+    header = _HEADER.dump_json(message.header, by_alias=True, exclude_none=True)
     if message.codec != "json":
         return b"".join((header, b"\0", message.body))
     return b"".join((header[:-1], _VALUES, message.body, b"}"))
@@ -40,11 +43,12 @@ def parse(payload: bytes) -> Message:
         # JSON cannot hold a zero byte, so one marks the end of a binary chunk's header.
         if (end := payload.find(b"\0")) >= 0:
             body = memoryview(payload)[end + 1 :]
-            return Chunk(ChunkHeader.model_validate_json(payload[:end]), "binary", body, len(body))
-        if not (fields := _chunk_fields(payload)):
+            return Chunk(_HEADER.validate_json(payload[:end]), "binary", body, len(body))
+        other = payload.startswith(_KIND) and not payload.startswith(_CHUNK)
+        if other or not (fields := _chunk_fields(payload)):
             return _DOCUMENT.validate_json(payload)
         values = fields.pop("values")
-        return Chunk(ChunkHeader.model_validate(fields), "json", values, len(payload) - payload.find(b"["))
+        return Chunk(_HEADER.validate_python(fields), "json", values, len(payload) - payload.find(b"["))
     except InputError:
         raise
     except ValidationError as error:
@@ -59,7 +63,8 @@ def _chunk_fields(payload: bytes) -> dict[str, Any] | None:
     table, array = (simdjson.Object, simdjson.Array) if simdjson else (dict, list)
     if not isinstance(document, table) or document.get("kind") != "chunk":
         return None
-    fields = {key: document.get(key) for key in (*_HEADER_KEYS, "values")}
-    if not (isinstance(fields["stamp"], table) and isinstance(fields["values"], array)):
+    # Asking simdjson for a key that is not there throws an exception in C++, which is slow.
+    fields = {key: document[key] for key in _CHUNK_KEYS.intersection(document)}
+    if not (isinstance(fields.get("stamp"), table) and isinstance(fields.get("values"), array)):
         raise InputError("a chunk needs a stamp and an array of values")
-    return fields | {"stamp": dict(fields["stamp"].items())}
+    return fields | {"stamp": fields["stamp"].as_dict() if simdjson else fields["stamp"]}

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from contextlib import suppress
+from functools import cache
 from typing import Any, Literal
 
 import numpy as np
@@ -20,6 +20,8 @@ Codec = Literal["json", "binary", "fp16", "int8"]
 _JSON_WIDTH = {"float32": 18, "float64": 26}
 # The one float32 whose shortest decimal form, read as a double and narrowed, lands on its neighbour.
 _MISREAD = np.uint32(0x15AE43FD).view(np.float32)
+_RAW = (bytes, memoryview)
+_WIDEST = {kind: np.dtype(f"{kind}8") for kind in "fiu"}
 _WORDS = {"nan": b'"NaN"', "inf": b'"Infinity"', "-inf": b'"-Infinity"'}
 
 
@@ -53,7 +55,7 @@ def _width(pool: str, codec: Codec) -> int:
 def encode(values: Array, codec: Codec) -> bytes:
     if codec != "json":
         return _little_endian(values).tobytes()
-    if values.dtype.kind == "f" and not (np.isfinite(values).all() and (np.abs(values) != _MISREAD).all()):
+    if values.dtype.kind == "f" and _needs_care(values):
         # orjson would write null for what is not finite. Nine digits pin down any float32, and 17 a float64.
         form = b"%.8e" if values.itemsize == 4 else b"%.16e"
         texts = (form % value if math.isfinite(value) else _WORDS[str(value)] for value in values.tolist())
@@ -61,12 +63,24 @@ def encode(values: Array, codec: Codec) -> bytes:
     return orjson.dumps(values, option=orjson.OPT_SERIALIZE_NUMPY)
 
 
+def _needs_care(values: Array) -> bool:
+    sizes = np.abs(values)
+    return len(sizes) > 0 and bool(not math.isfinite(_highest(sizes)) or np.count_nonzero(sizes == _MISREAD))
+
+
+def _highest(values: Array) -> float:
+    """NaN if there is one. On a chunk, `max` spends most of its time setting out."""
+    return float(values.item(values.argmax()))
+
+
 def decode(body: Any, span: Span) -> Array:
     """Read raw bytes, a list, or a simdjson array, whose numbers never become Python objects."""
     dtype = np.dtype(span.pool)
     try:
-        if isinstance(body, bytes | memoryview):
-            values = np.frombuffer(body, dtype.newbyteorder("<"))
+        if isinstance(body, _RAW):
+            values = np.frombuffer(body, _on_the_wire(dtype))
+            # After a header of any length, NumPy would otherwise copy them in each pass.
+            values = values if values.flags.aligned else np.frombuffer(bytes(body), values.dtype)
         else:
             with np.errstate(over="ignore"):
                 values = _numbers(body, dtype.kind).astype(dtype, copy=False)
@@ -79,15 +93,16 @@ def decode(body: Any, span: Span) -> Array:
 
 def _numbers(array: Any, kind: str) -> Array:
     if not isinstance(array, list):
-        with suppress(TypeError):
-            return np.frombuffer(array.as_buffer(of_type="d" if kind == "f" else kind), f"{kind}8")
-        array = array.as_list()
+        try:
+            return np.frombuffer(array.as_buffer(of_type="d" if kind == "f" else kind), _WIDEST[kind])
+        except TypeError:
+            array = array.as_list()
     # "NaN" and "Infinity" are strings.
-    return np.fromiter(map(float if kind == "f" else operator.index, array), f"{kind}8", len(array))
+    return np.fromiter(map(float if kind == "f" else operator.index, array), _WIDEST[kind], len(array))
 
 
 def checksum(index: int, values: Array) -> int:
-    if values.dtype.kind == "f" and math.isnan(values.max()):
+    if values.dtype.kind == "f" and math.isnan(_highest(values)):
         values = np.where(np.isnan(values), values.dtype.type("nan"), values)  # JSON has one NaN only.
     return xxhash.xxh3_64_intdigest(_little_endian(values).data, seed=index)
 
@@ -98,4 +113,9 @@ def digest(total: int) -> str:
 
 
 def _little_endian(values: Array) -> Array:
-    return values.astype(values.dtype.newbyteorder("<"), copy=False)
+    return values.astype(_on_the_wire(values.dtype), copy=False)
+
+
+@cache
+def _on_the_wire(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return dtype.newbyteorder("<")

@@ -15,6 +15,9 @@ from sdflmq_pso.tensors.schema import Schema, Span, Spec
 Array = NDArray[Any]
 
 _HUGE_PAGE = 2**21
+# Linux has this since 5.14, and Python has no name for it.
+_MADV_POPULATE_WRITE = 23
+_BLOCK = 2**16
 
 
 def numpy_dtype(name: str) -> np.dtype[Any]:
@@ -32,8 +35,12 @@ def _zeros(size: int, pool: str) -> Array:
         return np.zeros(size, pool)
     pages = mmap.mmap(-1, -(-nbytes // _HUGE_PAGE) * _HUGE_PAGE, access=mmap.ACCESS_COPY)
     # Linux fills huge pages several times as fast. The tail keeps small ones, so no memory is wasted.
+    # Asking for those at once spares a fault for each.
+    tail = nbytes % _HUGE_PAGE
     with suppress(AttributeError, OSError):
-        pages.madvise(mmap.MADV_HUGEPAGE, 0, nbytes // _HUGE_PAGE * _HUGE_PAGE)
+        pages.madvise(mmap.MADV_HUGEPAGE, 0, nbytes - tail)
+        if tail:
+            pages.madvise(_MADV_POPULATE_WRITE, nbytes - tail, tail)
     return np.frombuffer(pages, pool, size)
 
 
@@ -86,7 +93,7 @@ class FiniteCheck:
         fine = np.isfinite(values)
         if span.pool in self._excused:
             fine |= self._excused[span.pool][span.start : span.stop]
-        if not fine.all():
+        if np.count_nonzero(fine) < len(fine):
             first = int(fine.argmin())
             name = self._schema.name_at(span.pool, span.start + first)
             raise InputError(f"tensor {name!r} holds {'NaN' if np.isnan(values[first]) else 'an infinity'}")
@@ -99,4 +106,5 @@ class FiniteCheck:
 
 def _odd(values: Array) -> bool:
     """Whether any is NaN or infinite, found without an array of the same length."""
-    return not (np.isfinite(values.min(initial=0)) and np.isfinite(values.max(initial=0)))
+    blocks = (values[start : start + _BLOCK] for start in range(0, len(values), _BLOCK))
+    return values.dtype.kind == "f" and any(np.count_nonzero(np.isfinite(b)) < len(b) for b in blocks)
