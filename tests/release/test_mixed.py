@@ -107,3 +107,23 @@ def test_a_search_that_the_release_stopped_goes_on_with_its_swarm(rig):
     moves = [(trial.iteration, trial.particle) for trial in run.trials]
     assert moves == sorted(set(moves))
     assert [record.round for record in run.rounds] == list(range(1, len(run.rounds) + 1))
+
+
+def test_released_clients_take_part_in_a_round_with_a_grace(rig):
+    rig.released, rig.size = RELEASED["released root"], 1000
+    rig.hold("left", 2)
+    rig.start(**FIXED, grace=3)
+    rig.until(lambda: len(rig.rounds) >= 2, "the round has closed without left")
+    rig.release("left", 2)
+    rig.finish(without("left"))
+    assert rig.contributors[:2] == [NAMES, without("left")]
+    assert [record["attempts"] for record in rig.rounds] == [1, 1, 1]
+
+
+@pytest.mark.parametrize(("settings", "feature"), [({"mask": True}, "mask"), ({"clip": 1000}, "bounds")])
+def test_a_released_client_is_refused_by_name_before_it_trains(rig, settings, feature):
+    rig.released, rig.size = ["left"], 1000
+    rig.start(["left"], min_clients=3, rounds=1, **settings)
+    assert rig.clients["left"].wait() != 0
+    assert f"client 'left' was refused: it lacks the feature '{feature}'" in rig.clients["left"].log
+    assert not rig.count("left", "began", 1)

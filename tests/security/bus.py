@@ -29,14 +29,14 @@ MODEL = Weights.of({"w": np.linspace(0, 1, 200, dtype=np.float32), "n": np.arang
 class Bus:
     """`tamper` turns a topic and payload of `odd`, a client or the coordinator, into any number of others."""
 
-    def __init__(self, odd, tamper, *, codec="json", aggregates=False, seed=0):
+    def __init__(self, odd, tamper, *, codec="json", aggregates=False, seed=0, **settings):
         self.odd, self.tamper = odd, tamper
         self.now, self.events, self.ends, self.records = 0.0, deque(), {}, []
         state = CoordinatorState(
             SessionConfig(TOPICS, "run", 1, "boss", ROUND_TIMEOUT, codec, chunk_bytes=1000)
         )
         strategy = create_strategy("random", SHAPE, ROUNDS, seed)
-        loop = TrainingLoop(state, RunConfig(ROUNDS, min_clients=3), strategy)
+        loop = TrainingLoop(state, RunConfig(ROUNDS, min_clients=3, **settings), strategy)
         self.machines = {name: Client(name, TOPICS, name, patience=60) for name in HONEST}
         if odd != COORDINATOR:
             self.machines = {

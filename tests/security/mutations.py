@@ -8,6 +8,7 @@ VALUES = [
     *("here", "left", "gone", "json", "binary", "fp16", "int8", "float64", "bool", "bfloat16"),
     *("seed", "train", "sync", "mean", "root_mean", "confusion"),
     *("status", "presence", "brief", "role", "offer", "credit", "notice", "complaint", "stop", "chunk"),
+    *("neighbours", "opening", "shares", "AAAA", "A" * 44, "A" * 128),
     *([], [0], [[]], [[1]], [[1, 2], [3]], ["b"], ["b", "b"], [2**40, 2**40], {}, {"x": {"form": "mean"}}),
 ]
 

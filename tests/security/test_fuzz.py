@@ -52,6 +52,8 @@ def genuine():
     for codec in CODECS:
         for odd in (ODD, COORDINATOR):
             Bus(odd, record, codec=codec, aggregates=True).run()
+    for odd in (ODD, COORDINATOR):
+        Bus(odd, record, codec="binary", aggregates=True, mask=True).run()
     return sorted(seen)
 
 
@@ -142,3 +144,19 @@ def test_a_coordinators_wrong_messages_crash_no_client():
         with replayable(seed) as random:
             bus = Bus(COORDINATOR, tampering(random, ()), codec=random.choice(CODECS), seed=seed).run()
             assert bus.ends.keys() >= set(HONEST)
+
+
+@pytest.mark.parametrize("odd", [ODD, COORDINATOR])
+@pytest.mark.parametrize(
+    "settings",
+    [{"mask": True, "clip": 1}, {"staleness": 3, "round_budget": 1, "clip": 1}],
+    ids=["mask", "slow"],
+)
+def test_wrong_keys_shares_and_notices_crash_nobody(odd, settings, genuine):
+    """A member can spoil a masked sum, so not every round need count. But the others' run ends well."""
+    for seed in SEEDS[: max(1, len(SEEDS) // 5)]:
+        with replayable(seed) as random:
+            tamper = tampering(random, WRITABLE, genuine) if odd == ODD else tampering(random, ())
+            bus = Bus(odd, tamper, codec="binary", aggregates=True, seed=seed, **settings).run(600)
+            assert bus.ends.keys() >= set(HONEST)
+            assert odd == COORDINATOR or not any(bus.ends[name].error for name in HONEST)

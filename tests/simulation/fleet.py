@@ -50,7 +50,7 @@ class Fleet:
         self.config = RunConfig(**{"rounds": 3, "min_clients": len(links), "seed": seed} | config)
         self.ledger.config, self.pending, self.summary = self.config, {}, {}
         self.parties, self.journal, self.commits, self.work = [], [], [], Counter()
-        self.finished, self.failure = False, None
+        self.finished, self.failure, self.seeded_after_training = False, None, False
         self._at, self._unwilling = at or {}, unwilling
         self._session = (round_timeout, codec, chunk_bytes, aggregation)
         self._placement = {"name": "pso", "rounds": self.config.rounds, "seed": seed} | (placement or {})

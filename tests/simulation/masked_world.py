@@ -19,7 +19,9 @@ STEPS = (Notice, Neighbours, Shares, Role, Offer, Chunk, Opening, Opening)
 class MaskedWorld(World):
     """Keys come from the system, so a replay repeats all but the masks' values."""
 
-    KIND, ROUNDS, CODECS = "masked", 3, ("json", "binary")
+    # A masked value takes twice the bytes, so half the values fill the same links.
+    KIND, ROUNDS, SIZE = "masked", 3, 200
+    CODECS = ("json", "binary")
 
     def __init__(self, seed, faults=True):
         random = Random(f"masks {seed}")

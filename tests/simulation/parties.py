@@ -18,7 +18,7 @@ class Party:
         self.frozen_until = 0.0
         self.delays = {}
         self.model = world.ledger.models[0]
-        self.loaded_at = []
+        self.loaded_at, self._trained = [], False
         world.parties.append(self)
         world.clock.later(0, world.broker.connect, self)
         world.clock.later(world.random.random(), self._tick)
@@ -55,6 +55,7 @@ class Party:
                 world.clock.later(0.01, self.hear, Prepared(Weights.of(self.model).schema))
             case Load(weights):
                 self.model = {key: values.copy() for key, values in weights.arrays().items()}
+                self._trained = False
                 self.loaded_at.append(world.clock.now)
                 world.ledger.check_loaded(self.name, self.model)
                 world.clock.later(0.001, self.hear, Loaded())
@@ -80,9 +81,11 @@ class Party:
         world = self.world
         world.work[phase] += 1
         if phase == "seed":
+            world.seeded_after_training |= self._trained
             return Update(Weights.of(world.ledger.models[0]), 1)
         if phase != "train":
             return Update(metrics=world.metrics_of(self.name) if phase == "test" else {})
+        self._trained = True
         world.ledger.trained.add((self.name, round))
         examples, change, integers = world.ledger.contribution(self.name, round)
         trained = self.model | {"w": self.model["w"] + change, "n": integers}

@@ -117,3 +117,13 @@ def test_no_crash_opens_more_sums_than_the_ledger_has(victims):
     ).run()
     assert len({own.id for own in fleet.asked}) == fleet.summary["privacy"]["sums"] == 3
     assert fleet.ledger.records[1].contributors == (NAMES if len(victims) == 1 else [])
+
+
+def test_a_resume_before_the_first_commit_is_not_seeded_with_trained_weights():
+    """Or else the first weights would be one client's update, in the clear."""
+    fleet = Trapped()
+    fleet.work_seconds = lambda party, phase: 5 if phase == "train" else 0.01
+    fleet.clock.later(6, fleet.kill, [COORDINATOR], True)
+    fleet.run()
+    assert (fleet.work["seed"], fleet.work["train"]) == (2, 4 * len(NAMES))
+    assert not fleet.seeded_after_training

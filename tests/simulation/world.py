@@ -16,7 +16,8 @@ RATES = [(math.inf, math.inf)] * 5 + [(20_000, 20_000), (2_000, 50_000), (50_000
 
 
 class World(Fleet):
-    KIND, ROUNDS, CODECS = "plain", ROUNDS, ("json", "json", "binary", "fp16", "int8")
+    KIND, ROUNDS, SIZE = "plain", ROUNDS, 400
+    CODECS = ("json", "json", "binary", "fp16", "int8")
 
     def __init__(self, seed, faults=True, **settings):
         random = Random(f"fleet {seed}")
@@ -35,7 +36,7 @@ class World(Fleet):
             sites={site: {"up": 20_000, "down": 20_000, "latency": 0.02} for site in "ab"},
             unwilling=["c1"],
             codec=random.choice(self.CODECS),
-            ledger={"fewest": 0},
+            ledger={"fewest": 0, "size": self.SIZE},
             round_timeout=ROUND_TIMEOUT,
             chunk_bytes=1000,
             placement={"name": placement, "shape": shape, "roots": random.choice([1, 1, 1, 2, "auto"])},
