@@ -61,11 +61,11 @@ def _log_round(record: Record, label: str) -> None:
         *_figures(record.metrics),
         *_spent(record),
         f"{count} of {everyone} clients" if count < everyone else f"{count} clients",
-        *_exceptions(record),
+        *(_exceptions(record) if count else ["no sum, so the model stays"]),
         *([f"{record.attempts} attempts"] if record.attempts > 1 else []),
         *([str(total(record.bytes))] if record.bytes else []),
         *([f"sites' links {total(record.site_bytes)}"] if record.site_bytes else []),
-        *_placement(Tree.forest(record.parent)),
+        *(_placement(Tree.forest(record.parent)) if record.parent else []),
     ]
     log.info("%s", "  ".join(parts))
 

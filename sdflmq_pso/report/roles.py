@@ -22,6 +22,8 @@ def slowest_path(record: Record) -> dict[str, float]:
     An aggregator adds the time from its latest child's update to its own. For the root, the end is the
     round's delay. A client without a time counts as no later than its children.
     """
+    if not record.parent:
+        return {}
     tree, done = Tree.forest(record.parent), _times(record)
     for name in reversed(tree.order):
         if name not in done:
@@ -38,12 +40,19 @@ def waited_for(record: Record, path: Mapping[str, float]) -> str | None:
     """The times of a retried round include its broken attempts, so they blame nobody who is in its tree."""
     if record.attempts > 1:
         return next(iter(record.failed), None)
-    return max(path, key=path.__getitem__) if _times(record) else None
+    return max(path, key=path.__getitem__) if path and _times(record) else None
 
 
 def present(record: Record) -> set[str]:
     """Also those who only loaded or evaluated the round's model, as most do under `--fraction`."""
-    return {*record.parent, *record.contributors, *record.failed, *record.clients, *record.bytes}
+    return {
+        *record.parent,
+        *record.contributors,
+        *record.missed,
+        *record.failed,
+        *record.clients,
+        *record.bytes,
+    }
 
 
 def counted(record: Record) -> list[str]:
@@ -52,9 +61,8 @@ def counted(record: Record) -> list[str]:
 
 
 def missed(record: Record) -> list[str]:
-    """Those of its tree that the round closed without."""
-    heard = {*record.contributors, *record.failed}
-    return [name for name in record.parent if name not in heard]
+    """Those who were too late. It is nobody's lateness that a masked sum could not be opened."""
+    return record.missed if record.contributors else []
 
 
 def count_clients(summary: Mapping[str, Any], records: Sequence[Record]) -> int:
@@ -83,7 +91,7 @@ def survey(records: Sequence[Record]) -> tuple[list[Client], dict[str, Any]]:
     rounds, slots, roots, failures = Counter[str](), Counter[str | None](), Counter[str](), Counter[str]()
     sites: dict[str, str | None] = {}
     for record in records:
-        rounds.update(record.parent.keys() - record.late.keys() - set(missed(record)))
+        rounds.update(record.parent.keys())
         slots.update(set(record.parent.values()))
         roots.update(name for name, parent in record.parent.items() if parent is None)
         failures.update(record.failed.keys())
@@ -121,6 +129,7 @@ def _tree(
         "failed": [index[name] for name in record.failed],
         "stoodIn": [index[name] for name in record.late],
         "missed": [index[name] for name in missed(record)],
+        "empty": not record.contributors,
         "trouble": trouble(record),
         "path": [(index[name], round(added, 4)) for name, added in path.items()],
         "waitedFor": index[awaited],

@@ -71,7 +71,7 @@ def uneven(summary: Mapping[str, Any]) -> bool:
 
 def never_counted(summary: Mapping[str, Any], records: Sequence[Record]) -> str:
     """A warning, or nothing. It spares who was never drawn, and who joined as the last round ended."""
-    due = {name for record in records for name in (*record.parent, *record.failed)}
+    due = {name for record in records for name in (*record.parent, *record.missed, *record.failed)}
     if summary.get("settings", {}).get("fraction", 1) == 1:
         due.update(name for record in records[:-1] for name in present(record))
     names = sorted(due.difference(*map(counted, records)), key=natural)

@@ -17,7 +17,7 @@ ALL = FAST | {"kiln": "press"}
 
 def with_a_slow_kiln():
     halves, thirds = dict.fromkeys(FAST, 1 / 2), dict.fromkeys(ALL, 1 / 3)
-    first = record(1, ALL, contributors=list(FAST), weights=halves, clipped=["lathe"])
+    first = record(1, FAST, missed=["kiln"], weights=halves, clipped=["lathe"])
     later = {"contributors": list(ALL), "weights": thirds, "clipped": ["lathe"]}
     return [first, *(record(n, FAST, late={"kiln": n - 1}, **later) for n in (2, 3, 4))]
 
@@ -61,7 +61,7 @@ def test_the_page_has_the_shares_and_marks_the_late_rounds(visit, tmp_path):
 @pytest.mark.parametrize(
     ("fields", "settings", "warned"),
     [
-        ({"parent": ALL, "contributors": list(FAST)}, {"fraction": 0.9}, True),
+        ({"parent": FAST, "missed": ["kiln"]}, {"fraction": 0.9}, True),
         ({"parent": ALL, "weights": {"press": 0.5, "lathe": 0.5, "kiln": 0}}, {}, True),
         ({"parent": FAST, "bytes": {"kiln": {"down": 9}}}, {}, True),
         ({"parent": FAST, "bytes": {"kiln": {"down": 9}}}, {"fraction": 0.5}, False),
@@ -91,10 +91,22 @@ def test_a_masked_run_shows_the_most_that_it_has_spent_and_no_weights(tmp_path):
     assert "2.25 of 8" in write_comparison([folder, cut_off], tmp_path / "both.html").read_text()
 
 
+@pytest.mark.parametrize("parent", [{}, ALL], ids=["no tree", "a tree"])
+def test_a_round_without_a_sum_says_so_and_calls_nobody_late(visit, tmp_path, caplog, parent):
+    shut = record(2, parent, contributors=[], missed=list(ALL), examples=0, epsilon=2.0)
+    with caplog.at_level(logging.INFO), progress(Settings(), 0) as (on_round, _):
+        on_round(shut)
+    assert "0 of 3 clients  no sum, so the model stays" in caplog.text
+    assert "without" not in caplog.text
+    page = visit(write_report(write_run(tmp_path, [record(1, ALL, epsilon=1.0), shut])))
+    assert "the model stayed" in page.inner_text("#verdict")
+    assert "too late to count" not in page.inner_text("#delay")
+
+
 def test_many_clients_take_few_lines_and_their_names_stay_text(visit, tmp_path):
     names = [*MARKUP, "\x1b[2J", *(f"c{i}" for i in range(30))]
     star = dict.fromkeys(names, "c0") | {"c0": None}
-    write_run(tmp_path, [record(1, star, contributors=names[6:])], grace=1.0)
+    write_run(tmp_path, [record(1, star, contributors=names[6:], missed=names[:6])], grace=1.0)
     lines = last_lines(tmp_path)
     assert (len(lines), lines[-2]) == (14, "  and 26 more, in the report")
     assert "\x1b" not in "".join(lines)

@@ -80,7 +80,7 @@ function join(round) {
     site.late ||= node.late;
     if (node.time !== null) site.time = Math.max(site.time, node.time);
   });
-  return top.children.length > 1 || sites.size ? top : top.children[0];
+  return top.children.length !== 1 || sites.size ? top : top.children[0];
 }
 
 // The tree's nodes, parents first, each with its depth and its place across the leaves.
@@ -158,8 +158,9 @@ function judge(round) {
     const alone = round.arrivals || round.path.length === 1 ? "to train and send" : "to train";
     const task = round.parent.includes(round.waitedFor) ? "after its latest child" : alone;
     const added = new Map(round.path).get(round.waitedFor);
-    verdict.append(round.trouble ? ". " : `, which took ${seconds(added)} ${task}.`);
+    verdict.append(round.trouble ? ". " : `, which took ${seconds(added)} ${task}. `);
   }
+  if (round.empty) verdict.append("Too few clients were left to open its masked sum, so the model stayed. ");
   if (round.trouble) verdict.append(`It took ${round.trouble}.`);
 }
 
