@@ -13,6 +13,8 @@ from sdflmq_pso.tensors.weights import Array, Weights
 
 # Rounding may lengthen a clipped update: by this share of the bound, and of the model's own norm.
 EXACT_SLACK, LOSSY_SLACK, MODEL_SLACK = 1e-3, 0.1, 2.0**-20
+# A lossy codec also rounds each value to its tensor's own type.
+HALF_SLACK = {"float16": 2.0**-10, "bfloat16": 2.0**-7}
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class NormCheck:
     def __init__(self, clip: float, model: Weights, *, lossy: bool) -> None:
         self._clip, self._model = clip, model
         self._allowed = clip * (1 + (LOSSY_SLACK if lossy else EXACT_SLACK))
-        self._change = self._size = 0.0
+        self._change = self._rounding = 0.0
 
     def check(self, span: Span, values: Array) -> None:
         if values.dtype.kind != "f":
@@ -51,6 +53,6 @@ class NormCheck:
         base = self._model[span]
         change = difference(values, base)
         self._change += squares(change)
-        self._size += squares(np.where(change, base, 0))
-        if math.sqrt(self._change) > self._allowed + MODEL_SLACK * math.sqrt(self._size):
+        self._rounding += squares(np.where(change, base, 0)) * HALF_SLACK.get(span.lossy, MODEL_SLACK) ** 2
+        if math.sqrt(self._change) > self._allowed + math.sqrt(self._rounding):
             raise InputError(f"its update is longer than --clip {self._clip:g} allows")

@@ -31,6 +31,10 @@ class Contribution:
         """Whether this role can be taken up."""
         return True
 
+    def owes_more(self, role: Role) -> bool:
+        """Whether the round still needs this client after its update is in."""
+        return False
+
     def outgoing(self, update: Update, role: Role, model: GlobalModel) -> Update:
         if role.phase != "train" or not update.weights:
             return update

@@ -75,6 +75,8 @@ class JobSession:
         """Whether it has trained an update that the round would lose if this client left."""
         if not (self.model and (self.model.sequence, "train") in self._kept):
             return False
+        if self.role and self._contribution.owes_more(self.role):
+            return True
         # Only a streaming parent tells the coordinator that the update is in.
         return not (self.node and self.node.delivered and self.node.role.streaming)
 

@@ -54,6 +54,9 @@ class Keyring:
         own.used = masking
         return own.keys
 
+    def has_opened(self, masking: MessageId) -> bool:
+        return masking in self._maskings and self._maskings[masking].subject in self._answered
+
     def answer(self, question: Neighbours | Opening) -> Shares:
         """No shares at all are a refusal."""
         try:

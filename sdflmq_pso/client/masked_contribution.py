@@ -37,6 +37,9 @@ class MaskedContribution(Contribution):
     def ready(self, role: Role) -> bool:
         return role.hold or role.phase in _OPEN_PHASES or role.masking is not None
 
+    def owes_more(self, role: Role) -> bool:
+        return not (role.masking and self._keyring.has_opened(role.masking.id))
+
     def outgoing(self, update: Update, role: Role, model: GlobalModel) -> Update:
         if role.phase in _OPEN_PHASES or update.failure:
             return update

@@ -76,5 +76,10 @@ class RunConfig:
             return MaskedGathering(state, self.policy, ledger, self.pending)
         if not self.policy.watches_work:
             return Gathering(state)
+        if self.staleness and isinstance(self.optimiser, str) and self.optimiser != "fedavg":
+            state.warn(
+                f"{self.optimiser} adds momentum to stand-ins that already repeat: if the model oscillates, "
+                "use --round-budget in place of --staleness"
+            )
         stand_ins = StandIns(self.staleness, self.pending, state.warn) if self.staleness else None
         return TimelyGathering(state, self.policy, stand_ins)

@@ -2,6 +2,7 @@
 
 import zlib
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -150,3 +151,27 @@ def test_a_client_that_requires_masks_leaves_a_job_without(broker, federation, t
         with pytest.raises(InputError, match="requires mask, but the job runs without --mask"):
             clients["a"].result(30)
         coordinator.stop()
+
+
+def test_clients_that_leave_after_their_last_update_first_help_to_open_its_sum(broker, federation, tmp_path):
+    def serve(name):
+        with fl.join(broker, federation=federation, name=name, model=zeros()) as member:
+            constant(name, next(iter(member.rounds())))
+
+    settings = {"federation": federation, "min_clients": 3, "rounds": 1, "out": tmp_path / "run"}
+    with fl.start_coordinator(broker, mask=True, **settings) as coordinator, ThreadPoolExecutor(3) as pool:
+        list(pool.map(serve, "abc"))
+        assert coordinator.result(60).rounds[0].contributors == ["a", "b", "c"]
+
+
+def test_rounding_to_half_precision_is_not_taken_for_a_broken_bound(plant):
+    def train(name, step):
+        step.model["w"] += 1
+        step.submit(1)
+
+    def model():
+        return {"w": np.ones((100, 100), np.float16)}
+
+    # Each change is clipped to 0.6 of the gap between two values, and so is rounded up to a whole one.
+    run = plant.run(names="a", train=train, model=model, score=None, rounds=1, clip=60 * 2**-10, codec="int8")
+    assert (run.rounds[0].contributors, run.rounds[0].clipped) == (["a"], ["a"])

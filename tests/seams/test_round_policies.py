@@ -1,5 +1,7 @@
 """The contract of every round policy."""
 
+import math
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -11,6 +13,9 @@ POLICIES = [
     RoundPolicy(quorum=1),
     RandomFraction(fraction=0.1),
     RandomFraction(2, 0.5, seed=7),
+    RoundPolicy(grace=0),
+    RoundPolicy(budget=5, train_timeout=60),
+    RandomFraction(fraction=0.1, staleness=4, fewest=2),
 ]
 
 
@@ -22,6 +27,14 @@ def test_it_ranks_everyone_repeatably_and_asks_enough_for_its_quorum(policy, cli
     assert sorted(ranked) == sorted(names)
     assert ranked == policy.rank(round, names)
     assert 1 <= policy.needed(policy.count(clients)) <= policy.count(clients) <= clients
+
+
+@pytest.mark.parametrize("policy", POLICIES, ids=repr)
+@given(took=st.floats(0, 1e6))
+def test_a_round_closes_without_the_rest_only_if_it_hurries(policy, took):
+    assert policy.wait(took) >= 0
+    assert math.isfinite(policy.wait(took)) == policy.hurries
+    assert policy.watches_work or policy.work_limit(30) == 30
 
 
 def test_a_fraction_draws_anew_each_round():
