@@ -103,4 +103,4 @@ def test_demo(start):
 def test_no_example_goes_untested():
     """Some examples run with the tests of their own topics."""
     tests = "".join(path.read_text() for path in (ROOT / "tests").glob("*/test_*.py")) + blocks("sh")[1]
-    assert [path.name for path in EXAMPLES.glob("[!.]*.*") if path.stem not in tests] == []
+    assert [path.name for path in EXAMPLES.glob("[!._]*.*") if path.stem not in tests] == []
