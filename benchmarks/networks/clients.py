@@ -2,6 +2,7 @@
 
 import json
 import multiprocessing
+import os
 import sys
 import threading
 from importlib import import_module
@@ -18,6 +19,8 @@ def host(system, parameters, clients, process, processes):
         from sdflmq_pso.testbed.crowding import make_room
 
         make_room(len(clients), process, processes)
+        # Real devices take no time from the coordinator and the brokers. A crowd would starve them.
+        os.nice(10)
     for address, index in clients[1:]:
         threading.Thread(target=play, args=(address, index, parameters)).start()
     play(*clients[0], parameters)

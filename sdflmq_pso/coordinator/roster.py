@@ -1,6 +1,7 @@
 """Who is in the federation, and who is ready for the current job."""
 
 import logging
+import math
 from collections import Counter
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
@@ -9,7 +10,7 @@ from typing import Any
 from sdflmq_pso.coordinator.members import Member
 from sdflmq_pso.coordinator.schemas import Schemas
 from sdflmq_pso.errors import InputError
-from sdflmq_pso.protocol.events import SILENT_BEATS, Publish
+from sdflmq_pso.protocol.events import SILENT_BEATS, TICK_SECONDS, Publish
 from sdflmq_pso.protocol.messages import (
     FEATURES,
     MAX_MEMBERS,
@@ -49,6 +50,7 @@ class Roster:
         self._topics, self._page_bytes = topics, min(PAGE_BYTES, message_bytes // 2)
         self._schemas = Schemas(patience=SILENT_BEATS * heartbeat)
         self._frozen_base: str | None = None
+        self._excused = -math.inf
         # By name, the incarnation that was last given up, and how often it had come back.
         self._departed: dict[str, tuple[str, int]] = {}
 
@@ -137,6 +139,9 @@ class Roster:
         return now - self.members[name].heard > SILENT_BEATS * self.heartbeat
 
     def expire(self, now: float) -> None:
+        lately = now - SILENT_BEATS * self.heartbeat
+        if all(member.heard > lately and member.disconnected is None for member in self.members.values()):
+            return
         sizes = Counter(member.site for member in self.members.values() if member.site)
         heard = {member.site for name, member in self.members.items() if not self.silent(name, now)}
         for name, member in list(self.members.items()):
@@ -149,6 +154,10 @@ class Roster:
 
     def excuse(self, now: float) -> None:
         """The coordinator itself could not listen, so nobody's silence counts."""
+        # A backlog looks like that too, and a walk over all members for each message would add to it.
+        if now - self._excused < TICK_SECONDS / 2:
+            return
+        self._excused = now
         for member in self.members.values():
             member.heard = now
             if member.disconnected is not None:
