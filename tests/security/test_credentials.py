@@ -22,7 +22,7 @@ def test_variables_stand_in_for_a_folder(site, monkeypatch):
     for path in site.of("ann").iterdir():
         if path.name == "username":
             monkeypatch.setenv("SDFLMQ_USERNAME", "ann")
-        else:
+        elif not path.name.startswith("seal."):
             monkeypatch.setenv(f"SDFLMQ_{variables[path.name]}_FILE", str(path))
     topic = Topics("default").inbox("ann", "ann")
     with Party(site.url, [topic]) as party:
