@@ -19,6 +19,8 @@ def host(system, parameters, clients, process, processes):
         from sdflmq_pso.testbed.crowding import make_room
 
         make_room(len(clients), process, processes)
+        # These clients compute nothing, so none has to be made to give up the GIL.
+        sys.setswitchinterval(1)
         # Real devices take no time from the coordinator and the brokers. A crowd would starve them.
         os.nice(10)
     for address, index in clients[1:]:
