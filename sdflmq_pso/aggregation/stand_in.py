@@ -1,5 +1,6 @@
 """A late client's update, kept so that it can stand in for that client in later rounds."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -10,6 +11,9 @@ from sdflmq_pso.aggregation.mean import RunningMean
 from sdflmq_pso.aggregation.update import Update
 from sdflmq_pso.tensors.schema import Schema, Span
 from sdflmq_pso.tensors.weights import Weights
+
+# The running mean takes whole weights, so they are counted in these parts of an example.
+_FINE = 2**30
 
 
 @dataclass
@@ -38,15 +42,15 @@ class StandIn:
         return cls(change, update.examples, round, bool(update.clipped), bool(update.capped))
 
 
-def mean_with(fresh: Update, stand_ins: Sequence[tuple[StandIn, int]], model: Weights) -> Weights:
+def mean_with(fresh: Update, stand_ins: Sequence[tuple[StandIn, float]], model: Weights) -> Weights:
     """The weighted mean of the fresh updates and of each stand-in added to `model`."""
     mean = RunningMean(model.schema)
     for span, trained in _parts(model.schema):
         if fresh.weights:
-            mean.fold(span, fresh.weights[span], fresh.examples)
+            mean.fold(span, fresh.weights[span], fresh.examples * _FINE)
         for stand_in, weight in stand_ins:
             values = stand_in.change[span]
-            mean.fold(span, model[span] + values if trained else values, weight)
+            mean.fold(span, model[span] + values if trained else values, math.ceil(weight * _FINE))
     return mean.weights
 
 

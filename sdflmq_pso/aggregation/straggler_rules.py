@@ -4,6 +4,10 @@ from collections.abc import Mapping
 
 # Stretching the difference of a few steps also stretches their noise.
 MAX_STEP_SCALE = 5.0
+# The weighted mean of the factors acts as a learning rate. Where training has converged, one over 2 diverges.
+MAX_MEAN_SCALE = 1.5
+# Stand-ins push on after their goal is reached. Unless the fresh updates outweigh them, the swings grow.
+MAX_STAND_IN_SHARE = 0.4
 
 
 def step_scales(steps: Mapping[str, int]) -> dict[str, float]:
@@ -15,6 +19,20 @@ def step_scales(steps: Mapping[str, int]) -> dict[str, float]:
     taken = [count for count in steps.values() if count]
     mean = sum(taken) / max(len(taken), 1)
     return {name: min(mean / count, MAX_STEP_SCALE) if count else 1.0 for name, count in steps.items()}
+
+
+def damped(scales: Mapping[str, float], examples: Mapping[str, int]) -> dict[str, float]:
+    """The `scales`, all lowered alike if their mean by examples is over `MAX_MEAN_SCALE`."""
+    mean = sum(scales.get(name, 1) * count for name, count in examples.items()) / max(
+        sum(examples.values()), 1
+    )
+    return {name: scales.get(name, 1) / max(1, mean / MAX_MEAN_SCALE) for name in examples}
+
+
+def outweighed(weights: Mapping[str, float], fresh: float) -> dict[str, float]:
+    """The stand-ins' `weights`, all lowered alike to at most `MAX_STAND_IN_SHARE` of a round's."""
+    room, total = fresh * MAX_STAND_IN_SHARE / (1 - MAX_STAND_IN_SHARE), sum(weights.values())
+    return {name: weight * room / total if total > room else weight for name, weight in weights.items()}
 
 
 def stand_in_weight(examples: int, behind: int, uses: int) -> float:

@@ -10,7 +10,7 @@ from sdflmq_pso.aggregation.registry import AGGREGATIONS
 from sdflmq_pso.aggregation.update import Update
 from sdflmq_pso.client.global_model import GlobalModel
 from sdflmq_pso.protocol.collector import Expected
-from sdflmq_pso.protocol.messages import Job, Role
+from sdflmq_pso.protocol.messages import MAX_EXAMPLES, Job, Role
 
 
 class Contribution:
@@ -25,7 +25,8 @@ class Contribution:
 
     def about(self, update: Update, role: Role, model: GlobalModel) -> dict[str, Any]:
         """The fields of the notice that answers a role with `hold`."""
-        return {"steps": update.steps} if role.budget else {}
+        examples = min(update.examples, self._bounds.max_examples or MAX_EXAMPLES)
+        return {"steps": update.steps, "examples": examples} if role.budget else {}
 
     def ready(self, role: Role) -> bool:
         """Whether this role can be taken up."""

@@ -161,6 +161,8 @@ class JobSession:
         role, node = self.role, self.node
         if not (role and role.phase == "train" and offered.sequence > role.id.sequence):
             return False
+        if self.model and self.model.download and self.model.download.id.sequence > role.id.sequence:
+            return False  # It has finished, and moved on.
         if role.late:
             return not (node and node.delivered)
         return role.hold and not (node and not node.lacks_own_update)

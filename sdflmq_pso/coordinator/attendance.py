@@ -13,13 +13,15 @@ MISSES = 3
 _CURE = "if it is slow, try --round-budget, or --staleness with enough rounds"
 
 
-def weight_shares(total: Update) -> dict[str, float]:
+def weight_shares(total: Update, stand_ins: Mapping[str, float] = {}) -> dict[str, float]:
     """Those below a released aggregator, which passes on only their sum, share that evenly."""
     if not total.examples:
         return {}
     unknown = [name for name in total.contributors if name not in total.counts]
     rest = (total.examples - sum(total.counts.values())) / max(len(unknown), 1)
-    return {name: round(total.counts.get(name, rest) / total.examples, 6) for name in total.contributors}
+    weights = {name: total.counts.get(name, rest) for name in total.contributors} | dict(stand_ins)
+    whole = total.examples + sum(stand_ins.values())
+    return {name: round(weight / whole, 6) for name, weight in sorted(weights.items())}
 
 
 class Attendance:

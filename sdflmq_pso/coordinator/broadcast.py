@@ -32,8 +32,8 @@ class ModelBroadcast:
         return not self._open
 
     @property
-    def unserved(self) -> set[str]:
-        return set(self._open)
+    def receivers(self) -> set[str]:
+        return set(self._sites)
 
     def site_bytes(self) -> dict[str, int]:
         return {

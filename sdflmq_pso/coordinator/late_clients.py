@@ -136,12 +136,15 @@ class LateClients(Activity):
             if state.now - work.began > self._train_timeout:
                 self._refuse(name, f"it was still at work after {self._train_timeout:g} s")
                 state.roster.members[name].lagging = True
-        earlier: dict[ModelBroadcast, set[str]] = {}
+        earlier: list[ModelBroadcast] = []
         for name, work in self._work.items():
             if work.broadcast is not state.broadcast and name not in work.broadcast.served:
-                earlier.setdefault(work.broadcast, set()).add(name)
-        for broadcast, names in earlier.items():
-            for other in broadcast.unserved - names:
+                earlier.append(work.broadcast)
+        for broadcast in dict.fromkeys(earlier):
+            # Those who had it have moved on, so at a site they can no longer pass it on.
+            for other in sorted(
+                broadcast.receivers - {n for n, own in self._work.items() if own.broadcast is broadcast}
+            ):
                 state.outbox += broadcast.drop(other, state.now)
             state.outbox += broadcast.tick(state.now)
 

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
+from typing import Any
 
 from sdflmq_pso.aggregation.stand_in import StandIn, mean_with
-from sdflmq_pso.aggregation.straggler_rules import stand_in_weight
+from sdflmq_pso.aggregation.straggler_rules import MAX_STAND_IN_SHARE, outweighed, stand_in_weight
 from sdflmq_pso.aggregation.update import Update
+from sdflmq_pso.coordinator.attendance import weight_shares
 from sdflmq_pso.store.pending import Pending
 from sdflmq_pso.tensors.weights import Weights
 
@@ -43,9 +45,9 @@ class StandIns:
         self._changed.add(name)
 
     def add_to(
-        self, total: Update, model: Weights, round: int, passed_over: Collection[str]
-    ) -> tuple[Update, dict[str, int]]:
-        """The sum with the stand-ins of all but the `passed_over`, and by how many rounds each is behind."""
+        self, total: Update, model: Weights, round: int, wanted: Collection[str]
+    ) -> tuple[Update, dict[str, Any]]:
+        """The sum with the stand-ins of the `wanted`, and what the record says of them."""
         for name, own in list(self._kept.items()):
             too_old = round - own.round > self._staleness
             if too_old and not own.uses and name not in total.contributors:
@@ -53,24 +55,30 @@ class StandIns:
             if too_old or name in total.contributors:
                 del self._kept[name]
                 self._changed.add(name)
-        kept = {n: own for n, own in sorted(self._kept.items()) if n not in passed_over and own.round < round}
-        counts = {
-            n: int(stand_in_weight(own.examples, round - own.round, own.uses)) for n, own in kept.items()
-        }
-        if not (kept := {name: own for name, own in kept.items() if counts[name]}):
+        kept = {n: own for n, own in sorted(self._kept.items()) if n in wanted and own.round < round}
+        asked = {n: stand_in_weight(own.examples, round - own.round, own.uses) for n, own in kept.items()}
+        weights = outweighed(asked, total.examples)
+        if weights != asked:
+            self._warn(
+                "late clients hold so many examples that their stand-ins are lowered to "
+                f"{MAX_STAND_IN_SHARE:.0%} of a round's weight: --round-budget would count them in full"
+            )
+        if not (kept := {name: own for name, own in kept.items() if weights[name]}):
             return total, {}
         for own in kept.values():
             own.uses += 1
         whole = replace(
             total,
-            weights=mean_with(total, [(own, counts[name]) for name, own in kept.items()], model),
-            examples=total.examples + sum(counts.values()),
+            weights=mean_with(total, [(own, weights[name]) for name, own in kept.items()], model),
+            examples=total.examples + sum(own.examples for own in kept.values()),
             contributors=tuple(sorted((*total.contributors, *kept))),
-            counts=total.counts | counts,
             clipped=(*total.clipped, *(name for name, own in kept.items() if own.clipped)),
             capped=(*total.capped, *(name for name, own in kept.items() if own.capped)),
         )
-        return whole, {name: round - own.round for name, own in kept.items()}
+        return whole, {
+            "late": {name: round - own.round for name, own in kept.items()},
+            "weights": weight_shares(total, {name: weights[name] for name in kept}),
+        }
 
     def changes(self) -> list[Pending]:
         """What to store. Each update is written once, however often it counts."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any
 
-from sdflmq_pso.aggregation.straggler_rules import step_scales
+from sdflmq_pso.aggregation.straggler_rules import damped, step_scales
 from sdflmq_pso.coordinator.activities import Steps
 from sdflmq_pso.coordinator.gathering import Gathered, Gathering
 from sdflmq_pso.coordinator.hold_phase import HoldPhase, Request
@@ -53,6 +53,7 @@ class TimelyGathering(Gathering):
         held = yield from self._hold(request)
         budget = self._policy.budget if request.phase == "train" else None
         scales = step_scales({n: own.steps for n, own in held.answers.items() if own.steps is not None})
+        scales = damped(scales, {name: own.examples for name, own in held.answers.items()})
         phase = self._tree_phase(
             self._narrowed(request, held),
             extras=lambda name: {"budget": budget, "scale": scales.get(name, 1.0)},
@@ -60,11 +61,13 @@ class TimelyGathering(Gathering):
         yield phase
         if request.phase == "train":
             self._note_tree(phase)
-        total, fields = phase.total, {}
+        total = phase.total
+        fields: dict[str, Any] = {}
         if request.phase == "train" and self._stand_ins and (model := self._state.model):
-            # One that has gone stands in as long as its update lasts, since nobody could have drawn it.
+            # The update of one that has gone would push on, with no later one to correct it.
             passed_over = set(request.reserve) - set(request.names)
-            total, fields["late"] = self._stand_ins.add_to(total, model, request.round, passed_over)
+            wanted = self._state.roster.members.keys() - passed_over
+            total, fields = self._stand_ins.add_to(total, model, request.round, wanted)
             yield from self._stand_ins.changes()
         ahead = phase.began - held.began
         return Gathered(total, phase, ahead + phase.delay, ahead, held.failed | phase.failed, fields)

@@ -153,7 +153,8 @@ class TrainingLoop:
         config = self.config.hooks.config(number - self.rounds_before)
         trained = yield from self._rounds.train(number, self._optimiser.step, config=config, warm=warm)
         record = trained.record.model_copy(update={"config": config})
-        self._advice.compare(number, self.model, trained.model, record.examples)
+        if record.contributors:
+            self._advice.compare(number, self.model, trained.model, record.examples)
         self.model, self.round, self.latest = trained.model, number, record
         yield self.checkpoint()
         self._rounds.publish(trained)

@@ -337,8 +337,8 @@ class Chunk:
 class Notice(Wire):
     """A client's update is whole and on its way, or else that of its child `about` has come, in `bytes`.
 
-    It holds no timing: the coordinator notes when it arrives. Under a budget it tells the local `steps`.
-    Under masks it has the client's public `keys` for this phase, and the shapes of its `metrics`.
+    It holds no timing: the coordinator notes when it arrives. Under a budget it tells its `steps` and
+    `examples`. Under masks it has the public `keys` for this phase, and the shapes of the client's `metrics`.
     """
 
     kind: Literal["notice"] = "notice"
@@ -347,6 +347,7 @@ class Notice(Wire):
     about: Name | None = None
     bytes: Count = 0
     steps: Count | None = None
+    examples: Count = 0
     keys: PublicKeys | None = None
     metrics: MetricShapes = ()
 

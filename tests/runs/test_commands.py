@@ -15,7 +15,7 @@ SMALL = ["--task", "mlp", "--neurons", "16", "--param", "steps=10"]
 CLIENT_FIELDS = {
     "presence": "state incarnation aggregates role phase parent working waiting readiness rival reason"
     " features",
-    "notice": "incarnation stamp about bytes steps keys metrics",
+    "notice": "incarnation stamp about bytes steps examples keys metrics",
     "offer": "incarnation stamp manifest examples contributors metrics sent made_from"
     " ask relay odd_metrics clients counts clipped capped",
     "credit": "incarnation stamp upto missing done ask reached",

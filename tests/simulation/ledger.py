@@ -51,7 +51,7 @@ class Ledger:
         expected = self.models[-1]
         if parts:
             examples, changes, integers = zip(*parts, strict=True)
-            mean = expected["w"] + np.average(changes, axis=0, weights=examples)
+            mean = expected["w"] + np.average(changes, axis=0, weights=self._weights(record))
             whole = np.max(integers, axis=0)
             if self.config.mask:
                 whole = np.average(integers, axis=0, weights=examples)
@@ -68,16 +68,29 @@ class Ledger:
 
     def _counted(self, name, round, record):
         """A contribution as the stated rules make it count."""
-        config, (examples, change, integers) = self.config, self.contribution(name, round)
+        config, (_, change, integers) = self.config, self.contribution(name, round)
         if config.round_budget and name not in record.late:
             # A client that was in time and then failed has a share in the mean of the steps.
             mean = np.mean([self.steps(other, round) for other in record.parent])
-            change = change * (
-                self.scales[name, round] if record.failed else min(mean / self.steps(name, round), 5)
-            )
+            scales = {other: min(mean / self.steps(other, round), 5) for other in record.parent}
+            pull = sum(scales[other] * self._examples(other, round) for other in record.parent)
+            room = 1.5 * sum(self._examples(other, round) for other in record.parent)
+            scale = scales[name] * (room / pull if pull > room else 1)
+            change = change * (self.scales[name, round] if record.failed else scale)
         if config.clip:
             change = change * min(1, config.clip / np.linalg.norm(change))
-        return min(examples, config.max_examples or examples), change, integers
+        return self._examples(name, round), change, integers
+
+    def _examples(self, name, round):
+        return min(self.contribution(name, round)[0], self.config.max_examples or 5)
+
+    def _weights(self, record):
+        """Stand-ins have at most two thirds of the weight of the fresh updates."""
+        late = {name: self._examples(name, record.round - behind) for name, behind in record.late.items()}
+        fresh = {name: self._examples(name, record.round) for name in record.parent}
+        share = min(1, 2 / 3 * sum(fresh.values()) / max(1, sum(late.values())))
+        weights = fresh | {name: share * examples for name, examples in late.items()}
+        return [weights[name] for name in record.contributors if weights[name]]
 
     def _check_stand_ins(self, record):
         for name, behind in record.late.items():

@@ -4,6 +4,7 @@ import math
 import pytest
 
 from sdflmq_pso.aggregation.stand_in import StandIn
+from sdflmq_pso.protocol.messages import Offer
 from sdflmq_pso.protocol.topics import COORDINATOR
 from tests.simulation.fleet import Fleet
 from tests.simulation.ledger import BrokenPromise
@@ -63,6 +64,23 @@ def test_a_late_update_travels_once_and_counts_in_every_round(site):
         len(updates) <= sum(bool(r.bytes.get("c0", {}).get("up")) for r in fleet.journal) <= len(updates) + 1
     )
     assert math.isclose(sum(fleet.journal[-1].weights.values()), 1, abs_tol=1e-5)
+
+
+@pytest.mark.parametrize("settings", [{"staleness": 20}, {"grace": 0}])
+def test_a_late_client_takes_the_next_model_as_soon_as_it_is_done(settings):
+    fleet = Uneven(slow=5, links={"c0": {"latency": 0.01}}, rounds=20, **settings)
+    publish, sent = fleet.publish, []
+    fleet.publish = lambda party, effect: (sent.append(effect.message), publish(party, effect))
+    assert len(fleet.run().party("c0").loaded_at) > 3
+    assert not [own for own in sent if isinstance(own, Offer) and own.made_from and own.sent]
+
+
+def test_a_stand_in_stops_counting_when_its_client_has_gone():
+    fleet = Uneven(slow=4, staleness=30, rounds=20)
+    fleet.clock.later(12, lambda: fleet.party("c0").kill())
+    late = [bool(record.late) for record in fleet.run().journal]
+    assert any(late[:10])
+    assert not any(late[-4:])
 
 
 def test_a_stand_in_outlasts_its_coordinator():
