@@ -103,7 +103,7 @@ def measure(case, seed):
 
 
 def show(table, results):
-    splits = list(dict.fromkeys(split for _, split in TABLES[table]))
+    splits = [split for split in SPLITS if any(run["split"] == split for run in results)]
     rows = [["case", *splits]]
     for case in dict.fromkeys(run["case"] for run in results):
         found = [[r["accuracy"] for r in results if (r["case"], r["split"]) == (case, s)] for s in splits]
