@@ -45,7 +45,7 @@ def main() -> None:
             seat,
             aggregates=not given.never_aggregate,
             patience=given.patience,
-            require=given.require or os.environ.get("SDFLMQ_REQUIRE"),
+            require=given.require,
         )
 
 

@@ -22,6 +22,8 @@ class StandIns:
         self._staleness, self._warn = staleness, warn
         self._saved = {own.key.removeprefix(_KEY): own for own in saved if own.key.startswith(_KEY)}
         self._kept: dict[str, StandIn] = {}
+        # An update takes the place of its client's former one only after the round that it was too late for.
+        self._arrived: dict[str, StandIn] = {}
         self._trial = 0
         # Those whose file is not as it should be.
         self._changed = set(self._saved)
@@ -30,7 +32,7 @@ class StandIns:
         """A job starts from `model`, after `round`. Only the updates of its own trial stay."""
         if trial != self._trial:
             self._changed.update(self._kept)
-            self._kept.clear()
+            self._kept, self._arrived = {}, {}
         self._trial = trial
         for name, own in self._saved.items():
             sizes = {pool: len(values) for pool, values in (own.arrays or {}).items()}
@@ -41,21 +43,25 @@ class StandIns:
         self._saved = {}
 
     def keep(self, name: str, stand_in: StandIn) -> None:
-        self._kept[name] = stand_in
-        self._changed.add(name)
+        if former := self._arrived.get(name):
+            self._replace(name, former)
+        self._arrived[name] = stand_in
 
     def add_to(
         self, total: Update, model: Weights, round: int, wanted: Collection[str]
     ) -> tuple[Update, dict[str, Any]]:
         """The sum with the stand-ins of the `wanted`, and what the record says of them."""
+        for name, own in list(self._arrived.items()):
+            if own.round < round or name in total.contributors:
+                self._replace(name, self._arrived.pop(name))
         for name, own in list(self._kept.items()):
             too_old = round - own.round > self._staleness
-            if too_old and not own.uses and name not in total.contributors:
+            if too_old and not own.uses and name in wanted and name not in total.contributors:
                 self._warn(f"an update of {name} came too late to count: raise --staleness")
             if too_old or name in total.contributors:
                 del self._kept[name]
                 self._changed.add(name)
-        kept = {n: own for n, own in sorted(self._kept.items()) if n in wanted and own.round < round}
+        kept = {n: own for n, own in sorted(self._kept.items()) if n in wanted}
         asked = {n: stand_in_weight(own.examples, round - own.round, own.uses) for n, own in kept.items()}
         weights = outweighed(asked, total.examples)
         if weights != asked:
@@ -84,6 +90,10 @@ class StandIns:
         """What to store. Each update is written once, however often it counts."""
         names, self._changed = sorted(self._changed), set()
         return [self._stored(name) for name in names]
+
+    def _replace(self, name: str, stand_in: StandIn) -> None:
+        self._kept[name] = stand_in
+        self._changed.add(name)
 
     def _stored(self, name: str) -> Pending:
         if not (own := self._kept.get(name)):

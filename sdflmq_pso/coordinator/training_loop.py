@@ -177,6 +177,10 @@ class TrainingLoop:
         self.scores, self.client_scores = evaluation.figures, evaluation.clients
         self._traffic = evaluation.traffic
         if phase != "sync":
+            if self.config.selection.best and set(self._rounds.synced) - self.client_scores.keys():
+                self._state.warn(
+                    "--best compares figures that lack the data of clients that were too late for them"
+                )
             self.scores = self.config.hooks.scores(self.model, self.scores)
             self._score_names = list(dict.fromkeys([*(self._score_names or ()), *self.scores]))
         return dict(self.scores)

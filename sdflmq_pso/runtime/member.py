@@ -2,6 +2,7 @@
 
 import atexit
 import logging
+import os
 import queue
 import threading
 import time
@@ -95,7 +96,7 @@ class Member:
             aggregates=aggregates,
             patience=patience,
             slowdown=slowdown,
-            require=requirements(require),
+            require=requirements(os.environ.get("SDFLMQ_REQUIRE") if require is None else require),
         )
         self._driver.start()
         # A script without a `with` may end right after its last `submit`.

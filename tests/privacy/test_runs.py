@@ -141,12 +141,14 @@ def test_what_does_not_go_together_is_refused_by_name(plant, settings, cause):
         plant.alone(**settings)
 
 
-def test_a_client_that_requires_masks_leaves_a_job_without(broker, federation, tmp_path):
+@pytest.mark.parametrize("given", [{"require": "mask"}, {}])
+def test_a_client_that_requires_masks_leaves_a_job_without(broker, federation, tmp_path, monkeypatch, given):
+    monkeypatch.setenv("SDFLMQ_REQUIRE", "" if given else "MASK")
     with (
         fl.start_coordinator(
             broker, federation=federation, min_clients=1, out=tmp_path / "run"
         ) as coordinator,
-        joined(broker, federation, "a", constant, lambda _: {"model": zeros(), "require": "mask"}) as clients,
+        joined(broker, federation, "a", constant, lambda _: {"model": zeros(), **given}) as clients,
     ):
         with pytest.raises(InputError, match="requires mask, but the job runs without --mask"):
             clients["a"].result(30)

@@ -75,6 +75,12 @@ def test_a_late_client_takes_the_next_model_as_soon_as_it_is_done(settings):
     assert not [own for own in sent if isinstance(own, Offer) and own.made_from and own.sent]
 
 
+def test_an_update_that_comes_while_its_own_round_is_summed_leaves_no_gap():
+    links = {name: {"latency": 0.1} for name in NAMES[1:]}
+    journal = Uneven(slow=1.4, links=links, staleness=30, grace=0, quorum=5, rounds=8).run().journal
+    assert [record.late for record in journal[1:]] == [{"c0": 1}] * 7
+
+
 def test_a_stand_in_stops_counting_when_its_client_has_gone():
     fleet = Uneven(slow=4, staleness=30, rounds=20)
     fleet.clock.later(12, lambda: fleet.party("c0").kill())
