@@ -136,7 +136,7 @@ class Settings(BaseModel):
 
     seal: bool = option(False, PRIVACY, "Encrypt and sign from end to end. Needs --credentials.")
     mask: bool = option(False, PRIVACY, "Let no party see one client's update, examples or metrics.")
-    epsilon: Annotated[float, Field(gt=0, le=1000)] | None = option(
+    epsilon: Annotated[float, Field(ge=0.01, le=1000)] | None = option(
         None, PRIVACY, "The run's budget of differential privacy. Needs --delta and --clip; implies --mask."
     )
     delta: Annotated[float, Field(ge=1e-30, lt=1)] | None = option(
@@ -187,7 +187,9 @@ class Settings(BaseModel):
 
     def stored(self) -> dict[str, Any]:
         """As the run folder keeps them."""
-        return self.model_dump(mode="json", exclude={"out", "resume"})
+        return self.model_dump(mode="json", exclude={"out", "resume"}) | {
+            "mask": self.mask or bool(self.epsilon)
+        }
 
     @property
     def trackers(self) -> list[str]:

@@ -13,23 +13,26 @@ log = logging.getLogger(__name__)
 LARGE_JSON_BYTES = 5_000_000
 # The usual bytes of a value on the wire, where they are not those in memory.
 _JSON_BYTES = {"float32": 12, "float64": 20}
+_MASKED_BYTES = {"json": 20, "binary": 8}
 _LOSSY_BYTES = {"fp16": 2, "int8": 1}
 
 
 class Advice:
     """Says each thing once, and not in every round or trial."""
 
-    def __init__(self, codec: Codec) -> None:
-        self._codec = codec
+    def __init__(self, codec: Codec, masked: bool = False) -> None:
+        self._codec, self._masked = codec, masked
         self._described = self._hinted = self._unchanged = False
 
     def describe(self, schema: Schema, clients: int) -> None:
         wire = wire_bytes(schema, self._codec)
         if not self._described:
+            up = schema.size * _MASKED_BYTES[self._codec] if self._masked else wire
+            ways = f"{_size(up)} up and {_size(wire)} down" if self._masked else f"{_size(wire)} each way"
             log.info(
-                "the model has %s values, %s; as %s, a round moves about %s each way a client, %s in all",
+                "the model has %s values, %s; as %s, a round moves about %s a client, %s in all",
                 *(f"{schema.size:,}", _size(wire_bytes(schema, "binary")), self._codec),
-                *(_size(wire), _size(2 * wire * clients)),
+                *(ways, _size((up + wire) * clients)),
             )
         if self._codec == "json" and wire > LARGE_JSON_BYTES and not self._hinted:
             log.warning(

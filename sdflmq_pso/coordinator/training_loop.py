@@ -59,7 +59,7 @@ class TrainingLoop:
             create_optimiser(own, config.server_lr) if isinstance(own, str) else own
         )
         self._selection = Selection(config.selection, history)
-        self._advice = Advice(state.session.codec)
+        self._advice = Advice(state.session.codec, config.masked)
         self._concluded = history[-1].round if history else 0
         # The names of an evaluation's figures, once there has been one.
         self._score_names: list[str] | None = saved.state.get("score_names") if saved else None
@@ -125,6 +125,9 @@ class TrainingLoop:
             weights = self.config.init.weights(roster.schema, roster.ready.values())
             self.config.init.compare(self.agreed)
         self.model = yield from self._rounds.start(self.round, weights)
+        members = self._state.roster.members
+        if self.config.aggregators and not any(member.trusted for member in members.values()):
+            self._state.warn(f"--aggregators matches none of {', '.join(sorted(members)):.200}")
         self._advice.describe(self.model.schema, len(self._state.roster.ready))
         self._optimiser.restore(moments)
         self._first_round = self.round + 1

@@ -116,6 +116,8 @@ class View:
         self._status_heard = 0.0
         # By name and incarnation, so that a refused namesake's leave does not remove the holder.
         self._heard: dict[tuple[str, str], float] = {}
+        # Those whose last heartbeat showed training, if only for a round that has closed.
+        self._training: set[str] = set()
         self._sites: dict[str, str | None] = {}
         self._attempt: _Attempt | None = None
         self._parent: dict[str, str | None] = {}
@@ -161,7 +163,11 @@ class View:
         if attempt and picture.state == "running":
             picture.round, picture.attempt = attempt.id.round, attempt.id.attempt
             picture.phase, activities = attempt.phase, attempt.activities()
-        picture.members = {name: activities.get(name, "idle") for name, _ in sorted(self._heard)}
+        self._training &= {name for name, _ in self._heard}
+        picture.members = {
+            name: activities.get(name, "working" if attempt and name in self._training else "idle")
+            for name, _ in sorted(self._heard)
+        }
         picture.waiting_for = sorted(n for n, doing in activities.items() if doing in ("working", "sending"))
         shown = {*picture.members, *picture.parent}
         self._sites = {name: site for name, site in self._sites.items() if name in shown}
@@ -178,6 +184,8 @@ class View:
             return
         if len(self._heard) < MAX_MEMBERS or (name, presence.incarnation) in self._heard:
             self._heard[name, presence.incarnation] = now
+            training = presence.working and presence.phase == "train"
+            (self._training.add if training else self._training.discard)(name)
         if presence.role and (attempt := self._current(presence.role)):
             if presence.phase:
                 self._place(attempt, name, presence.phase, presence.parent)
