@@ -12,6 +12,7 @@ import numpy as np
 
 from benchmarks.stragglers import figures, task
 from benchmarks.stragglers.task import CLIENTS, FAST, ROUNDS, SHARE_OF_TIME, SLOWDOWN, STEPS
+from sdflmq_pso.aggregation.straggler_rules import MAX_MEAN_SCALE
 
 
 class Federation:
@@ -43,11 +44,13 @@ def waiting(federation):
         federation.commit(number * SLOWDOWN, federation.train(slice(None)), [1 / CLIENTS] * CLIENTS)
 
 
-def budget(federation, cap):
+def budget(federation, cap, mean_cap=MAX_MEAN_SCALE):
     steps = np.array([STEPS] * FAST + [STEPS // SLOWDOWN] * (CLIENTS - FAST))
+    scales = np.minimum(steps.mean() / steps, cap)
+    scales /= max(1, scales.mean() / mean_cap)
     for number in range(1, int(ROUNDS * SLOWDOWN * SHARE_OF_TIME) + 1):
         differences = federation.train(slice(FAST)) + federation.train(slice(FAST, None), steps[-1])
-        federation.commit(number, differences, np.minimum(steps.mean() / steps, cap) / CLIENTS)
+        federation.commit(number, differences, scales / CLIENTS)
 
 
 def stand_in(federation, weight):
@@ -69,7 +72,8 @@ WEIGHTS = {
     "once": lambda behind, uses: uses == 0,
 }
 RULES = {"wait": waiting}
-RULES |= {f"cap-{cap}": partial(budget, cap=cap) for cap in (1, 2, 3, 5, 10, 20)}
+RULES |= {f"cap-{cap}": partial(budget, cap=cap) for cap in (1, 3, 5, 10)}
+RULES["fednova"] = partial(budget, cap=np.inf, mean_cap=np.inf)
 RULES |= {name: partial(stand_in, weight=weight) for name, weight in WEIGHTS.items()}
 
 
