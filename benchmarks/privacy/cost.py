@@ -13,8 +13,9 @@ from statistics import mean
 from benchmarks.rounds import client
 from benchmarks.rounds.processes import PIPE, Processes
 from benchmarks.stragglers.figures import markdown, spread
+from sdflmq_pso import load_run
 
-WARM, PARAMETERS, A_PROCESS = 2, 1_800_000, 100
+WARM, PARAMETERS, A_PROCESS = 1, 1_800_000, 100
 # The trees are fixed only so that each process keeps one role. `c0` is the root, and the last client a leaf.
 TREE = {"c1": "c0", "c2": "c0"} | {f"c{index}": f"c{1 + index % 2}" for index in range(3, 10)}
 TEN = {"clients": 10, "placement": "fixed", "tree": TREE}
@@ -40,8 +41,8 @@ CASES |= {
 
 
 def measure(clients, parameters=PARAMETERS, rounds=6, **settings):
-    # Two rounds more than are timed, so that all still live when they are read.
-    total = WARM + rounds + 2
+    # More rounds than are timed, so that all still live when they are read.
+    total = WARM + rounds + (1 if clients > 100 else 2)
     hosts = clients if parameters == PARAMETERS else max(2, clients // A_PROCESS)
     with tempfile.TemporaryDirectory() as out, Processes() as processes:
         url = processes.broker()
@@ -52,8 +53,12 @@ def measure(clients, parameters=PARAMETERS, rounds=6, **settings):
             processes.start(f"c{host}", sys.executable, client.__file__, "ours", url, parameters, *indices)
         cost = processes.follow(server, WARM, rounds)
         found = float(server.stdout.read())
+        records = load_run(out).rounds
     if "epsilon" not in settings:
-        client.check_mean(found, parameters, [range(clients)] * total)
+        client.check_mean(found, parameters, [[int(name[1:]) for name in r.contributors] for r in records])
+    if troubled := [r for r in records if (len(r.contributors), r.attempts) != (clients, 1)]:
+        print(f"{len(troubled)} of {total} rounds of {clients} clients lost one, or were tried again.")
+    cost["troubled"] = [[r.round, len(r.contributors), r.attempts, *set(r.failed.values())] for r in troubled]
     return cost | {"client": sum(cost["each"][f"c{host}"] for host in range(hosts)) / clients, "hosts": hosts}
 
 
