@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-import ml_dtypes  # noqa: F401  It lets NumPy, and so safetensors, read bfloat16.
 import numpy as np
 import safetensors.numpy
 import xxhash
@@ -29,6 +28,8 @@ def pack(arrays: Mapping[str, Array], **about: str) -> bytes:
 
 def read_tensors(path: Path) -> tuple[dict[str, Array], dict[str, str]]:
     with safe_open(path, framework="np") as file:
+        if any(file.get_slice(name).get_dtype() == "BF16" for name in file.keys()):  # noqa: SIM118
+            import ml_dtypes  # noqa: F401  It lets NumPy read bfloat16, and takes half a second.
         arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         about = file.metadata() or {}
     # Other programs' files have no round, and may mean something else by a hash.

@@ -24,6 +24,7 @@ PATIENCE = 120
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
     [
+        "ml_dtypes",
         "numpy.random",
         "pytest",
         "sdflmq_pso.api.runs",

@@ -3,6 +3,8 @@
 import json
 import random
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +19,7 @@ from sdflmq_pso.store.audit import audit
 from sdflmq_pso.store.folder import RunFolder
 from sdflmq_pso.store.kept import BEST, KeptModel
 from sdflmq_pso.store.records import Checkpoint, Record, Summary
-from sdflmq_pso.tensors.weights import Weights
+from sdflmq_pso.tensors.weights import Weights, numpy_dtype
 from tests.needs import ROOT
 
 MODEL, CHECKPOINT, JOURNAL = "model.safetensors", "checkpoint-3.safetensors", "rounds.jsonl"
@@ -175,3 +177,13 @@ def test_a_file_that_a_reader_holds_open_as_on_windows_is_replaced_a_moment_late
     monkeypatch.setattr(Path, "replace", held_open)
     files.replace_file(tmp_path / "summary.json", b"new")
     assert contents(tmp_path) == {"summary.json": b"new"}
+
+
+def test_bfloat16_is_read_by_a_process_that_has_not_met_it(tmp_path):
+    save_file({"w": np.full(2, 1.5, numpy_dtype("bfloat16"))}, tmp_path / "model")
+    code = (
+        "import sys, sdflmq_pso.api.runs, sdflmq_pso.store.tensor_files as files\n"
+        "assert 'ml_dtypes' not in sys.modules\n"
+        "print(files.read_tensors(sys.argv[1])[0]['w'].sum())"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code, tmp_path / "model"]).strip() == b"3"
