@@ -1,4 +1,5 @@
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from hypothesis import settings
@@ -46,3 +47,14 @@ def broker(request):
 @pytest.fixture
 def federation():
     return f"test-{os.urandom(4).hex()}"
+
+
+@pytest.fixture
+def clients_on_threads(monkeypatch):
+    """Local clients run in this process. For a test of something else, that saves each one's imports."""
+    from sdflmq_pso.api import local
+
+    executor = ThreadPoolExecutor(32)
+    monkeypatch.setattr(local, "ProcessLauncher", lambda client: local.ExecutorLauncher(executor, client, 60))
+    yield
+    executor.shutdown(wait=False)

@@ -12,6 +12,7 @@ def first_block(page, language):
     return re.search(f"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)[1]
 
 
+@pytest.mark.usefixtures("clients_on_threads")
 def test_the_python_page(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
@@ -20,6 +21,7 @@ def test_the_python_page(tmp_path, monkeypatch):
     assert names["search"].best.score == max(trial.score for trial in names["search"].trials)
 
 
+@pytest.mark.usefixtures("clients_on_threads")
 def test_the_config_of_a_search(tmp_path):
     (tmp_path / "tune.toml").write_text(first_block("tuning.md", "toml"))
     small = {"clients": 2, "rounds": 1, "trials": 1, "neurons": 2, "params": {"windows": 64}}
@@ -37,6 +39,7 @@ def test_the_page_on_hooks(tmp_path, monkeypatch):
     assert names["run"].best_round == 4
 
 
+@pytest.mark.usefixtures("clients_on_threads")
 def test_scaffold_is_ahead_of_fedavg_on_skewed_data(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(ROOT / "examples")

@@ -60,8 +60,8 @@ def logins(request, tmp_path, federation):
     [
         ("command", "a"),
         ("provisioned", "coordinator"),
-        pytest.param("command", "coordinator", marks=pytest.mark.long),
-        pytest.param("provisioned", "a", marks=pytest.mark.long),
+        pytest.param("command", "coordinator", marks=pytest.mark.soak),
+        pytest.param("provisioned", "a", marks=pytest.mark.soak),
     ],
     indirect=["logins"],
 )

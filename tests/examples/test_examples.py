@@ -75,8 +75,11 @@ def test_flower_ported(start):
     assert run.metrics["train_error"] < run.rounds[0].metrics["train_error"]
 
 
-def test_sklearn_digits(start):
-    assert float(finish(start("python examples/sklearn_digits.py")).split()[-1]) > 0.85
+@pytest.mark.usefixtures("clients_on_threads")
+def test_sklearn_digits(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path(str(EXAMPLES / "sklearn_digits.py"), run_name="__main__")
+    assert float(capsys.readouterr().out.split()[-1]) > 0.85
 
 
 @pytest.mark.soak

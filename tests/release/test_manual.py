@@ -9,7 +9,7 @@ from sdflmq_pso.api.settings import Settings
 from sdflmq_pso.protocol.messages import ChunkHeader, Document
 from tests.needs import ROOT
 from tests.release.surface import flags, wire_keys
-from tests.runs.commands import sdflmq
+from tests.runs.commands import in_process
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SHOWN = [
@@ -35,9 +35,10 @@ def test_every_command_shown_has_its_flags():
 
 
 @pytest.mark.parametrize("words", WHOLE, ids=" ".join)
-def test_a_command_shown_works(words, tmp_path):
-    done = sdflmq(*words, cwd=tmp_path)
-    assert done.returncode == 0, done.stderr
+@pytest.mark.usefixtures("clients_on_threads")
+def test_a_command_shown_works(words, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert in_process(*words)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

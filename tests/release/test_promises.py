@@ -40,18 +40,21 @@ def test_a_folder_of_format_1_opens_whole(stored, name):
     assert sdflmq("report", stored / name).returncode == 0
 
 
+@pytest.mark.usefixtures("clients_on_threads")
 def test_a_run_of_format_1_goes_on(stored):
     before = fl.load_run(stored / "run").rounds
     run = fl.run(resume=True, out=stored / "run", rounds=3)
     assert (run.rounds[:2], run.rounds[2].round) == (before, 3)
 
 
+@pytest.mark.usefixtures("clients_on_threads")
 def test_a_search_of_format_1_goes_on(stored):
     before = fl.load_run(stored / "search").trials
     run = fl.tune(resume=True, out=stored / "search", trials=3)
     assert (run.trials[:2], len(run.trials)) == (before, 3)
 
 
+@pytest.mark.usefixtures("clients_on_threads")
 def test_a_config_of_format_1_gives_the_same_run(stored):
     old, new = fl.load_run(stored / "run"), fl.run(config=stored / "run.toml", out=stored / "new")
     assert old.summary["settings"].items() <= new.summary["settings"].items()

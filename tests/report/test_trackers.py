@@ -71,6 +71,7 @@ def test_a_missing_or_unknown_tracker_is_refused(monkeypatch):
         require("wandb")
 
 
+@pytest.mark.usefixtures("clients_on_threads")
 def test_the_commands_of_the_manual_leave_the_files_that_it_names(folder, tmp_path):
     from mlflow import MlflowClient
 

@@ -4,6 +4,9 @@ import subprocess
 import sys
 from contextlib import closing, contextmanager
 
+from typer.testing import CliRunner
+
+from sdflmq_pso.cli import app
 from sdflmq_pso.transport.address import Address
 from sdflmq_pso.transport.connection import Connection
 
@@ -12,6 +15,13 @@ COMMAND = [sys.executable, "-m", "sdflmq_pso"]
 
 def sdflmq(*words, cwd=None):
     return subprocess.run([*COMMAND, *map(str, words)], cwd=cwd, capture_output=True, text=True, timeout=200)
+
+
+def in_process(*words):
+    """The output of a command that has to succeed, without the seconds that a new Python takes."""
+    done = CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
+    assert done.exit_code == 0, done.output
+    return done.stdout
 
 
 @contextmanager

@@ -7,7 +7,7 @@ import pytest
 import sdflmq_pso as fl
 from sdflmq_pso.testbed.brokers import find_mosquitto, free_port
 from tests.needs import need
-from tests.runs.commands import listening, sdflmq, started
+from tests.runs.commands import in_process, listening, sdflmq, started
 
 SMALL = ["--task", "mlp", "--neurons", "16", "--param", "steps=10"]
 
@@ -70,11 +70,11 @@ def test_separate_processes_may_start_in_any_order(tmp_path):
     assert [record.contributors for record in fl.load_run(tmp_path).rounds] == [["a", "b"]] * 2
 
 
+@pytest.mark.usefixtures("clients_on_threads")
 def test_every_message_is_json_and_no_client_reports_a_resource_or_a_time(each_broker, federation, tmp_path):
     with listening(each_broker, federation) as (_, heard):
         options = ["--broker", each_broker, "--federation", federation, "--out", tmp_path, "--depth", 2]
-        done = sdflmq("run", *SMALL, "--clients", 6, "--rounds", 2, *options)
-        assert done.returncode == 0, done.stderr
+        in_process("run", *SMALL, "--clients", 6, "--rounds", 2, *options)
     kinds, models_for_coordinator = set(), set()
     for topic, payload in heard:
         levels = topic.split("/")

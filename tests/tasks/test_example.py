@@ -1,27 +1,21 @@
 import io
 import json
-import subprocess
-import sys
-from pathlib import Path
 
 import pandas as pd
+import pytest
 
 from tests.needs import ROOT
+from tests.runs.commands import in_process
 
 
-def command(*arguments):
-    program = Path(sys.executable).with_name("sdflmq-pso")
-    done = subprocess.run([program, *arguments], cwd=ROOT, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
-
-
-def test_the_shops_example_trains_over_a_broker_and_predicts(tmp_path):
+@pytest.mark.usefixtures("clients_on_threads")
+def test_the_shops_example_trains_over_a_broker_and_predicts(tmp_path, monkeypatch):
+    monkeypatch.chdir(ROOT)
     table, out = "examples/own_csv.csv", tmp_path / "shops"
-    command("run", "--config", "examples/own_csv.toml", "--data", table, "--out", out)
+    in_process("run", "--config", "examples/own_csv.toml", "--data", table, "--out", out)
     scores = json.loads((out / "summary.json").read_text())["metrics"]
     assert scores["rmse"] < scores["rmse_last"] / 2
-    rows = pd.read_csv(io.StringIO(command("predict", out, table)))
+    rows = pd.read_csv(io.StringIO(in_process("predict", out, table)))
     errors = rows.groupby("shop").next_loaves.shift() - rows.loaves
     assert errors.count() == 3 * (120 - 7)
     assert errors.abs().mean() < 10

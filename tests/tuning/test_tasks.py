@@ -1,8 +1,6 @@
 """`sdflmq-pso tune` on the built-in tasks."""
 
 import json
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -14,9 +12,11 @@ from sdflmq_pso.errors import InputError
 from sdflmq_pso.tasks import get_task
 from sdflmq_pso.tasks.predict import predict
 from tests.needs import shared_data
+from tests.runs.commands import in_process
 
 
-def test_the_winner_of_a_table_predicts(tmp_path):
+@pytest.mark.usefixtures("clients_on_threads")
+def test_the_winner_of_a_table_predicts(tmp_path, monkeypatch):
     """`features` changes what the clients agree on, and the winner is not the last trial."""
     rng = np.random.default_rng(0)
     rows = [f"{x:.3f},{noise:.3f},{100 + 30 * x:.3f}" for x, noise in rng.normal(size=(600, 2))]
@@ -24,10 +24,9 @@ def test_the_winner_of_a_table_predicts(tmp_path):
     (tmp_path / "new.csv").write_text("x\n-1\n1\n")
     options = "--task csv --data rows.csv --clients 2 --param target=price --search grid --rounds 4 --out run"
     space = "--layers 1 --neurons 16 --epochs 5 --space features=absent,x,noise"
-    command = [sys.executable, "-m", "sdflmq_pso", "tune", *options.split(), *space.split()]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert "best: trial 2, layers=1 neurons=16 epochs=5 features='x'" in done.stdout
+    monkeypatch.chdir(tmp_path)
+    printed = in_process("tune", *options.split(), *space.split())
+    assert "best: trial 2, layers=1 neurons=16 epochs=5 features='x'" in printed
 
     lines = [json.loads(line) for line in (tmp_path / "run/trials.jsonl").read_text().splitlines()]
     assert [(line["status"], line["rounds"]) for line in lines] == [("failed", 0), *[("finished", 4)] * 2]
