@@ -7,7 +7,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from sdflmq_pso.protocol import wire
-from sdflmq_pso.protocol.events import Received
+from sdflmq_pso.protocol.events import Publish, Received
 from sdflmq_pso.protocol.messages import SEAL
 from sdflmq_pso.protocol.topics import COORDINATOR
 from sdflmq_pso.security.keys import Keys, certify
@@ -15,6 +15,7 @@ from sdflmq_pso.security.sealed_client import SealedClient
 from sdflmq_pso.security.sealed_coordinator import SealedCoordinator, sealed_session
 from tests.simulation import fleet
 from tests.simulation.network import Broker
+from tests.simulation.world import World
 
 
 @cache
@@ -26,6 +27,20 @@ def _authority(_):
 def keys_of(name, authority="ours"):
     key, signer = Ed25519PrivateKey.generate(), _authority(authority)
     return Keys(name, key, certify(signer, name, key.public_key().public_bytes_raw()), signer.public_key())
+
+
+class _Bare(Publish):
+    """Follows a sealed message, for a world that checks what is published. No broker gets it."""
+
+
+def _show_bare(layer):
+    seal = layer._publish
+
+    def publish(effect):
+        seal(effect)
+        layer._outbox.append(_Bare(effect.topic, effect.message))
+
+    layer._publish = publish
 
 
 class Sealing:
@@ -40,8 +55,9 @@ class Sealing:
         party, config, publish = fleet.Party, fleet.SessionConfig, Broker.publish
 
         def record(broker, sender, effect):
-            self.traffic.append(Received(effect.topic, wire.dump(effect.message)))
-            publish(broker, sender, effect)
+            if not isinstance(effect, _Bare):
+                self.traffic.append(Received(effect.topic, wire.dump(effect.message)))
+                publish(broker, sender, effect)
 
         patch.setattr(fleet, "Party", lambda *arguments: self._party(party, *arguments))
         patch.setattr(fleet, "SessionConfig", lambda *args, **named: self._session(config(*args, **named)))
@@ -64,6 +80,8 @@ class Sealing:
         else:
             machine._features += (SEAL,)
             layer = SealedClient(machine, fleet.TOPICS.at(world.site_of(name)), keys, required=True)
+        if isinstance(world, World):
+            _show_bare(layer)
         party = plain(world, name, layer)
         party.heard, party.inner = heard, machine
         return party

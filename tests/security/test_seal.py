@@ -20,6 +20,8 @@ from sdflmq_pso.security.notes import Grant, Request
 from tests.security.mutations import change_bytes, mutate
 from tests.security.sealed_world import Sealing, keys_of
 from tests.simulation.fleet import TOPICS, Fleet
+from tests.simulation.masked_world import MaskedWorld
+from tests.simulation.slow_world import SlowWorld
 from tests.simulation.world import ROUNDS, World, play
 
 NAMES = ["ann", "bob", "cyd", "dan"]
@@ -87,9 +89,10 @@ def passes(party, event):
     return [heard.payload for heard in party.heard[before:]]
 
 
-@pytest.mark.parametrize("seeds", [range(4), pytest.param(range(4, 200), marks=pytest.mark.soak)], ids=len)
-def test_the_promise_holds_under_random_faults(sealing, seeds):
-    assert sum(len(play(seed).struck) for seed in seeds) >= len(seeds)
+@pytest.mark.parametrize("world", [World, MaskedWorld, SlowWorld])
+@pytest.mark.parametrize("seeds", [range(2), pytest.param(range(2, 100), marks=pytest.mark.soak)], ids=len)
+def test_the_promise_holds_under_random_faults(sealing, seeds, world):
+    assert sum(len(play(seed, world).struck) for seed in seeds) >= len(seeds)
 
 
 def test_without_faults_nothing_is_done_twice(sealing):
@@ -307,7 +310,7 @@ def test_the_window_takes_each_number_once_in_any_order():
 @pytest.mark.parametrize("codec", ["json", "binary", "int8"])
 def test_the_sizes_are_the_same_for_a_constant_update_as_for_noise(sealing, codec):
     def sizes(scale, examples):
-        fleet = Fleet({name: {} for name in NAMES}, codec=codec, rounds=2)
+        fleet = Fleet({name: {} for name in NAMES}, codec=codec, rounds=2, max_examples=10**6)
         change = scale * np.random.default_rng(0).random((4, 100), np.float32)
         fleet.ledger.contribution = lambda *_: (examples, change, np.zeros(2, np.int64))
         sealing.traffic.clear()
