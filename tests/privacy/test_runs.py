@@ -177,3 +177,27 @@ def test_rounding_to_half_precision_is_not_taken_for_a_broken_bound(plant):
     # Each change is clipped to 0.6 of the gap between two values, and so is rounded up to a whole one.
     run = plant.run(names="a", train=train, model=model, score=None, rounds=1, clip=60 * 2**-10, codec="int8")
     assert (run.rounds[0].contributors, run.rounds[0].clipped) == (["a"], ["a"])
+
+
+def test_all_trials_of_a_search_share_one_budget(broker, federation, tmp_path):
+    def options(_):
+        return {"model": zeros(), "evaluate": lambda model: {"loss": abs(model["w"].mean() - 1)}}
+
+    with joined(broker, federation, "abc", constant, options):
+        run = fl.tune(
+            broker=broker,
+            federation=federation,
+            min_clients=3,
+            out=tmp_path / "run",
+            search="grid",
+            space={"lr": [0.1, 0.2]},
+            rounds=2,
+            objective="loss:min",
+            epsilon=3,
+            delta=1e-5,
+            clip=1,
+        )
+    spent = [record.epsilon for record in run.rounds]
+    assert [trial.status for trial in run.trials] == ["finished"] * 2
+    assert spent == sorted(set(spent))
+    assert (run.summary["privacy"]["sums"], run.summary["epsilon"]) == (4, pytest.approx(3, rel=1e-4))

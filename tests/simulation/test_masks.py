@@ -9,6 +9,7 @@ from sdflmq_pso.coordinator.masked_sum import MaskedSums
 from sdflmq_pso.protocol.messages import Neighbours, Opening, Role
 from sdflmq_pso.protocol.topics import COORDINATOR
 from sdflmq_pso.tensors.weights import Weights
+from tests.security.sealed_world import Sealing
 from tests.simulation.fleet import Fleet
 from tests.simulation.ledger import BrokenPromise
 from tests.simulation.masked_world import MaskedWorld
@@ -127,3 +128,9 @@ def test_a_resume_before_the_first_commit_is_not_seeded_with_trained_weights():
     fleet.run()
     assert (fleet.work["seed"], fleet.work["train"]) == (2, 4 * len(NAMES))
     assert not fleet.seeded_after_training
+
+
+def test_masks_work_under_the_seal(monkeypatch):
+    Sealing(monkeypatch)
+    fleet = Fleet({name: {} for name in NAMES}, at=dict.fromkeys(NAMES[:3], "a"), sites={"a": {}}, mask=True)
+    assert [record.contributors for record in fleet.run().ledger.records] == [NAMES] * 3
