@@ -10,7 +10,7 @@ _ORDERS = 1 + np.geomspace(1e-3, 1e6, 2000)
 def epsilon(noise: float, sums: int, delta: float) -> float:
     """Of `sums` sums, each with a deviation of `noise` times the clip bound.
 
-    The conversion is proposition 12 of Canonne, Kamath and Steinke (2020).
+    It is the least that any order gives, by the same conversion as in Opacus.
     """
     if not sums:
         return 0.0

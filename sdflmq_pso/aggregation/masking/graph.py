@@ -25,7 +25,7 @@ class Quorums:
 
 @cache
 def quorums(clients: int) -> Quorums:
-    """The sparsest graph that meets the bounds of Bell et al. (2020, section 3), or else the complete one."""
+    """The sparsest graph that meets the bounds of Bell et al. (2020), or else the complete one."""
     colluders, survivors = math.floor(COLLUDERS * clients), math.ceil((1 - DROPOUTS) * clients)
     for degree in range(2, clients - 1, 2):
         cut_off = (COLLUDERS + DROPOUTS) ** (degree / 2)
