@@ -26,7 +26,7 @@ def _curves(scenarios):
             axes.plot(range(2, len(seconds) + 2), seconds, color=OURS, alpha=0.7, label=label)
         axes.axhline(own.yardstick, color=FLOWER, linestyle="--", label="Flower")
         axes.set_title(own.scenario.title.replace("`", ""), fontsize=10)
-        axes.set(xlabel="round", ylabel="seconds", ylim=0)
+        axes.set(xlabel="round", ylabel="seconds", ylim=(0, 1.05 * axes.get_ylim()[1]))
         axes.locator_params("x", integer=True)
         axes.spines[["top", "right"]].set_visible(False)
     picture.axes[0].legend(frameon=False)

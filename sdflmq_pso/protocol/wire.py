@@ -64,7 +64,8 @@ def _chunk_fields(payload: bytes) -> dict[str, Any] | None:
     if not isinstance(document, table) or document.get("kind") != "chunk":
         return None
     # Asking simdjson for a key that is not there throws an exception in C++, which is slow.
-    fields = {key: document[key] for key in _CHUNK_KEYS.intersection(document)}
+    fields: dict[str, Any] = {key: document[key] for key in _CHUNK_KEYS.intersection(document)}
+    stamp: Any = fields.get("stamp")
     if not (isinstance(fields.get("stamp"), table) and isinstance(fields.get("values"), array)):
         raise InputError("a chunk needs a stamp and an array of values")
-    return fields | {"stamp": fields["stamp"].as_dict() if simdjson else fields["stamp"]}
+    return fields | {"stamp": stamp.as_dict() if simdjson else stamp}
