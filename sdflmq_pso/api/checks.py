@@ -50,7 +50,7 @@ def broker_url(url: str) -> str:
 
 
 def roots(value: Any) -> int | str:
-    from sdflmq_pso.protocol.messages import MAX_MEMBERS
+    from sdflmq_pso.protocol.fields import MAX_MEMBERS
 
     text = str(value).strip().lower()
     if text == "auto":

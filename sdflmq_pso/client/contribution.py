@@ -10,7 +10,8 @@ from sdflmq_pso.aggregation.registry import AGGREGATIONS
 from sdflmq_pso.aggregation.update import Update
 from sdflmq_pso.client.global_model import GlobalModel
 from sdflmq_pso.protocol.collector import Expected
-from sdflmq_pso.protocol.messages import MAX_EXAMPLES, Job, Role
+from sdflmq_pso.protocol.fields import MAX_EXAMPLES
+from sdflmq_pso.protocol.messages import Job, Role
 
 
 class Contribution:

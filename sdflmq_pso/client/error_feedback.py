@@ -4,7 +4,8 @@ import numpy as np
 
 from sdflmq_pso.aggregation.update import Update
 from sdflmq_pso.protocol.chunks import Pack
-from sdflmq_pso.protocol.messages import MessageId, Offer, Role
+from sdflmq_pso.protocol.fields import MessageId
+from sdflmq_pso.protocol.messages import Offer, Role
 from sdflmq_pso.tensors.lossy import Packer
 from sdflmq_pso.tensors.schema import Span
 from sdflmq_pso.tensors.weights import Array, Weights

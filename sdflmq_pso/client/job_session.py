@@ -13,15 +13,14 @@ from sdflmq_pso.client.keyring import Keyring
 from sdflmq_pso.client.tree_node import TreeNode
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol.events import Publish
+from sdflmq_pso.protocol.fields import MAX_MEMBERS, MessageId
 from sdflmq_pso.protocol.messages import (
     MASK,
-    MAX_MEMBERS,
     STREAMING,
     Chunk,
     Credit,
     Job,
     JobAssignment,
-    MessageId,
     Offer,
     Phase,
     Role,

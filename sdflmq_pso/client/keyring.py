@@ -6,7 +6,9 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from sdflmq_pso.errors import InputError
-from sdflmq_pso.protocol.messages import MASK, Job, Masking, MessageId, Neighbours, Opening, Role, Shares
+from sdflmq_pso.protocol.fields import MessageId
+from sdflmq_pso.protocol.masking import Masking, Neighbours, Opening, Shares
+from sdflmq_pso.protocol.messages import MASK, Job, Role
 
 if TYPE_CHECKING:
     from sdflmq_pso.aggregation.masking.keys import OwnKeys

@@ -23,6 +23,7 @@ from sdflmq_pso.protocol.events import (
     Tick,
 )
 from sdflmq_pso.protocol.lifecycle import ClientStage, Trigger
+from sdflmq_pso.protocol.masking import Neighbours, Opening
 from sdflmq_pso.protocol.messages import (
     FEATURES,
     SITES,
@@ -33,9 +34,7 @@ from sdflmq_pso.protocol.messages import (
     Ending,
     JobAssignment,
     Message,
-    Neighbours,
     Offer,
-    Opening,
     Presence,
     Refusal,
     Role,

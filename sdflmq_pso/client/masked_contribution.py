@@ -14,7 +14,8 @@ from sdflmq_pso.client.global_model import GlobalModel
 from sdflmq_pso.client.keyring import Keyring
 from sdflmq_pso.metrics import Mean, Metric
 from sdflmq_pso.protocol.collector import Expected
-from sdflmq_pso.protocol.messages import MAX_METRICS, Job, Role
+from sdflmq_pso.protocol.fields import MAX_METRICS
+from sdflmq_pso.protocol.messages import Job, Role
 
 _OPEN_PHASES = ("seed", "sync")
 

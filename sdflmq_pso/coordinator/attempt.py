@@ -10,7 +10,8 @@ from sdflmq_pso.coordinator.state import CoordinatorState
 from sdflmq_pso.placement import Tree
 from sdflmq_pso.protocol.collector import MAX_OPEN_TRANSFERS, Collector, Expected
 from sdflmq_pso.protocol.events import Publish
-from sdflmq_pso.protocol.messages import MessageId, Phase, Role, contributors_hash
+from sdflmq_pso.protocol.fields import MessageId
+from sdflmq_pso.protocol.messages import Phase, Role, contributors_hash
 from sdflmq_pso.protocol.topics import COORDINATOR
 from sdflmq_pso.protocol.window import unasked_chunks
 from sdflmq_pso.tensors.codecs import exact, room_for

@@ -4,7 +4,8 @@ from typing import Any
 
 from sdflmq_pso.coordinator.state import CoordinatorState
 from sdflmq_pso.protocol.events import Publish
-from sdflmq_pso.protocol.messages import MessageId, Phase, Role
+from sdflmq_pso.protocol.fields import MessageId
+from sdflmq_pso.protocol.messages import Phase, Role
 from sdflmq_pso.tensors.codecs import exact
 
 

@@ -23,6 +23,7 @@ from sdflmq_pso.protocol.events import (
 )
 from sdflmq_pso.protocol.lifecycle import CoordinatorStage as Stage
 from sdflmq_pso.protocol.lifecycle import Trigger
+from sdflmq_pso.protocol.masking import Shares
 from sdflmq_pso.protocol.messages import (
     FEATURES,
     Chunk,
@@ -34,7 +35,6 @@ from sdflmq_pso.protocol.messages import (
     Offer,
     Presence,
     Probe,
-    Shares,
     Status,
     Stop,
 )

@@ -25,7 +25,9 @@ from sdflmq_pso.coordinator.share_exchange import ShareExchange
 from sdflmq_pso.coordinator.state import CoordinatorState
 from sdflmq_pso.coordinator.timely_gathering import TimelyGathering
 from sdflmq_pso.errors import InputError
-from sdflmq_pso.protocol.messages import MASK, Masking, MetricShape, Neighbours, Opening, contributors_hash
+from sdflmq_pso.protocol.fields import MetricShape
+from sdflmq_pso.protocol.masking import Masking, Neighbours, Opening
+from sdflmq_pso.protocol.messages import MASK, contributors_hash
 from sdflmq_pso.store.pending import Pending
 from sdflmq_pso.tensors.weights import Array, Weights
 

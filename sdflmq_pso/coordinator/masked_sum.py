@@ -4,7 +4,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from sdflmq_pso.protocol.messages import MessageId, MetricShape, Phase, PublicKeys
+from sdflmq_pso.protocol.fields import MessageId, MetricShape, PublicKeys
+from sdflmq_pso.protocol.messages import Phase
 from sdflmq_pso.store.pending import Pending
 from sdflmq_pso.tensors.weights import Array
 

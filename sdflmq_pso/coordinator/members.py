@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 
 from sdflmq_pso.protocol.events import BUSY_BEATS, SILENT_BEATS
-from sdflmq_pso.protocol.messages import STREAMING, MessageId, Presence, Readiness
+from sdflmq_pso.protocol.fields import MessageId
+from sdflmq_pso.protocol.messages import STREAMING, Presence, Readiness
 from sdflmq_pso.protocol.topics import Topics
 from sdflmq_pso.protocol.window import Window
 

@@ -5,7 +5,8 @@ from itertools import count
 
 from sdflmq_pso.coordinator.members import Member
 from sdflmq_pso.protocol.chunks import Chunks
-from sdflmq_pso.protocol.messages import MessageId, Offer
+from sdflmq_pso.protocol.fields import MessageId
+from sdflmq_pso.protocol.messages import Offer
 from sdflmq_pso.protocol.sender import Sender
 from sdflmq_pso.protocol.topics import COORDINATOR
 from sdflmq_pso.tensors.codecs import Codec, exact

@@ -11,16 +11,8 @@ from sdflmq_pso.coordinator.members import Member
 from sdflmq_pso.coordinator.schemas import Schemas
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol.events import SILENT_BEATS, TICK_SECONDS, Publish
-from sdflmq_pso.protocol.messages import (
-    FEATURES,
-    MAX_MEMBERS,
-    Challenge,
-    Job,
-    JobAssignment,
-    Presence,
-    Readiness,
-    Refusal,
-)
+from sdflmq_pso.protocol.fields import MAX_MEMBERS
+from sdflmq_pso.protocol.messages import FEATURES, Challenge, Job, JobAssignment, Presence, Readiness, Refusal
 from sdflmq_pso.protocol.topics import COORDINATOR, Topics, check_name
 from sdflmq_pso.tensors import layout
 from sdflmq_pso.tensors.schema import Schema

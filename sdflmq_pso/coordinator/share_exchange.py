@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping
 from sdflmq_pso.coordinator.activities import Activity
 from sdflmq_pso.coordinator.state import CoordinatorState
 from sdflmq_pso.protocol.events import BUSY_BEATS, Publish
-from sdflmq_pso.protocol.messages import Message, Neighbours, Opening, Shares
+from sdflmq_pso.protocol.masking import Neighbours, Opening, Shares
+from sdflmq_pso.protocol.messages import Message
 from sdflmq_pso.protocol.topics import COORDINATOR
 
 # Makes a client's question from its name and incarnation.

@@ -16,7 +16,7 @@ from sdflmq_pso.coordinator.roster import Roster
 from sdflmq_pso.coordinator.traffic import Counts, Traffic
 from sdflmq_pso.protocol.chunks import chunk_spans
 from sdflmq_pso.protocol.events import Publish
-from sdflmq_pso.protocol.messages import MAX_CHUNK_BYTES, MessageId
+from sdflmq_pso.protocol.fields import MAX_CHUNK_BYTES, MessageId
 from sdflmq_pso.protocol.topics import Topics
 from sdflmq_pso.protocol.window import Window
 from sdflmq_pso.tensors import lossy

@@ -10,7 +10,8 @@ from sdflmq_pso.aggregation.update import Update
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol.chunks import chunk_spans
 from sdflmq_pso.protocol.events import Publish
-from sdflmq_pso.protocol.messages import MAX_EXAMPLES, Chunk, Credit, Offer, contributors_hash
+from sdflmq_pso.protocol.fields import MAX_EXAMPLES
+from sdflmq_pso.protocol.messages import Chunk, Credit, Offer, contributors_hash
 from sdflmq_pso.protocol.receiver import Receiver
 from sdflmq_pso.tensors.codecs import Codec, exact
 from sdflmq_pso.tensors.schema import Schema, Span

@@ -1,52 +1,40 @@
-"""Every message. docs/protocol.md tells how they follow each other."""
+"""The messages. docs/protocol.md tells how they follow each other."""
 
-from base64 import b64decode, b64encode
+# Pydantic copies a mutable default, which ruff cannot tell from a base class in another file.
+# ruff: noqa: RUF012
+
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Annotated, Any, Literal
 
 import xxhash
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
+from pydantic import Field
 
 from sdflmq_pso.metrics import Confusion, Mean, Metric, RootMean
-from sdflmq_pso.protocol.topics import check_name
+from sdflmq_pso.protocol.fields import (
+    MAX_MEMBERS,
+    MAX_MISSING,
+    ChunkBytes,
+    Count,
+    Factor,
+    Features,
+    Form,
+    MessageId,
+    MetricShapes,
+    Moment,
+    Name,
+    Names,
+    PublicKeys,
+    Reason,
+    Seconds,
+    Tensors,
+    Token,
+    Wire,
+)
+from sdflmq_pso.protocol.masking import Masking, Neighbours, Opening, Shares
 from sdflmq_pso.tensors import layout
 from sdflmq_pso.tensors.codecs import Codec
-from sdflmq_pso.tensors.schema import MAX_TENSORS, Spec
-
-MAX_CHUNK_BYTES = 120_000
-MIN_CHUNK_BYTES = 1_000
-MAX_MEMBERS = 20_000
-MAX_MISSING = 64
-# Under masks: a client's neighbours, its metrics, and the classes of a confusion matrix.
-MAX_NEIGHBOURS, MAX_METRICS, MAX_CLASSES = 256, 1000, 2000
-# Of one client in one round. The sum over all members is still exact as a JSON number.
-MAX_EXAMPLES = 10**11
-
-Name = Annotated[str, AfterValidator(check_name)]
-Names = Annotated[tuple[Name, ...], Field(max_length=MAX_MEMBERS)]
-Token = Annotated[str, Field(pattern=r"^[0-9A-Za-z_-]{1,32}$")]
-Count = Annotated[int, Field(ge=0, lt=2**53)]
-Features = Annotated[tuple[Token, ...], Field(max_length=64)]
-Seconds = Annotated[float, Field(gt=0, le=3600)]
-Moment = Annotated[float, Field(ge=0, allow_inf_nan=False)]
-Factor = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-ChunkBytes = Annotated[int, Field(ge=MIN_CHUNK_BYTES, le=MAX_CHUNK_BYTES)]
-Tensors = Annotated[tuple[Spec, ...], Field(max_length=MAX_TENSORS)]
-_FROM_TEXT = BeforeValidator(
-    lambda given: b64decode(given, validate=True) if isinstance(given, str) else given
-)
-_TO_TEXT = PlainSerializer(lambda raw: b64encode(raw).decode(), when_used="json")
-PublicKeys = Annotated[bytes, Field(min_length=96, max_length=96), _FROM_TEXT, _TO_TEXT]
-Share = Annotated[bytes, Field(max_length=96), _FROM_TEXT, _TO_TEXT]
-ShareTable = Annotated[dict[Name, Share], Field(max_length=MAX_NEIGHBOURS)]
-Form = Literal["mean", "root_mean", "confusion"]
-MetricShape = tuple[str, Form, Annotated[int, Field(ge=0, le=MAX_CLASSES)]]
-MetricShapes = Annotated[tuple[MetricShape, ...], Field(max_length=MAX_METRICS)]
-# A reason ends up in a log line, so it is made one short line.
-Reason = Annotated[
-    str, AfterValidator(lambda text: "".join(c if c.isprintable() else " " for c in text[:500]))
-]
+from sdflmq_pso.tensors.schema import MAX_TENSORS
 
 # `seed` fetches the first weights, and `sync` only waits until the global model is loaded.
 Phase = Literal["seed", "train", "sync", "validation", "test"]
@@ -58,21 +46,6 @@ HOLD, BOUNDS = "hold", "bounds"
 FEATURES = (STREAMING, SITES, ROUND_CONFIG, HOLD, BOUNDS, layout.FEATURE)
 # The protections that a job needs of every client, and that a client can require of a job.
 MASK, SEAL = "mask", "seal"
-
-
-class Wire(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="ignore", ser_json_inf_nan="strings", populate_by_name=True)
-
-
-class MessageId(Wire):
-    """`sequence` rises with every attempt and every global model of an epoch, so it tells late from new."""
-
-    run: Token
-    epoch: Count
-    job: Count
-    round: Count
-    attempt: Count
-    sequence: Count = Field(alias="turn")
 
 
 class Job(Wire):
@@ -188,14 +161,6 @@ class Refusal(Wire):
     kind: Literal["refusal"] = "refusal"
     to: Token
     reason: Reason
-
-
-class Masking(Wire):
-    """The masks to use, the neighbours' `shares` for this client, and the metrics that the vector holds."""
-
-    id: MessageId = Field(alias="stamp")
-    shares: ShareTable
-    metrics: MetricShapes
 
 
 class Role(Wire):
@@ -350,40 +315,6 @@ class Notice(Wire):
     examples: Count = 0
     keys: PublicKeys | None = None
     metrics: MetricShapes = ()
-
-
-class Neighbours(Wire):
-    """Asks for the shares of the masking that began with the role `id`, and has so many `clients`."""
-
-    kind: Literal["neighbours"] = "neighbours"
-    to: Token
-    id: MessageId = Field(alias="stamp")
-    clients: Annotated[int, Field(ge=0, le=MAX_MEMBERS)]
-    keys: Annotated[dict[Name, PublicKeys], Field(max_length=MAX_NEIGHBOURS)]
-
-
-class Opening(Wire):
-    """Asks for the shares that open a sum of `count` clients, whose names have the hash `digest`.
-
-    `contributors` are those of them that are this client or its neighbours.
-    """
-
-    kind: Literal["opening"] = "opening"
-    to: Token
-    id: MessageId = Field(alias="stamp")
-    contributors: Names
-    count: Count
-    digest: Token
-
-
-class Shares(Wire):
-    """Answers `neighbours` with encrypted shares for them, or if it `opens`, with bare shares of theirs."""
-
-    kind: Literal["shares"] = "shares"
-    incarnation: Token
-    id: MessageId = Field(alias="stamp")
-    shares: ShareTable
-    opens: bool
 
 
 class Complaint(Wire):

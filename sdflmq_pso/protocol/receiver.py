@@ -5,7 +5,8 @@ from itertools import islice
 
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol.chunks import chunk_spans
-from sdflmq_pso.protocol.messages import MAX_MISSING, Chunk, Credit, Manifest, MessageId, Offer
+from sdflmq_pso.protocol.fields import MAX_MISSING, MessageId
+from sdflmq_pso.protocol.messages import Chunk, Credit, Manifest, Offer
 from sdflmq_pso.protocol.window import FEWEST_CREDITS, credit_chunks
 from sdflmq_pso.tensors import codecs, lossy
 from sdflmq_pso.tensors.schema import Schema, Span

@@ -11,7 +11,8 @@ from contextlib import closing
 
 from sdflmq_pso.errors import Error, RunError
 from sdflmq_pso.protocol import wire
-from sdflmq_pso.protocol.messages import MAX_CHUNK_BYTES, MIN_CHUNK_BYTES, Probe
+from sdflmq_pso.protocol.fields import MAX_CHUNK_BYTES, MIN_CHUNK_BYTES
+from sdflmq_pso.protocol.messages import Probe
 from sdflmq_pso.protocol.topics import COORDINATOR, Topics
 from sdflmq_pso.transport.address import Address
 from sdflmq_pso.transport.connection import Connection

@@ -7,7 +7,7 @@ from typing import Any, Self, SupportsFloat, SupportsIndex
 
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.metrics import Mean, Metric
-from sdflmq_pso.protocol.messages import MAX_EXAMPLES
+from sdflmq_pso.protocol.fields import MAX_EXAMPLES
 
 Metrics = Mapping[str, SupportsFloat | Metric]
 # Takes the examples, the metrics and the local steps.

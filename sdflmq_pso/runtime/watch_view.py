@@ -9,7 +9,8 @@ from pydantic import BaseModel
 
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol.events import SILENT_BEATS, Reader, Received
-from sdflmq_pso.protocol.messages import MAX_MEMBERS, MessageId, Notice, Phase, Presence, Role, Status
+from sdflmq_pso.protocol.fields import MAX_MEMBERS, MessageId
+from sdflmq_pso.protocol.messages import Notice, Phase, Presence, Role, Status
 from sdflmq_pso.protocol.topics import COORDINATOR, Topics
 from sdflmq_pso.security.envelope import Envelope
 

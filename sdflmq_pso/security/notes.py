@@ -7,7 +7,7 @@ from pydantic import Field, ValidationError
 
 from sdflmq_pso.errors import InputError, explain
 from sdflmq_pso.protocol.events import Reader
-from sdflmq_pso.protocol.messages import Count, Name, Wire
+from sdflmq_pso.protocol.fields import Count, Name, Wire
 from sdflmq_pso.protocol.topics import COORDINATOR, PREFIX
 
 log = logging.getLogger(__name__)

@@ -15,7 +15,7 @@ from filelock import FileLock
 from pydantic import ValidationError
 
 from sdflmq_pso.errors import InputError, explain
-from sdflmq_pso.protocol.messages import MAX_MEMBERS
+from sdflmq_pso.protocol.fields import MAX_MEMBERS
 from sdflmq_pso.protocol.topics import COORDINATOR, check_name
 from sdflmq_pso.security import mosquitto
 from sdflmq_pso.security.authority import Authority

@@ -16,7 +16,7 @@ from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 
 from sdflmq_pso.errors import Error, InputError, RunError
-from sdflmq_pso.protocol.messages import MIN_CHUNK_BYTES
+from sdflmq_pso.protocol.fields import MIN_CHUNK_BYTES
 from sdflmq_pso.protocol.wire import MAX_MESSAGE_BYTES
 from sdflmq_pso.transport import failures
 from sdflmq_pso.transport.address import Node

@@ -12,7 +12,8 @@ import pytest
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol import wire
 from sdflmq_pso.protocol.events import Connected, Publish, Received, Tick
-from sdflmq_pso.protocol.messages import Chunk, Presence, Refusal, Status, Stop, Wire
+from sdflmq_pso.protocol.fields import Wire
+from sdflmq_pso.protocol.messages import Chunk, Presence, Refusal, Status, Stop
 from sdflmq_pso.protocol.topics import COORDINATOR
 from sdflmq_pso.security.channel import WINDOW, Cipher, ReplayWindow
 from sdflmq_pso.security.envelope import BLANK, NOBODY, Envelope, Form, Header, divide, room_within

@@ -7,7 +7,8 @@ from unittest.mock import patch
 from sdflmq_pso.aggregation.masking import graph, shamir
 from sdflmq_pso.aggregation.masking.keys import OwnKeys
 from sdflmq_pso.metrics import Mean
-from sdflmq_pso.protocol.messages import Chunk, Neighbours, Notice, Offer, Opening, Role, Shares
+from sdflmq_pso.protocol.masking import Neighbours, Opening, Shares
+from sdflmq_pso.protocol.messages import Chunk, Notice, Offer, Role
 from sdflmq_pso.protocol.topics import COORDINATOR
 from tests.simulation.ledger import require
 from tests.simulation.world import World

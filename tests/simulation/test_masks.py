@@ -6,7 +6,8 @@ import pytest
 
 from sdflmq_pso.aggregation.masking import accounting
 from sdflmq_pso.coordinator.masked_sum import MaskedSums
-from sdflmq_pso.protocol.messages import Neighbours, Opening, Role
+from sdflmq_pso.protocol.masking import Neighbours, Opening
+from sdflmq_pso.protocol.messages import Role
 from sdflmq_pso.protocol.topics import COORDINATOR
 from sdflmq_pso.tensors.weights import Weights
 from tests.security.sealed_world import Sealing

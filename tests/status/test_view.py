@@ -5,7 +5,8 @@ import time
 from sdflmq_pso.placement import Tree
 from sdflmq_pso.protocol import wire
 from sdflmq_pso.protocol.events import Received
-from sdflmq_pso.protocol.messages import MessageId, Notice, Presence, Role, Status
+from sdflmq_pso.protocol.fields import MessageId
+from sdflmq_pso.protocol.messages import Notice, Presence, Role, Status
 from sdflmq_pso.protocol.topics import Topics
 from sdflmq_pso.report import terminal
 from sdflmq_pso.runtime.watch_view import View

@@ -12,7 +12,8 @@ from sdflmq_pso.client.error_feedback import ErrorFeedback
 from sdflmq_pso.client.tree_node import TreeNode
 from sdflmq_pso.protocol import wire
 from sdflmq_pso.protocol.collector import Collector, Expected
-from sdflmq_pso.protocol.messages import Credit, MessageId, Notice, Role, contributors_hash
+from sdflmq_pso.protocol.fields import MessageId
+from sdflmq_pso.protocol.messages import Credit, Notice, Role, contributors_hash
 from sdflmq_pso.protocol.topics import COORDINATOR, Topics
 from sdflmq_pso.protocol.window import Window
 from sdflmq_pso.tensors.weights import FiniteCheck, Weights

@@ -10,7 +10,8 @@ from sdflmq_pso.aggregation.update import Update
 from sdflmq_pso.client.error_feedback import ErrorFeedback
 from sdflmq_pso.protocol import wire
 from sdflmq_pso.protocol.chunks import chunk_spans
-from sdflmq_pso.protocol.messages import Chunk, ChunkHeader, MessageId, Offer, Role
+from sdflmq_pso.protocol.fields import MessageId
+from sdflmq_pso.protocol.messages import Chunk, ChunkHeader, Offer, Role
 from sdflmq_pso.tensors import codecs, lossy
 from sdflmq_pso.tensors.weights import Weights
 

@@ -1,0 +1,58 @@
+"""The types and limits of the messages' fields."""
+
+from base64 import b64decode, b64encode
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
+
+from sdflmq_pso.protocol.topics import check_name
+from sdflmq_pso.tensors.schema import MAX_TENSORS, Spec
+
+MAX_CHUNK_BYTES = 120_000
+MIN_CHUNK_BYTES = 1_000
+MAX_MEMBERS = 20_000
+MAX_MISSING = 64
+# Under masks: a client's neighbours, its metrics, and the classes of a confusion matrix.
+MAX_NEIGHBOURS, MAX_METRICS, MAX_CLASSES = 256, 1000, 2000
+# Of one client in one round. The sum over all members is still exact as a JSON number.
+MAX_EXAMPLES = 10**11
+
+Name = Annotated[str, AfterValidator(check_name)]
+Names = Annotated[tuple[Name, ...], Field(max_length=MAX_MEMBERS)]
+Token = Annotated[str, Field(pattern=r"^[0-9A-Za-z_-]{1,32}$")]
+Count = Annotated[int, Field(ge=0, lt=2**53)]
+Features = Annotated[tuple[Token, ...], Field(max_length=64)]
+Seconds = Annotated[float, Field(gt=0, le=3600)]
+Moment = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Factor = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+ChunkBytes = Annotated[int, Field(ge=MIN_CHUNK_BYTES, le=MAX_CHUNK_BYTES)]
+Tensors = Annotated[tuple[Spec, ...], Field(max_length=MAX_TENSORS)]
+_FROM_TEXT = BeforeValidator(
+    lambda given: b64decode(given, validate=True) if isinstance(given, str) else given
+)
+_TO_TEXT = PlainSerializer(lambda raw: b64encode(raw).decode(), when_used="json")
+PublicKeys = Annotated[bytes, Field(min_length=96, max_length=96), _FROM_TEXT, _TO_TEXT]
+Share = Annotated[bytes, Field(max_length=96), _FROM_TEXT, _TO_TEXT]
+ShareTable = Annotated[dict[Name, Share], Field(max_length=MAX_NEIGHBOURS)]
+Form = Literal["mean", "root_mean", "confusion"]
+MetricShape = tuple[str, Form, Annotated[int, Field(ge=0, le=MAX_CLASSES)]]
+MetricShapes = Annotated[tuple[MetricShape, ...], Field(max_length=MAX_METRICS)]
+# A reason ends up in a log line, so it is made one short line.
+Reason = Annotated[
+    str, AfterValidator(lambda text: "".join(c if c.isprintable() else " " for c in text[:500]))
+]
+
+
+class Wire(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="ignore", ser_json_inf_nan="strings", populate_by_name=True)
+
+
+class MessageId(Wire):
+    """`sequence` rises with every attempt and every global model of an epoch, so it tells late from new."""
+
+    run: Token
+    epoch: Count
+    job: Count
+    round: Count
+    attempt: Count
+    sequence: Count = Field(alias="turn")
