@@ -187,7 +187,11 @@ def test_a_local_run_takes_its_broker_and_clients_with_it(rig, number):
     before = rig.rounds
     rounds = len(before) + 2
     assert rig.spawn("run", command_line, words=[*words, "--resume", "--rounds", str(rounds)]).wait() == 0
-    assert rig.rounds[: len(before)] == before
+    # A round that was stopped before its evaluation gains that on the resume.
+    evaluated = [record for record in before if record["clients"]]
+    assert len(evaluated) >= max(2, len(before) - 1)
+    assert rig.rounds[: len(evaluated)] == evaluated
+    assert [record["delay"] for record in rig.rounds[: len(before)]] == [record["delay"] for record in before]
     assert [record["round"] for record in rig.rounds] == list(range(1, rounds + 1))
 
 
