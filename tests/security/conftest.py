@@ -23,7 +23,6 @@ class Site:
 
     def reload(self):
         """Mosquitto finishes a reload before it reads from any client again."""
-        until(lambda: " running" in self.server.log.read_text())  # Any sooner, the signal would end it.
         count = self.server.log.read_text().count("Reloading config")
         self.server.process.send_signal(signal.SIGHUP)
         until(lambda: self.server.log.read_text().count("Reloading config") > count)
@@ -33,6 +32,8 @@ class Site:
 def serving(folder, auth):
     site = Site(folder, auth)
     with running(site.server):
+        # It listens before it has read its key, which `provision` replaces, and before it handles SIGHUP.
+        until(lambda: " running" in site.server.log.read_text())
         yield site
 
 
