@@ -8,6 +8,7 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    FiniteFloat,
     JsonValue,
     field_serializer,
     model_validator,
@@ -67,7 +68,7 @@ class Settings(BaseModel):
     optimiser: Annotated[Any, AfterValidator(checks.optimiser)] = option(
         "fedavg", TRAINING, "fedavg, fedavgm, fedadam, fedyogi, or module:Class."
     )
-    server_lr: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = option(
+    server_lr: Annotated[FiniteFloat, Field(gt=0)] | None = option(
         None, TRAINING, "The optimiser's learning rate.", shown="1 for fedavgm, else 0.01"
     )
     evaluate_every: Positive = option(1, TRAINING, "Evaluate every Nth round, and the last.")
@@ -117,11 +118,11 @@ class Settings(BaseModel):
         None, ROUNDS, "Seconds to wait for the first clients.", shown="no limit"
     )
     quorum: Members | None = option(None, ROUNDS, "Contributors that a round needs.", shown="a majority")
-    fraction: Annotated[float, Field(gt=0, le=1)] = option(
+    fraction: Annotated[FiniteFloat, Field(gt=0, le=1)] = option(
         1.0, ROUNDS, "The share of clients that train in each round."
     )
 
-    grace: Annotated[float, Field(ge=0, le=1e9)] | None = option(
+    grace: Annotated[FiniteFloat, Field(ge=0, le=1e9)] | None = option(
         None, STRAGGLERS, "Once the quorum is in, wait only this many seconds for the rest."
     )
     staleness: Positive | None = option(
@@ -136,13 +137,13 @@ class Settings(BaseModel):
 
     seal: bool = option(False, PRIVACY, "Encrypt and sign from end to end. Needs --credentials.")
     mask: bool = option(False, PRIVACY, "Let no party see one client's update, examples or metrics.")
-    epsilon: Annotated[float, Field(ge=0.01, le=1000)] | None = option(
+    epsilon: Annotated[FiniteFloat, Field(ge=0.01, le=1000)] | None = option(
         None, PRIVACY, "The run's budget of differential privacy. Needs --delta and --clip; implies --mask."
     )
-    delta: Annotated[float, Field(ge=1e-30, lt=1)] | None = option(
+    delta: Annotated[FiniteFloat, Field(ge=1e-30, lt=1)] | None = option(
         None, PRIVACY, "The chance that --epsilon does not hold, well below 1 / clients."
     )
-    clip: Annotated[float, Field(ge=1e-12, le=1e12)] | None = option(
+    clip: Annotated[FiniteFloat, Field(ge=1e-12, le=1e12)] | None = option(
         None, PRIVACY, "The largest L2 norm of an update, as a difference from the global model."
     )
     max_examples: Positive | None = option(None, PRIVACY, "The most weight that one client can claim.")

@@ -28,6 +28,8 @@ REMOTE = {"broker": "mqtt://127.0.0.1:1", "min_clients": 1}
         ({"rounds": "+2"}, "needs --resume"),
         ({"rounds": "+2", "resume": True, "out": "typo"}, "there is no run in typo"),
         ({"roots": 0}, "roots must be auto or a number"),
+        ({"grace": float("nan")}, "grace: Input should be a finite number"),
+        ({"clip": float("inf")}, "clip: Input should be a finite number"),
         ({"codec": "zip"}, "codec must be json, binary, fp16 or int8"),
         ({"best": "loss"}, "METRIC:min or METRIC:max"),
         ({"early_stop": 2}, "early_stop needs best"),
