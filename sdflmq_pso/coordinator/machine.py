@@ -114,6 +114,8 @@ class Coordinator:
             self._cut_off_since = None
         elif self._cut_off_since is None:
             self._cut_off_since = state.now
+        if frozen and self._cut_off_since is not None:
+            self._cut_off_since += now - state.now  # It could not try to reconnect meanwhile.
         if frozen or self._cut_off_since is not None:
             state.roster.excuse(now)
             state.deaf += now - state.now

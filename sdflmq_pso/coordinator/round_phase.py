@@ -150,6 +150,12 @@ class RoundPhase(Activity):
 
     def _abort(self, name: str, why: str) -> None:
         self.failed[name], self.under_way = why, False
+        self._extend()  # The quorum may have gone with it, and needs time to come back.
+
+    def _extend(self) -> None:
+        state = self._state
+        if state.listened < self._last_extension:
+            self._deadline = state.listened + state.session.round_timeout
 
     def _expire(self) -> None:
         state, timeout = self._state, self._state.session.round_timeout
@@ -238,9 +244,8 @@ class RoundPhase(Activity):
             return
         if not self.attempts:
             self.began = state.now
-        if state.listened < self._last_extension:
-            # Otherwise those who have to send again after another's fault would be blamed for the deadline.
-            self._deadline = state.listened + state.session.round_timeout
+        # Otherwise those who have to send again after another's fault would be blamed for the deadline.
+        self._extend()
         self.attempts += 1
         self.attempt = Attempt(
             state,

@@ -1,0 +1,41 @@
+"""How long the coordinator waits for its broker and its quorum, on the virtual clock."""
+
+import math
+
+import pytest
+
+from sdflmq_pso.protocol.topics import COORDINATOR
+from tests.simulation.fleet import Fleet
+
+TIMEOUT, TRAINING = 30, 25
+
+
+class Training(Fleet):
+    def __init__(self, seed):
+        super().__init__({name: {} for name in "abc"}, seed=seed, round_timeout=TIMEOUT, quorum=3)
+
+    def work_seconds(self, party, phase):
+        return TRAINING if phase == "train" else 0.001
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("outage", [20, math.inf])
+def test_a_frozen_coordinator_still_gives_its_broker_a_round_timeout(seed, outage):
+    fleet = Training(seed)
+    fleet.clock.later(5, fleet.broker.restart, outage, True)
+    fleet.clock.later(10, lambda: setattr(fleet.party(COORDINATOR), "frozen_until", 50))
+    fleet.run()
+    assert fleet.failure == (None if outage < TIMEOUT else "the broker has been out of reach for 30 s")
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("away", [20, 40])
+def test_a_quorum_that_is_lost_late_in_a_round_has_a_round_timeout_to_come_back(seed, away):
+    fleet = Training(seed)
+    fleet.clock.later(TRAINING, lambda: fleet.party("a").kill())
+    fleet.clock.later(TRAINING + away, fleet.start_client, "a")
+    fleet.run()
+    if away < TIMEOUT:
+        assert [record.contributors for record in fleet.journal] == [["a", "b", "c"]] * 3
+    else:
+        assert "has 2 of the 3 clients that its quorum needs" in fleet.failure
