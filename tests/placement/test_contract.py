@@ -3,6 +3,7 @@
 import json
 import math
 import zlib
+from random import Random
 
 import orjson
 import pytest
@@ -26,11 +27,11 @@ def clients(count, first=0):
     return [f"c{i}" for i in range(first, first + count)]
 
 
-def play(strategy, names, world="stream", sites=None, **more):
+def play(strategy, names, world="stream", sites=None, trainers_only=(), **more):
     speeds = {name: 1 + zlib.crc32(name.encode()) % 9 for name in names}
     fleet = {name: Machine(speed, up=speed, down=2 * speed) for name, speed in speeds.items()}
     downloads = WORLDS[world].downloads(fleet)
-    tree = strategy.ask(names, sites=sites, downloads=downloads)
+    tree = strategy.ask(names, trainers_only, sites=sites, downloads=downloads)
     seen = WORLDS[world].timings(tree, fleet, [1.0] * len(names))
     strategy.tell(tree, seen.delay, seen.notices, arrivals=seen.arrivals, downloads=downloads, **more)
     return tree
@@ -170,6 +171,18 @@ def test_no_more_roots_than_allowed(kind, world, shape, roots):
         tree = play(strategy, clients(count), world)
         assert sorted(tree.order) == sorted(clients(count))
         assert len(tree.roots) <= (count if roots == "auto" else roots)
+
+
+@each_strategy
+@pytest.mark.parametrize("world", ["links", "stream", "levels"])
+@pytest.mark.parametrize("roots", [2, 3, "auto"])
+def test_several_roots_go_with_any_number_of_willing_clients(kind, world, roots):
+    strategy, random = make(kind, roots=roots), Random(0)
+    for count in [1, *(random.randint(1, 8) for _ in range(25))]:
+        refusing = random.sample(clients(count), random.randint(0, count))
+        tree = play(strategy, clients(count), world, trainers_only=refusing)
+        assert sorted(tree.order) == clients(count)
+        assert set(refusing).isdisjoint(tree.aggregators)
 
 
 @each_strategy

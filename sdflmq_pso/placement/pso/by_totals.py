@@ -25,7 +25,8 @@ class PsoTotal(Strategy):
 
     def propose(self, context: Context) -> Tree:
         rng, names = context.rng, context.eligible
-        if not self._totals.informed or len(context.names) < sum(context.levels) + context.levels[-1]:
+        clients, levels = len(context.names), context.levels
+        if not self._totals.informed or clients == context.roots or clients < sum(levels) + levels[-1]:
             return context.fill(names[i] for i in rng.permutation(len(names)))
         who = self._totals.admit(names)
         # A full draw from the belief explores too much: one bad guess among many slots spoils the round.
@@ -34,7 +35,7 @@ class PsoTotal(Strategy):
         holders = self.search(guess, context)
         tree = context.fill(names[i] for i in holders)
         # Trainers go by a cautious estimate, not by the guess, so a wrong guess costs little.
-        lowest = holders[-context.levels[-1] :]
+        lowest = holders[-levels[-1] :]
         cautious = self._totals.mean(who[lowest]) + 0.5 * self._totals.deviation(who[lowest])
         trainers = [name for name in tree.order if not tree.children[name]]
         seats = _seats(np.exp(cautious), len(trainers))
