@@ -89,7 +89,7 @@ class Client:
         self._following: tuple[str, int] | None = None
         self._heard: float | None = None
         self._heartbeat, self._next_beat = 1.0, 0.0
-        self._status_at = 0.0
+        self._status_at, self._last_beat = 0.0, ("", 0)
         self._online = False
 
     @property
@@ -197,7 +197,10 @@ class Client:
         if self._outdated(status.run, status.epoch):
             return []
         if status.state == "waiting" or status.state == "running":
-            self._heard = self._status_at = now
+            # The broker repeats the retained status at each reconnect, even if its sender is long dead.
+            if (beat := (status.incarnation, status.beat)) != self._last_beat:
+                self._heard = now
+            self._status_at, self._last_beat = now, beat
             known, self._following = self._following, (status.run, status.epoch)
             if known == self._following:
                 return []

@@ -30,6 +30,7 @@ def find_blame(
     tree, collector, blame = attempt.tree, attempt.collector, Blame()
     queue = [root for root in tree.roots if root in collector.waiting and root not in collector.queued]
     blame.late += [root for root in queue if root in attempt.notices]
+    orphans: set[str] = set()
     for name in queue:
         if name in attempt.notices:
             continue
@@ -38,10 +39,12 @@ def find_blame(
             # It is silent or has not even begun, so its children have had nobody to send to.
             blame.late.append(name)
             queue += children
+            orphans.update(children)
             continue
         awaited = [c for c in children if c in member.presence.waiting and not attempt.delivered(c)]
         queue += awaited
-        if name in member.presence.waiting or not awaited:
+        # An orphan that waits for nothing is ready, and only its notice was lost.
+        if name in member.presence.waiting or not (awaited or name in orphans):
             blame.late.append(name)
         # One that became ready only just now was slow at its own work.
         half_time = (attempt.began + now) / 2

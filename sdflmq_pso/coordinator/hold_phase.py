@@ -106,7 +106,8 @@ class HoldPhase(Activity):
             self._hopeful = state.listened
             return
         text = shortfall(state, request.round, len(within_reach), request.quorum, self.failed)
-        if request.only or (self.barred and len({*request.names, *members} - self.barred) < request.quorum):
+        may_return = {*request.names, *members, *self.failed} - self.barred
+        if request.only or (self.barred and len(may_return) < request.quorum):
             raise RoundError(text)
         if state.listened - self._hopeful > state.session.round_timeout:
             raise RunError(text)

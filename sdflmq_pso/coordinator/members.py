@@ -43,6 +43,9 @@ class Member:
     alone: bool = False
     # Where another client has claimed its name.
     rival: Topics | None = None
+    # When it was last challenged for its name, and for how many seconds it has left challenges unanswered.
+    challenged: float | None = None
+    unanswered: float = 0.0
     window: Window = field(default_factory=Window)
 
     @property
@@ -61,6 +64,14 @@ class Member:
         """Any message of its own is a sign of life."""
         self.returns += self.disconnected is not None
         self.heard, self.disconnected = now, None
+        self.challenged, self.unanswered = None, 0.0
+
+    def outlasts_challenge(self, now: float, heartbeat: float) -> bool:
+        """This counts apart from `heard`, which starts again whenever the coordinator's link resets."""
+        if self.challenged is not None:
+            self.unanswered += min(now - self.challenged, heartbeat)
+        self.challenged = now
+        return self.unanswered <= SILENT_BEATS * heartbeat
 
     def overdue(self, now: float, heartbeat: float) -> str | None:
         """Why it counts as lost, if it does. One that has come back before is waited for longer."""

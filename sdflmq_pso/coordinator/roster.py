@@ -77,7 +77,7 @@ class Roster:
         if member and (member.presence.incarnation, member.site) != (presence.incarnation, site):
             if presence.state != "here":
                 return []
-            if member.disconnected is None:
+            if member.disconnected is None and member.outlasts_challenge(now, self.heartbeat):
                 # A holder that lost power stays silent and expires. Then this newcomer gets the name.
                 member.busy, member.rival = False, topics
                 challenge = Challenge(to=member.presence.incarnation, rival=presence.incarnation)

@@ -226,7 +226,7 @@ class RoundPhase(Activity):
         if len(names) < self._quorum:
             if self._only:
                 raise TooFewError(self._shortfall(len(names)))
-            if self.barred and len(self._names.union(members) - self.barred) < self._quorum:
+            if self.barred and len(self._names.union(members, self.failed) - self.barred) < self._quorum:
                 raise RoundError(self._shortfall(len(names)))
             return
         if names == self._unplaceable:

@@ -1,4 +1,4 @@
-"""How long the coordinator waits for its broker and its quorum, on the virtual clock."""
+"""How long a party waits for its broker, its quorum or its coordinator, on the virtual clock."""
 
 import math
 
@@ -39,3 +39,15 @@ def test_a_quorum_that_is_lost_late_in_a_round_has_a_round_timeout_to_come_back(
         assert [record.contributors for record in fleet.journal] == [["a", "b", "c"]] * 3
     else:
         assert "has 2 of the 3 clients that its quorum needs" in fleet.failure
+
+
+def test_a_retained_status_does_not_renew_the_patience_of_a_client_that_keeps_reconnecting():
+    fleet = Training(0)
+    fleet.clock.later(5, fleet.broker.restart, 1, True)  # So the coordinator leaves no last will.
+    fleet.clock.later(5.5, lambda: fleet.party(COORDINATOR).kill())
+    fleet.every(10, fleet.reset, "a")
+    fleet.start_coordinator()
+    fleet.start_client("a")
+    while fleet.clock.now < fleet.patience + 20:
+        fleet.clock.step()
+    assert "for 90 s" in str(fleet.party("a").end)

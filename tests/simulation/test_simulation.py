@@ -7,6 +7,7 @@ from sdflmq_pso.client.commands import Worked
 from sdflmq_pso.client.job_session import JobSession
 from sdflmq_pso.protocol.receiver import Receiver
 from tests.simulation.ledger import BrokenPromise
+from tests.simulation.masked_world import MaskedWorld
 from tests.simulation.world import ROUNDS, World, play
 
 SEEDS = 100
@@ -18,6 +19,18 @@ def test_the_promise_holds_under_random_faults():
     assert len(faults) == 12
     assert min(faults.values()) > SEEDS / 20
     assert sum(record.attempts > 1 for world in worlds for record in world.ledger.records) > SEEDS / 10
+
+
+RARE = {
+    "a child's notice is lost, and its parent dies unseen": (42768, World),
+    "a client restarts while the coordinator's link keeps resetting": (42217, World),
+    "a stand-in dies after another client was barred": (51223, MaskedWorld),
+}
+
+
+@pytest.mark.parametrize("case", RARE)
+def test_a_run_finishes_under_a_rare_pair_of_faults(case):
+    assert play(*RARE[case]).finished
 
 
 def test_without_faults_nothing_is_done_twice():
