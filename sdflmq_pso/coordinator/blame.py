@@ -16,6 +16,8 @@ class Blame:
     late: list[str] = field(default_factory=list)
     # They could not take in their children's updates, but may well manage as trainers.
     overloaded: list[str] = field(default_factory=list)
+    # Their downloads were as slow as those of an overloaded one, so they would do no better in its slot.
+    as_slow: list[str] = field(default_factory=list)
     # Their upload was given the benefit of the doubt.
     doubted: list[str] = field(default_factory=list)
 
@@ -54,9 +56,16 @@ def find_blame(
         if stuck and _overloaded(name, stuck, attempt, members, now) and set(stuck).isdisjoint(doubted):
             blame.overloaded.append(name)
             blame.doubted += stuck
+            blame.as_slow += _as_slow(member, members)
         else:
             blame.late += stuck
     return blame
+
+
+def _as_slow(parent: Member, members: Mapping[str, Member]) -> list[str]:
+    downloads = {name: member.download for name, member in members.items() if member.download}
+    least = max(1, SLOWER * min(downloads.values(), default=0), (parent.download or 0) / 2)
+    return [name for name, seconds in downloads.items() if seconds > least]
 
 
 def _overloaded(

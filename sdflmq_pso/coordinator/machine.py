@@ -114,11 +114,11 @@ class Coordinator:
             self._cut_off_since = None
         elif self._cut_off_since is None:
             self._cut_off_since = state.now
+        if frozen or self._cut_off_since is not None:
+            state.roster.excuse(state.now if self._cut_off_since is None else self._cut_off_since, now)
+            state.deaf += now - state.now
         if frozen and self._cut_off_since is not None:
             self._cut_off_since += now - state.now  # It could not try to reconnect meanwhile.
-        if frozen or self._cut_off_since is not None:
-            state.roster.excuse(now)
-            state.deaf += now - state.now
         state.now = now
         if isinstance(self._activity, ReadClock):
             self._activity.ticked = True

@@ -21,6 +21,8 @@ class Member:
     returns: int = 0
     # When its last will came, unless it has been heard since.
     disconnected: float | None = None
+    # The seconds of its silence before gaps in the coordinator's link, after which `heard` starts again.
+    earlier_silence: float = 0.0
     # It has been given work, and has not said since that it is done.
     busy: bool = False
     last_role: MessageId | None = None
@@ -64,7 +66,7 @@ class Member:
         """Any message of its own is a sign of life."""
         self.returns += self.disconnected is not None
         self.heard, self.disconnected = now, None
-        self.challenged, self.unanswered = None, 0.0
+        self.challenged, self.unanswered, self.earlier_silence = None, 0.0, 0.0
 
     def outlasts_challenge(self, now: float, heartbeat: float) -> bool:
         """This counts apart from `heard`, which starts again whenever the coordinator's link resets."""
@@ -78,5 +80,8 @@ class Member:
         if self.disconnected is not None:
             grace = max(GRACE_SECONDS, heartbeat * (SILENT_BEATS if self.returns else 1))
             return "it died" if now - self.disconnected > grace else None
-        limit = heartbeat * (BUSY_BEATS * (1 + self.returns) if self.busy else SILENT_BEATS)
-        return f"it was silent for {limit:g} s" if now - self.heard > limit else None
+        longest, silence = heartbeat * BUSY_BEATS * (1 + self.returns), now - self.heard
+        limit = longest if self.busy else heartbeat * SILENT_BEATS
+        if silence > limit or self.earlier_silence + silence > longest + heartbeat * SILENT_BEATS:
+            return f"it was silent for {limit:g} s"
+        return None

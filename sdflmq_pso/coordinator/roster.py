@@ -132,7 +132,9 @@ class Roster:
 
     def expire(self, now: float) -> None:
         lately = now - SILENT_BEATS * self.heartbeat
-        if all(member.heard > lately and member.disconnected is None for member in self.members.values()):
+        if all(
+            m.heard - m.earlier_silence > lately and m.disconnected is None for m in self.members.values()
+        ):
             return
         sizes = Counter(member.site for member in self.members.values() if member.site)
         heard = {member.site for name, member in self.members.items() if not self.silent(name, now)}
@@ -144,13 +146,14 @@ class Roster:
             elif why := member.overdue(now, self.heartbeat):
                 self.remove(name, why)
 
-    def excuse(self, now: float) -> None:
-        """The coordinator itself could not listen, so nobody's silence counts."""
+    def excuse(self, since: float, now: float) -> None:
+        """The coordinator itself could not listen, so nobody's silence in that time counts."""
         # A backlog looks like that too, and a walk over all members for each message would add to it.
         if now - self._excused < TICK_SECONDS / 2:
             return
         self._excused = now
         for member in self.members.values():
+            member.earlier_silence += max(0, since - member.heard)
             member.heard = now
             if member.disconnected is not None:
                 member.disconnected = now

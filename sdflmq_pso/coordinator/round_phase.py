@@ -160,17 +160,15 @@ class RoundPhase(Activity):
     def _expire(self) -> None:
         state, timeout = self._state, self._state.session.round_timeout
         if not self.under_way:
-            raise (
-                self._no_aggregator()
-                if self._unplaceable
-                else RunError(self._shortfall(len(self._candidates())))
-            )
+            if self._unplaceable:
+                raise self._no_aggregator()
+            raise (RoundError if self.barred else RunError)(self._shortfall(len(self._candidates())))
         self._deadline = state.listened + timeout
         members = state.roster.members
         heard = {name: member for name, member in members.items() if not state.roster.silent(name, state.now)}
         blame = find_blame(self.attempt, heard, state.now, self._doubted)
         self.late.update(blame.late, blame.overloaded)
-        self._overloaded.update(blame.overloaded)
+        self._overloaded.update(blame.overloaded, blame.as_slow)
         self._doubted.update(blame.doubted)
         for name in blame.overloaded:
             log.warning("round %d takes the slot from %s, which was too slow to aggregate", self._round, name)
@@ -191,8 +189,6 @@ class RoundPhase(Activity):
             raise RoundError(
                 f"round {self._round} missed its timeout {MAX_DEADLINES} times: raise --round-timeout"
             )
-        if self.barred and not self._only and len(candidates := self._candidates()) < self._quorum:
-            raise RoundError(self._shortfall(len(candidates)))
 
     def _candidates(self) -> list[str]:
         """Those who began. Others stand in only where the quorum or the tree needs them."""

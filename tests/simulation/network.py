@@ -19,7 +19,10 @@ class Clock:
         self._agenda, self._order = [], count()
 
     def later(self, seconds, action, *arguments):
-        heapq.heappush(self._agenda, (self.now + seconds, next(self._order), action, arguments))
+        self.at(self.now + seconds, action, *arguments)
+
+    def at(self, time, action, *arguments):
+        heapq.heappush(self._agenda, (time, next(self._order), action, arguments))
 
     def step(self):
         self.now, _, action, arguments = heapq.heappop(self._agenda)

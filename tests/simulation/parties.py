@@ -26,7 +26,7 @@ class Party:
     def hear(self, event):
         clock = self.world.clock
         if self.alive and self.frozen_until > clock.now:
-            clock.later(self.frozen_until - clock.now + 1e-6, self.hear, event)
+            clock.at(self.frozen_until, self.hear, event)
         elif self.alive:
             for effect in self.machine.handle(event, clock.now):
                 if self.alive:

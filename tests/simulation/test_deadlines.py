@@ -11,8 +11,10 @@ TIMEOUT, TRAINING = 30, 25
 
 
 class Training(Fleet):
-    def __init__(self, seed):
-        super().__init__({name: {} for name in "abc"}, seed=seed, round_timeout=TIMEOUT, quorum=3)
+    def __init__(self, seed, quorum=3, **config):
+        super().__init__(
+            {name: {} for name in "abc"}, seed=seed, round_timeout=TIMEOUT, quorum=quorum, **config
+        )
 
     def work_seconds(self, party, phase):
         return TRAINING if phase == "train" else 0.001
@@ -51,3 +53,13 @@ def test_a_retained_status_does_not_renew_the_patience_of_a_client_that_keeps_re
     while fleet.clock.now < fleet.patience + 20:
         fleet.clock.step()
     assert "for 90 s" in str(fleet.party("a").end)
+
+
+@pytest.mark.parametrize("period", [4, 15])
+def test_a_silent_client_is_lost_although_the_coordinators_link_keeps_resetting(period):
+    fleet = Training(0, quorum=2, train_timeout=10 * TIMEOUT)
+    fleet.clock.later(10, lambda: setattr(fleet.party("a"), "alive", False))
+    fleet.every(period, fleet.reset, COORDINATOR)
+    fleet.run()
+    assert fleet.journal[0].contributors == ["b", "c"]
+    assert fleet.commits[0] < 2 * TIMEOUT

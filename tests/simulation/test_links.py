@@ -78,6 +78,13 @@ def test_a_slow_aggregator_loses_its_slot_and_nobody_is_left_out():
     assert (record.contributors, list(record.failed)) == (["c0", "c1", "c2", "slow"], ["slow"])
 
 
+def test_the_slot_of_a_slow_aggregator_does_not_pass_to_another_as_slow():
+    tree = fixed(slow0="", slow1="slow0", x0="slow0", x1="slow0", x2="slow0")
+    links = alike(2, 0.5, prefix="slow") | alike(3, 100, prefix="x")
+    (record,) = Fleet(links, ledger=MEGABYTE, round_timeout=40, placement=tree, rounds=1).run().journal
+    assert (record.contributors, list(record.failed)) == (sorted(links), ["slow0"])
+
+
 def test_a_slow_uploader_is_blamed_and_not_its_parent():
     tree = fixed(c0="", c1="c0", c2="c0", slow="c0")
     links = alike(3, 100) | {"slow": link(100, up=0.064)}

@@ -25,6 +25,7 @@ RARE = {
     "a child's notice is lost, and its parent dies unseen": (42768, World),
     "a client restarts while the coordinator's link keeps resetting": (42217, World),
     "a stand-in dies after another client was barred": (51223, MaskedWorld),
+    "a client restarts just as another misses the deadline": (105781, World),
 }
 
 
