@@ -131,6 +131,8 @@ class Coordinator:
             case Connected():
                 self._online, self._echoed = True, self._state.now
                 self._beat()
+                if self._activity:
+                    self._state.outbox += self._state.roster.ask_again(self._state.now)
                 if isinstance(self._activity, RoundPhase) and self._activity.under_way:
                     self._state.outbox += self._activity.attempt.collector.resume()
             case Disconnected():

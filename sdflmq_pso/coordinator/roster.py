@@ -107,6 +107,11 @@ class Roster:
             effects.append(self._to(member.rival or member.topics, name, refusal))
         return effects
 
+    def ask_again(self, now: float) -> list[Publish]:
+        """The coordinator has reconnected, and may have missed the answers to its job."""
+        waiting = [name for name in self.members if name not in self.ready]
+        return [effect for name in waiting for effect in self._enrol(name, None, now)]
+
     def commonest(self) -> tuple[Schema, int]:
         """The schema that most have, and their number. A tie goes to the first that came."""
         return layout.commonest(self.ready, {name for name in self.ready if self._adapts(name)})

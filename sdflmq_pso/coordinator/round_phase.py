@@ -8,7 +8,7 @@ from sdflmq_pso.aggregation.base import Reducer
 from sdflmq_pso.aggregation.update import Update
 from sdflmq_pso.coordinator.activities import Activity, RoundError
 from sdflmq_pso.coordinator.attempt import Attempt, Extras
-from sdflmq_pso.coordinator.blame import find_blame
+from sdflmq_pso.coordinator.blame import Blame, find_blame
 from sdflmq_pso.coordinator.state import CoordinatorState
 from sdflmq_pso.errors import InputError, RunError
 from sdflmq_pso.placement import Tree
@@ -167,6 +167,10 @@ class RoundPhase(Activity):
         members = state.roster.members
         heard = {name: member for name, member in members.items() if not state.roster.silent(name, state.now)}
         blame = find_blame(self.attempt, heard, state.now, self._doubted)
+        if not self._deadlines and self._worth_waiting_for(blame, heard):
+            log.warning("round %d waits on for %s, whom its quorum needs", self._round, ", ".join(blame.late))
+            self._deadlines += 1
+            return
         self.late.update(blame.late, blame.overloaded)
         self._overloaded.update(blame.overloaded, blame.as_slow)
         self._doubted.update(blame.doubted)
@@ -189,6 +193,12 @@ class RoundPhase(Activity):
             raise RoundError(
                 f"round {self._round} missed its timeout {MAX_DEADLINES} times: raise --round-timeout"
             )
+
+    def _worth_waiting_for(self, blame: Blame, heard: Collection[str]) -> bool:
+        """Whether only uploads are late, and there would be no quorum without them."""
+        uploading = all(name in heard and name in self.attempt.notices for name in blame.late)
+        others = set(self._state.roster.available()).difference(self.barred, blame.late)
+        return bool(blame.late) and uploading and not blame.overloaded and len(others) < self._quorum
 
     def _candidates(self) -> list[str]:
         """Those who began. Others stand in only where the quorum or the tree needs them."""

@@ -4,8 +4,10 @@ import math
 
 import pytest
 
+from sdflmq_pso.protocol.messages import Presence
 from sdflmq_pso.protocol.topics import COORDINATOR
 from tests.simulation.fleet import Fleet
+from tests.simulation.network import Link
 
 TIMEOUT, TRAINING = 30, 25
 
@@ -63,3 +65,47 @@ def test_a_silent_client_is_lost_although_the_coordinators_link_keeps_resetting(
     fleet.run()
     assert fleet.journal[0].contributors == ["b", "c"]
     assert fleet.commits[0] < 2 * TIMEOUT
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_coordinator_that_reconnects_asks_again_who_is_ready(seed):
+    """The first answer falls into a reset, and so does each that a heartbeat brings about."""
+
+    class Unlucky(Fleet):
+        answers = 0
+
+        def publish(self, party, effect):
+            super().publish(party, effect)
+            if party.name == "a" and isinstance(effect.message, Presence):
+                if not effect.message.readiness:
+                    self.beat_at = self.clock.now
+                    return
+                self.answers += 1
+                if self.answers == 1 or self.clock.now - self.beat_at < 0.3:
+                    self.clock.later(0.05, self.reset, COORDINATOR)
+
+    links = {"a": {"latency": 0.1}, "b": {}}
+    fleet = Unlucky(links, seed=seed, round_timeout=TIMEOUT, start_timeout=TIMEOUT)
+    fleet.links[COORDINATOR] = Link(fleet.clock, latency=0.02)
+    fleet.run()
+    assert [record.contributors for record in fleet.journal] == [["a", "b"]] * 3
+
+
+@pytest.mark.parametrize(
+    ("quorum", "upload", "contributors"), [(3, 45, ["a", "b", "c"]), (2, 45, ["a", "b"]), (3, 75, None)]
+)
+def test_an_upload_that_the_quorum_needs_gets_one_more_round_timeout(quorum, upload, contributors):
+    size = 100_000
+    fleet = Fleet(
+        {"a": {}, "b": {}, "c": {"up": 4 * size / upload}},
+        unwilling=["c"],
+        ledger={"size": size},
+        chunk_bytes=4000,
+        round_timeout=TIMEOUT,
+        quorum=quorum,
+        rounds=1,
+    ).run()
+    if contributors:
+        assert fleet.journal[0].contributors == contributors
+    else:
+        assert "c: it missed the round timeout" in fleet.failure
