@@ -13,10 +13,10 @@ if TYPE_CHECKING:
     from sdflmq_pso.metrics import Confusion, Mean, RootMean
     from sdflmq_pso.runtime.member import Member, Step
     from sdflmq_pso.runtime.own_model import join
+    from sdflmq_pso.simulation.launcher import Site
+    from sdflmq_pso.simulation.partition import partition
     from sdflmq_pso.store.records import Record
     from sdflmq_pso.store.trials import Trial
-    from sdflmq_pso.testbed.launcher import Site
-    from sdflmq_pso.testbed.partition import partition
 
 __all__ = [
     "Confusion",
@@ -55,8 +55,8 @@ _HOMES = {
         "runtime.own_model": ("join",),
         "store.records": ("Record",),
         "store.trials": ("Trial",),
-        "testbed.launcher": ("Site",),
-        "testbed.partition": ("partition",),
+        "simulation.launcher": ("Site",),
+        "simulation.partition": ("partition",),
     }.items()
     for name in names
 }

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from hypothesis import settings
 
-from sdflmq_pso.testbed.brokers import find_mosquitto, local_broker
+from sdflmq_pso.brokers.local import find_mosquitto, local_broker
 from tests.needs import need
 
 pytest_plugins = ["tests.faults.scenarios", "tests.scheduling"]

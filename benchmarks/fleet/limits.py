@@ -12,9 +12,9 @@ from pathlib import Path
 
 from docker.errors import APIError
 
-from sdflmq_pso.testbed.fleet import Deployment
-from sdflmq_pso.testbed.fleet_file import load_fleet
-from sdflmq_pso.testbed.fleet_host import EDGE_IMAGE, connect, prepare_images
+from sdflmq_pso.simulation.fleet import Deployment
+from sdflmq_pso.simulation.fleet_file import load_fleet
+from sdflmq_pso.simulation.fleet_host import EDGE_IMAGE, connect, prepare_images
 
 PROJECT = Path(__file__).parents[2]
 SPIN = """

@@ -18,9 +18,9 @@ from pathlib import Path
 import psutil
 from table import draw, print_tables
 
-from sdflmq_pso.testbed.fleet import Deployment
-from sdflmq_pso.testbed.fleet_file import load_fleet
-from sdflmq_pso.testbed.fleet_host import connect, prepare_images
+from sdflmq_pso.simulation.fleet import Deployment
+from sdflmq_pso.simulation.fleet_file import load_fleet
+from sdflmq_pso.simulation.fleet_host import connect, prepare_images
 
 HERE = Path(__file__).parent
 PROJECT = HERE.parents[1]

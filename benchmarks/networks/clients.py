@@ -16,7 +16,7 @@ ALONE, A_PROCESS = 100, 200
 def host(system, parameters, clients, process, processes):
     play = getattr(client, system)
     if len(clients) > 1:
-        from sdflmq_pso.testbed.crowding import make_room
+        from sdflmq_pso.simulation.crowding import make_room
 
         make_room(len(clients), process, processes)
         # These clients compute nothing, so none has to be made to give up the GIL.

@@ -12,7 +12,7 @@ from contextlib import closing
 from benchmarks.rounds.client import check_mean
 from benchmarks.rounds.processes import PIPE, Processes
 from sdflmq_pso import load_run
-from sdflmq_pso.testbed.brokers import free_port
+from sdflmq_pso.brokers.local import free_port
 from tests.faults.link import Link
 
 

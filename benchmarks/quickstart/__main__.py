@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from sdflmq_pso.testbed.brokers import free_port
+from sdflmq_pso.brokers.local import free_port
 
 HERE = Path(__file__).parent
 FILES = {"ours": ["ours.py"], "Flower": ["flower_client.py", "flower_server.py"]}

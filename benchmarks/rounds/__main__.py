@@ -15,7 +15,7 @@ from statistics import median
 
 from benchmarks.rounds.client import check_mean
 from benchmarks.rounds.processes import Processes
-from sdflmq_pso.testbed.brokers import free_port
+from sdflmq_pso.brokers.local import free_port
 
 HERE = Path(__file__).parent
 WARM, PARAMETERS = 2, 1_800_000

@@ -52,7 +52,7 @@ if __name__ == "__main__":
     system, address, parameters, *indices = sys.argv[1:]
     client = {"ours": ours, "flower": flower}[system]
     if len(indices) > 1:
-        from sdflmq_pso.testbed.crowding import make_room
+        from sdflmq_pso.simulation.crowding import make_room
 
         # Of N processes, the first has clients 0, N, 2N and so on.
         make_room(len(indices), int(indices[0]), int(indices[1]) - int(indices[0]))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from sdflmq_pso.testbed.brokers import local_broker
+from sdflmq_pso.brokers.local import local_broker
 
 PIPE = {"stdout": subprocess.PIPE}
 QUIET = {

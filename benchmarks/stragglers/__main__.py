@@ -14,7 +14,7 @@ from benchmarks.rounds.processes import PIPE, Processes
 from benchmarks.stragglers import figures
 from benchmarks.stragglers.coordinator import RULES
 from benchmarks.stragglers.task import SPLITS
-from sdflmq_pso.testbed.brokers import local_broker
+from sdflmq_pso.brokers.local import local_broker
 
 
 def measure(rule, split, seed):

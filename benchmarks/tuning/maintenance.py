@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import sdflmq_pso as fl
+from sdflmq_pso.brokers.local import local_broker
 from sdflmq_pso.runtime.task_client import serve
 from sdflmq_pso.tasks import Seat, Shard
-from sdflmq_pso.testbed.brokers import local_broker
 from sdflmq_pso.transport.address import Address
 
 PLANTS, ROUNDS, BUDGET = 2, 15, 100

@@ -10,14 +10,14 @@ from contextlib import ExitStack, contextmanager
 from fnmatch import fnmatchcase
 
 from sdflmq_pso.api.settings import Settings
+from sdflmq_pso.brokers.local import local_broker
 from sdflmq_pso.errors import Error, InputError, RunError
 from sdflmq_pso.protocol.topics import check_name
 from sdflmq_pso.runtime.coordination import Coordination
+from sdflmq_pso.simulation.clients import ProcessLauncher
+from sdflmq_pso.simulation.clients_executor import ExecutorLauncher
+from sdflmq_pso.simulation.launcher import ClientError, ClientFunction, Launcher, Placing
 from sdflmq_pso.tasks import Seat, get_task
-from sdflmq_pso.testbed.brokers import local_broker
-from sdflmq_pso.testbed.clients import ProcessLauncher
-from sdflmq_pso.testbed.clients_executor import ExecutorLauncher
-from sdflmq_pso.testbed.launcher import ClientError, ClientFunction, Launcher, Placing
 from sdflmq_pso.transport.address import Address
 
 log = logging.getLogger(__name__)

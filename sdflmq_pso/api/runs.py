@@ -27,6 +27,7 @@ from sdflmq_pso.errors import InputError
 from sdflmq_pso.placement import Strategy, create_strategy
 from sdflmq_pso.protocol.topics import Topics
 from sdflmq_pso.runtime.coordination import Coordination
+from sdflmq_pso.simulation.launcher import ClientFunction
 from sdflmq_pso.store.audit import Stored, audit
 from sdflmq_pso.store.folder import RunFolder
 from sdflmq_pso.store.initial import InitialModel
@@ -36,7 +37,6 @@ from sdflmq_pso.store.reading import JOURNAL, read_summary
 from sdflmq_pso.store.records import Record
 from sdflmq_pso.store.trials import Trial
 from sdflmq_pso.tasks import get_task
-from sdflmq_pso.testbed.launcher import ClientFunction
 from sdflmq_pso.transport.address import Address
 
 log = logging.getLogger(__name__)

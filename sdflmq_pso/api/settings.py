@@ -22,12 +22,12 @@ from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol.topics import DEFAULT_FEDERATION, check_name
 
 if TYPE_CHECKING:
+    from sdflmq_pso.brokers.local import Engine
     from sdflmq_pso.placement import Shape
     from sdflmq_pso.tensors.codecs import Codec
-    from sdflmq_pso.testbed.brokers import Engine
 else:
     Codec = Annotated[str, one_of("tensors.codecs:Codec")]
-    Engine = Annotated[str, one_of("testbed.brokers:Engine")]
+    Engine = Annotated[str, one_of("brokers.local:Engine")]
 
 # The headings of `--help`.
 TRAINING, FEDERATION, ROUNDS, PLACEMENT = "Training", "Federation", "Rounds", "Placement"
@@ -84,7 +84,7 @@ class Settings(BaseModel):
     keep_every: Positive | None = option(None, MODELS, "Keep every Nth round's model-ROUND.safetensors.")
 
     data: UserPath | None = option(None, LOCAL, "A file or folder. Without it, data is generated.")
-    clients: Annotated[int, Field(ge=1), at_most("testbed.clients:MAX_CLIENTS")] | None = option(
+    clients: Annotated[int, Field(ge=1), at_most("simulation.clients:MAX_CLIENTS")] | None = option(
         None, LOCAL, "How many.", shown="what the task finds in the data"
     )
     engine: Annotated[Engine, AnyCase] = option(

@@ -32,9 +32,9 @@ def broker(
     """Run an MQTT broker without passwords, until Ctrl-C: alone, or as a site's with a bridge to the hub."""
     import logging
 
+    from sdflmq_pso.brokers.local import local_broker
+    from sdflmq_pso.brokers.sites import site_broker
     from sdflmq_pso.errors import InputError, RunError
-    from sdflmq_pso.testbed.brokers import local_broker
-    from sdflmq_pso.testbed.sites import site_broker
     from sdflmq_pso.transport.address import Address, is_loopback
 
     if (site is None) != (hub is None):

@@ -54,9 +54,9 @@ def fleet(
     After `up --detach`, `watch` and `down` do the other two steps.
     """
     from sdflmq_pso.api.resolve import resolve
-    from sdflmq_pso.testbed.fleet import Deployment
-    from sdflmq_pso.testbed.fleet_file import find_project, load_fleet
-    from sdflmq_pso.testbed.fleet_host import connect, host_swap, lacks, prepare_images
+    from sdflmq_pso.simulation.fleet import Deployment
+    from sdflmq_pso.simulation.fleet_file import find_project, load_fleet
+    from sdflmq_pso.simulation.fleet_host import connect, host_swap, lacks, prepare_images
 
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,39}", name):
         raise InputError(f"name must be up to 40 letters, digits, '-' or '_', got {name!r}")

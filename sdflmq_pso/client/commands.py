@@ -1,7 +1,7 @@
 """What the state machine asks of the thread that owns the model, one command at a time, and the answers."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from sdflmq_pso.aggregation.update import Update
 from sdflmq_pso.protocol.messages import Job, Phase
@@ -21,12 +21,16 @@ class Load:
 
 @dataclass(frozen=True)
 class Work:
-    """`config` holds this round's changes to the job's params, and `budget` the seconds for training."""
+    """`config` holds this round's changes to the job's params, and `budget` the seconds for training.
+
+    `mean_examples` is the mean number of examples of the latest round's contributors, if that is known.
+    """
 
     phase: Phase
     round: int
     config: dict[str, Any] = field(default_factory=dict)
     budget: float | None = None
+    mean_examples: int | None = None
 
 
 Command = Prepare | Load | Work
@@ -34,13 +38,17 @@ Command = Prepare | Load | Work
 
 @dataclass(frozen=True)
 class Prepared:
-    """`first_weights` and `frozen_base` are hashes, of up to 32 hex digits, for comparing clients."""
+    """`first_weights` and `frozen_base` are hashes, of up to 32 hex digits, for comparing clients.
+
+    `evaluates` lists the splits that the client has data for. It is asked to evaluate on no other.
+    """
 
     schema: Schema | None = None
     survey: dict[str, Any] | None = None
     failure: str = ""
     first_weights: str | None = None
     frozen_base: str | None = None
+    evaluates: tuple[Literal["validation", "test"], ...] = ("validation", "test")
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ import numpy as np
 
 import sdflmq_pso as fl
 from sdflmq_pso.api.functions import coordinate
-from sdflmq_pso.testbed.brokers import find_mosquitto, free_port, listens
+from sdflmq_pso.brokers.local import find_mosquitto, free_port, listens
 from sdflmq_pso.transport.address import Address
 from sdflmq_pso.transport.connection import Connection
 from tests.needs import ROOT, need

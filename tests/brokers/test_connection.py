@@ -6,10 +6,10 @@ from contextlib import ExitStack, suppress
 import psutil
 import pytest
 
+from sdflmq_pso.brokers.local import free_port
 from sdflmq_pso.errors import RunError
 from sdflmq_pso.protocol.topics import Topics
 from sdflmq_pso.runtime.probe import largest_chunk
-from sdflmq_pso.testbed.brokers import free_port
 from sdflmq_pso.transport import connection
 from sdflmq_pso.transport.address import Address
 from tests.brokers.servers import Party, background, federate, plain, running, until

@@ -5,13 +5,13 @@ import sys
 
 import pytest
 
+from sdflmq_pso.brokers import sites
+from sdflmq_pso.brokers.local import free_port, local_broker
+from sdflmq_pso.brokers.sites import site_broker
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol import wire
 from sdflmq_pso.protocol.messages import Presence
 from sdflmq_pso.protocol.topics import COORDINATOR, Topics
-from sdflmq_pso.testbed import sites
-from sdflmq_pso.testbed.brokers import free_port, local_broker
-from sdflmq_pso.testbed.sites import site_broker
 from sdflmq_pso.transport.address import Address
 from sdflmq_pso.transport.site import site_of
 from tests.brokers.servers import Party, await_passage, federate, plain, running

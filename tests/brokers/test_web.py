@@ -10,11 +10,11 @@ from threading import Thread
 import pytest
 from websockets.sync.server import serve
 
+from sdflmq_pso.brokers.local import free_port
+from sdflmq_pso.brokers.sites import site_broker
 from sdflmq_pso.errors import Error, InputError
 from sdflmq_pso.protocol.topics import Topics
 from sdflmq_pso.security.authority import Authority
-from sdflmq_pso.testbed.brokers import free_port
-from sdflmq_pso.testbed.sites import site_broker
 from sdflmq_pso.transport.address import Address
 from sdflmq_pso.transport.credentials import Credentials
 from sdflmq_pso.transport.dial import dial, proxy_for

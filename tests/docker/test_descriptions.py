@@ -6,8 +6,8 @@ import pytest
 import yaml
 
 from sdflmq_pso.errors import InputError
-from sdflmq_pso.testbed.fleet_file import load_fleet
-from sdflmq_pso.testbed.fleet_host import lacks
+from sdflmq_pso.simulation.fleet_file import load_fleet
+from sdflmq_pso.simulation.fleet_host import lacks
 from sdflmq_pso.transport.address import Node
 from sdflmq_pso.transport.bridge import bridge
 from tests.needs import ROOT

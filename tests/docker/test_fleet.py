@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from sdflmq_pso.testbed.fleet import LABEL
+from sdflmq_pso.simulation.fleet import LABEL
 from tests.needs import ROOT
 
 pytestmark = pytest.mark.timeout(600)

@@ -7,7 +7,7 @@ import runpy
 import pytest
 
 import sdflmq_pso as fl
-from sdflmq_pso.testbed.brokers import free_port, local_broker
+from sdflmq_pso.brokers.local import free_port, local_broker
 from tests.needs import ROOT
 
 EXAMPLES = ROOT / "examples"

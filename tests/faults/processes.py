@@ -14,7 +14,7 @@ from contextlib import suppress
 
 import psutil
 
-from sdflmq_pso.testbed.brokers import find_mosquitto, free_port
+from sdflmq_pso.brokers.local import find_mosquitto, free_port
 from sdflmq_pso.transport import connection
 
 # Far above what anything takes on a loaded machine. It only keeps a hang from lasting for ever.

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from sdflmq_pso.testbed.brokers import find_mosquitto
+from sdflmq_pso.brokers.local import find_mosquitto
 from tests.faults.rig import Rig
 from tests.needs import need
 

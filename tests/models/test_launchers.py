@@ -15,11 +15,11 @@ from distributed import Client
 
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.runtime import turns
+from sdflmq_pso.simulation.clients import ProcessLauncher
+from sdflmq_pso.simulation.clients_executor import ExecutorLauncher
+from sdflmq_pso.simulation.launcher import ClientError, Hosting, Placing
+from sdflmq_pso.simulation.shipping import Stored
 from sdflmq_pso.tasks import Seat
-from sdflmq_pso.testbed.clients import ProcessLauncher
-from sdflmq_pso.testbed.clients_executor import ExecutorLauncher
-from sdflmq_pso.testbed.launcher import ClientError, Hosting, Placing
-from sdflmq_pso.testbed.shipping import Stored
 
 COUNT = 2
 

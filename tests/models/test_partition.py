@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sdflmq_pso.errors import InputError
-from sdflmq_pso.testbed.partition import partition
+from sdflmq_pso.simulation.partition import partition
 
 LABELS = np.arange(5000) % 10
 

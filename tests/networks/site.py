@@ -5,7 +5,7 @@ from contextlib import closing, suppress
 
 import psutil
 
-from sdflmq_pso.testbed.brokers import free_port
+from sdflmq_pso.brokers.local import free_port
 from tests.faults.link import HOST, Link
 from tests.faults.processes import command_line, until
 

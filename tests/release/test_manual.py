@@ -4,11 +4,12 @@ import re
 import shlex
 
 import pytest
+import typer
 
 from sdflmq_pso.api.settings import Settings
+from sdflmq_pso.cli import app
 from sdflmq_pso.protocol.messages import ChunkHeader, Document
 from tests.needs import ROOT
-from tests.release.surface import flags, wire_keys
 from tests.runs.commands import in_process
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -28,7 +29,8 @@ WHOLE = [
 
 
 def test_every_command_shown_has_its_flags():
-    known = flags()
+    commands = typer.main.get_command(app).commands
+    known = {name: {opt for param in own.params for opt in param.opts} for name, own in commands.items()}
     assert len(SHOWN) > 20
     for command, *words in SHOWN:
         assert {word for word in words if word.startswith("--")} <= known[command] | {"--help"}, command
@@ -54,5 +56,5 @@ def test_every_link_leads_somewhere(page):
 def test_every_setting_and_every_field_of_a_message_is_described():
     commands, protocol = ((ROOT / "docs" / name).read_text() for name in ("commands.md", "protocol.md"))
     assert [name for name in Settings.model_fields if f"`{name}`" not in commands] == []
-    fields = {key for message in (*Document.__args__, ChunkHeader) for key in wire_keys(message)}
+    fields = {key for message in (*Document.__args__, ChunkHeader) for key in message.model_fields}
     assert [key for key in fields if f"`{key}`" not in protocol] == []

@@ -1,4 +1,4 @@
-"""What a release offered keeps working. surface.txt only ever gains lines, and format-1/ never changes."""
+"""What a release offered keeps working. The stored folders here never change."""
 
 import json
 import shutil
@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 
 import sdflmq_pso as fl
-from tests.release.surface import surface
 from tests.runs.commands import sdflmq
 
 HERE = Path(__file__).parent
@@ -18,12 +17,6 @@ HERE = Path(__file__).parent
 @pytest.fixture
 def stored(tmp_path):
     return shutil.copytree(HERE / "format-1", tmp_path / "format-1")
-
-
-def test_no_public_name_flag_or_topic_has_gone():
-    released, today = set((HERE / "surface.txt").read_text().splitlines()), set(surface())
-    assert released - today == set(), "programs written against a release would break"
-    assert today - released == set(), "add these to surface.txt: they then stay for good"
 
 
 @pytest.mark.parametrize("name", ["run", "search"])

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 import pytest
 
 import sdflmq_pso as fl
-from sdflmq_pso.testbed.brokers import find_mosquitto, free_port
+from sdflmq_pso.brokers.local import find_mosquitto, free_port
 from tests.needs import need
 from tests.runs.commands import in_process, listening, sdflmq, started
 

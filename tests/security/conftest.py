@@ -3,8 +3,8 @@ from contextlib import contextmanager
 
 import pytest
 
+from sdflmq_pso.brokers.local import free_port
 from sdflmq_pso.security.provision import provision
-from sdflmq_pso.testbed.brokers import free_port
 from sdflmq_pso.transport import connection, link
 from tests.brokers.servers import Party, mosquitto, running, until
 

@@ -5,10 +5,10 @@ import subprocess
 import pytest
 from typer.testing import CliRunner
 
+from sdflmq_pso.brokers.local import free_port
 from sdflmq_pso.cli import app
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.security.provision import provision
-from sdflmq_pso.testbed.brokers import free_port
 from tests.brokers.servers import Party, mosquitto, running
 from tests.needs import need
 

@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
+from sdflmq_pso.brokers.local import free_port
 from sdflmq_pso.cli import app
 from sdflmq_pso.errors import Error, InputError
 from sdflmq_pso.protocol.topics import COORDINATOR, Topics
 from sdflmq_pso.security.provision import provision
-from sdflmq_pso.testbed.brokers import free_port
 from sdflmq_pso.transport.address import Address
 from sdflmq_pso.transport.site import site_of
 from tests.brokers.servers import Party, await_passage, federate, mosquitto, running

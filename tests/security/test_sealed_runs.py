@@ -187,7 +187,7 @@ def test_a_released_client_is_refused_by_name_before_it_trains(open_):
 
 def test_a_folder_of_the_release_gains_keys_and_keeps_the_rest(tmp_path):
     script = (
-        "import sys, pathlib, sdflmq_pso.testbed.provision as p\n"
+        "import sys, pathlib, sdflmq_pso.simulation.provision as p\n"
         "p.provision(pathlib.Path(sys.argv[1]), sys.argv[2:3], sys.argv[3:])"
     )
     assert not released(script, tmp_path, "ann").stderr

@@ -2,7 +2,7 @@ import subprocess
 import sys
 
 from sdflmq_pso.api.results import load_run
-from sdflmq_pso.testbed.brokers import local_broker
+from sdflmq_pso.brokers.local import local_broker
 from tests.needs import ROOT
 
 

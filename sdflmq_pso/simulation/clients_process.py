@@ -12,9 +12,9 @@ import threading
 from contextlib import suppress
 from typing import Any
 
-from sdflmq_pso.testbed.children import allow_many_files, read_commands
-from sdflmq_pso.testbed.crowding import make_room
-from sdflmq_pso.testbed.launcher import Hosting
+from sdflmq_pso.brokers.children import allow_many_files, read_commands
+from sdflmq_pso.simulation.crowding import make_room
+from sdflmq_pso.simulation.launcher import Hosting
 
 
 class _Parent(io.RawIOBase):

@@ -8,7 +8,7 @@ import tempfile
 import threading
 from pathlib import Path
 
-from sdflmq_pso.testbed.children import allow_many_files, read_commands, wait_for_dismissal
+from sdflmq_pso.brokers.children import allow_many_files, read_commands, wait_for_dismissal
 
 # broker/mosquitto.conf gives the reasons.
 MOSQUITTO_SETTINGS = "allow_anonymous true\nset_tcp_nodelay true\nmax_queued_messages 10000\nlog_type error\n"

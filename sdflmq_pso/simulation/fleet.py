@@ -17,8 +17,8 @@ from docker.models.containers import Container
 from docker.types import Mount
 
 from sdflmq_pso.errors import InputError, RunError
-from sdflmq_pso.testbed.fleet_file import BROKER, COORDINATOR, Fleet
-from sdflmq_pso.testbed.fleet_host import BROKER_IMAGE, FULL_IMAGE, in_units
+from sdflmq_pso.simulation.fleet_file import BROKER, COORDINATOR, Fleet
+from sdflmq_pso.simulation.fleet_host import BROKER_IMAGE, FULL_IMAGE, in_units
 
 # Everything that a fleet creates carries its name under this label, and nothing without it is touched.
 LABEL = "sdflmq.fleet"

@@ -11,8 +11,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Literal
 
+from sdflmq_pso.brokers.children import dismiss, spawn
 from sdflmq_pso.errors import InputError, RunError
-from sdflmq_pso.testbed.children import dismiss, spawn
 from sdflmq_pso.transport.address import Node
 
 Engine = Literal["auto", "mosquitto", "amqtt"]
@@ -62,7 +62,7 @@ def local_broker(
     node = Node(_OWN_SIDE.get(host, host), free_port(port, host), tls=False)
     name = "Mosquitto" if mosquitto else "amqtt"
     orders = {"mosquitto": mosquitto, "host": host, "port": node.port, "settings": settings}
-    process = spawn("sdflmq_pso.testbed.broker_process", orders)
+    process = spawn("sdflmq_pso.brokers.process", orders)
     try:
         deadline = time.monotonic() + _START_SECONDS
         while not listens(node.port, node.host):

@@ -13,11 +13,11 @@ from pathlib import Path
 
 import orjson
 
+from sdflmq_pso.brokers.children import dismiss, spawn
 from sdflmq_pso.errors import InputError, RunError
-from sdflmq_pso.testbed.children import dismiss, spawn
-from sdflmq_pso.testbed.crowding import usable_cores
-from sdflmq_pso.testbed.launcher import ClientError, ClientFunction, OnEnd, Placing
-from sdflmq_pso.testbed.shipping import Stored
+from sdflmq_pso.simulation.crowding import usable_cores
+from sdflmq_pso.simulation.launcher import ClientError, ClientFunction, OnEnd, Placing
+from sdflmq_pso.simulation.shipping import Stored
 
 # Each process pays about 300 MB for torch.
 MAX_PROCESSES = 4
@@ -54,7 +54,7 @@ class ProcessLauncher:
                     "path": [str(entry) for entry in sys.path],
                     "argv": sys.argv,
                 }
-                processes.append(process := spawn("sdflmq_pso.testbed.clients_process", work, env))
+                processes.append(process := spawn("sdflmq_pso.simulation.clients_process", work, env))
                 stack.callback(dismiss, process)
                 names = {placing.seat.name for placing in group}
                 threading.Thread(target=_watch, args=(process, names, on_end), daemon=True).start()

@@ -14,8 +14,8 @@ from functools import partial
 from typing import Literal
 
 from sdflmq_pso.errors import Error, InputError, RunError
-from sdflmq_pso.testbed.launcher import ClientError, ClientFunction, Hosting, OnEnd, Placing
-from sdflmq_pso.testbed.shipping import Shipped
+from sdflmq_pso.simulation.launcher import ClientError, ClientFunction, Hosting, OnEnd, Placing
+from sdflmq_pso.simulation.shipping import Shipped
 from sdflmq_pso.transport.address import Address
 from sdflmq_pso.transport.connection import Connection
 

@@ -11,7 +11,7 @@ import docker
 from docker.errors import APIError, BuildError, DockerException, ImageNotFound
 
 from sdflmq_pso.errors import InputError, RunError
-from sdflmq_pso.testbed.fleet_file import Fleet
+from sdflmq_pso.simulation.fleet_file import Fleet
 
 BROKER_IMAGE, FULL_IMAGE, EDGE_IMAGE = "sdflmq-pso-broker", "sdflmq-pso", "sdflmq-pso-edge"
 # Each image's Dockerfile, and the tag of the stand-in base that it is built on.

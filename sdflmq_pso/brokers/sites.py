@@ -5,10 +5,10 @@ import ssl
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
+from sdflmq_pso.brokers.local import HOST, INSTALL_MOSQUITTO, LocalBroker, find_mosquitto, local_broker
+from sdflmq_pso.brokers.site_forwarder import Forwarder
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.security.mosquitto import run_as_owner
-from sdflmq_pso.testbed.brokers import HOST, INSTALL_MOSQUITTO, LocalBroker, find_mosquitto, local_broker
-from sdflmq_pso.testbed.site_forwarder import Forwarder
 from sdflmq_pso.transport.address import Address, is_loopback
 from sdflmq_pso.transport.bridge import bridge
 from sdflmq_pso.transport.connection import Connection

@@ -13,7 +13,7 @@ from types import CodeType
 from typing import Any, Self
 
 from sdflmq_pso.errors import InputError
-from sdflmq_pso.testbed.launcher import ClientFunction, Site
+from sdflmq_pso.simulation.launcher import ClientFunction, Site
 
 # An array of this size is most likely data, of which each client reads only its part.
 _LARGE = 2**16

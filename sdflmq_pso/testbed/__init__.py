@@ -1,1 +1,0 @@
-"""Places to run a federation: local brokers, local processes and Docker fleets."""
