@@ -29,7 +29,7 @@ class Shard:
 
 
 @dataclass(frozen=True)
-class Seat:
+class ClientData:
     """One client's name and its share of the data. Without `data` the task generates some."""
 
     name: str
@@ -77,14 +77,16 @@ class Task(Protocol):
     def params(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Check the user's hyperparameters, typed or as text, and fill in the defaults, ready for JSON."""
 
-    def seats(self, data: Path | None, clients: int | None, params: Mapping[str, Any]) -> list[Seat]:
+    def seats(self, data: Path | None, clients: int | None, params: Mapping[str, Any]) -> list[ClientData]:
         """Divide `data` among the clients of a federation on one machine."""
 
-    def survey(self, seat: Seat, params: Mapping[str, Any]) -> dict[str, Any]:
-        """Sum up the seat's training data for `agree`, ready for JSON and without any row."""
+    def survey(self, client: ClientData, params: Mapping[str, Any]) -> dict[str, Any]:
+        """Sum up the client's training data for `agree`, ready for JSON and without any row."""
 
     def agree(self, surveys: Mapping[str, Mapping[str, Any]], params: Mapping[str, Any]) -> dict[str, Any]:
         """Settle, from the surveys by client name, what all must share: columns, classes and scaling."""
 
-    def learner(self, seat: Seat, params: Mapping[str, Any], seed: int, agreed: Mapping[str, Any]) -> Learner:
-        """Read the seat's data and build a warmed-up model whose first weights follow from `seed` alone."""
+    def learner(
+        self, client: ClientData, params: Mapping[str, Any], seed: int, agreed: Mapping[str, Any]
+    ) -> Learner:
+        """Read the client's data and build a warmed-up model whose first weights follow from `seed` alone."""

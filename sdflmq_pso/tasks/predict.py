@@ -9,21 +9,21 @@ import pandas as pd
 
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.tasks import get_task
+from sdflmq_pso.tasks.saved import load_model
 from sdflmq_pso.tasks.tables.numbers import measure
 from sdflmq_pso.tasks.tables.spelling import PARAMS
-from sdflmq_pso.tasks.trained import load_trained
 
 
 def predict(run: Path, file: Path, spelling: Mapping[str, Any]) -> pd.DataFrame:
     """`spelling` replaces the run's params for reading tables, since new rows may be saved another way."""
     if others := [name for name in spelling if name not in PARAMS]:
         raise InputError(f"the param {others[0]!r} is fixed by the run: predict takes {', '.join(PARAMS)}")
-    trained = load_trained(run, "predict")
-    apply = getattr(get_task(trained.task), "predict", None)
+    saved = load_model(run, "predict")
+    apply = getattr(get_task(saved.task), "predict", None)
     if apply is None:
-        raise InputError(f"the task {trained.task!r} cannot predict")
-    with trained.checked():
-        rows: pd.DataFrame = apply(file, trained.weights, {**trained.params, **spelling}, trained.agreed)
+        raise InputError(f"the task {saved.task!r} cannot predict")
+    with saved.checked():
+        rows: pd.DataFrame = apply(file, saved.weights, {**saved.params, **spelling}, saved.agreed)
     return rows
 
 

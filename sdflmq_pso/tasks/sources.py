@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from sdflmq_pso.errors import InputError
-from sdflmq_pso.tasks.base import Seat, Shard
+from sdflmq_pso.tasks.base import ClientData, Shard
 
 T = TypeVar("T")
 
@@ -99,25 +99,25 @@ def stretch(count: int, shard: Shard | None) -> slice:
     return slice(count * shard.index // shard.count, count * (shard.index + 1) // shard.count)
 
 
-def shard_seats(data: Path | None, clients: int) -> list[Seat]:
-    return [Seat(f"client-{index + 1}", data, Shard(index, clients)) for index in range(clients)]
+def shard_clients(data: Path | None, clients: int) -> list[ClientData]:
+    return [ClientData(f"client-{index + 1}", data, Shard(index, clients)) for index in range(clients)]
 
 
-def group_seats(data: Path, labels: Sequence[str], clients: int | None, what: str) -> list[Seat]:
+def group_clients(data: Path, labels: Sequence[str], clients: int | None, what: str) -> list[ClientData]:
     """A client for each group of rows within the data."""
     names = first(client_names(labels), clients, f"{what} in {data}")
-    return [Seat(name, data, Shard(index, len(labels))) for index, name in enumerate(names)]
+    return [ClientData(name, data, Shard(index, len(labels))) for index, name in enumerate(names)]
 
 
-def file_seats(files: Sequence[Path], clients: int | None) -> list[Seat]:
+def file_clients(files: Sequence[Path], clients: int | None) -> list[ClientData]:
     """A client for each table of a folder. One table, or generated data, is cut into shards."""
     if len(files) < 2:
-        return shard_seats(files[0] if files else None, clients or 5)
+        return shard_clients(files[0] if files else None, clients or 5)
     chosen = first(files, clients, f"files in {files[0].parent}")
     names = client_names(map(stem, chosen))
-    return [Seat(name, file) for name, file in zip(names, chosen, strict=True)]
+    return [ClientData(name, file) for name, file in zip(names, chosen, strict=True)]
 
 
-def seat_files(files: Sequence[Path], shard: Shard | None) -> tuple[Sequence[Path], Shard | None]:
+def own_files(files: Sequence[Path], shard: Shard | None) -> tuple[Sequence[Path], Shard | None]:
     """A shard picks among several files, or else is left over to pick rows of the only one."""
     return (files, shard) if len(files) == 1 else (dealt(files, shard, f"files in {files[0].parent}"), None)

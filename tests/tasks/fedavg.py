@@ -26,14 +26,14 @@ class Federation:
     def __init__(self, task, data=None, clients=None, seed=0, released=False, **given):
         self.name, self.task = task, get_task(task)
         self.params = wire(self.task.params(given))
-        self.seats = self.task.seats(data, clients, self.params)
-        self.surveys = {seat.name: wire(self.task.survey(seat, self.params)) for seat in self.seats}
+        self.clients = self.task.seats(data, clients, self.params)
+        self.surveys = {client.name: wire(self.task.survey(client, self.params)) for client in self.clients}
         if released:
-            survey = self.surveys[self.seats[0].name]
+            survey = self.surveys[self.clients[0].name]
             for name in survey.keys() - {"target", "columns", "text", "classes", "dated"}:
                 del survey[name]
         self.agreed = wire(self.task.agree(self.surveys, self.params))
-        self.learners = [self.task.learner(seat, self.params, seed, self.agreed) for seat in self.seats]
+        self.learners = [self.task.learner(client, self.params, seed, self.agreed) for client in self.clients]
         self.round = 0
 
     def train(self, rounds):

@@ -10,7 +10,7 @@ import pytest
 from sdflmq_pso.protocol.messages import Job
 from sdflmq_pso.runtime import task_client
 from sdflmq_pso.runtime.step import Step
-from sdflmq_pso.tasks import Seat
+from sdflmq_pso.tasks import ClientData
 from sdflmq_pso.tasks.learners import local_training
 from sdflmq_pso.tasks.learners.numpy_learner import NumpyLearner
 from tests.tasks.fedavg import Federation
@@ -54,7 +54,7 @@ def submitted(host, deadline):
 
 @pytest.fixture
 def host():
-    host, agreed = task_client.TaskHost(Seat("a")), Federation("mlp", clients=1, neurons=8).agreed
+    host, agreed = task_client.TaskHost(ClientData("a")), Federation("mlp", clients=1, neurons=8).agreed
     params = {"neurons": 8, "batch_size": 4, "steps": 9}
     host.build(Job(run="r", epoch=0, number=1, task="mlp", params=params, seed=0, agreed=agreed))
     return host

@@ -6,7 +6,7 @@ import pytest
 
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol.topics import check_name
-from sdflmq_pso.tasks import Seat
+from sdflmq_pso.tasks import ClientData
 from sdflmq_pso.tasks.sources import client_names
 from tests.tasks.fedavg import Federation
 from tests.tasks.tables import fruit, meter, save
@@ -48,7 +48,7 @@ def test_the_scale_is_that_of_all_training_rows_together(tmp_path):
 def test_a_client_column_and_a_number_to_regress(tmp_path):
     path = save(tmp_path / "a.csv", fruit(400))
     federation = Federation("csv", path, target="price", client="shelf", features="grams, fruit").train(4)
-    assert [seat.name for seat in federation.seats] == ["low", "top"]
+    assert [client.name for client in federation.clients] == ["low", "top"]
     assert sum(learner.train(5)[0] for learner in federation.learners) in (319, 320)
     assert federation.scores()["rmse"] < 0.2 * federation.scores()["rmse_mean"]
 
@@ -115,7 +115,7 @@ def test_text_at_one_client_and_numbers_at_another_need_a_word(tmp_path):
 )
 def test_a_late_client_that_cannot_fit_is_refused(tmp_path, rows, cause):
     federation = Federation("csv", save(tmp_path / "a.csv", fruit(100)), 1, target="fruit")
-    late = Seat("late", save(tmp_path / "b.csv", rows))
+    late = ClientData("late", save(tmp_path / "b.csv", rows))
     with pytest.raises(InputError, match=cause):
         federation.task.learner(late, federation.params, 0, federation.agreed)
 

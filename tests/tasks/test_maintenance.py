@@ -5,14 +5,14 @@ import numpy as np
 import pytest
 
 from sdflmq_pso.errors import InputError
-from sdflmq_pso.tasks import Seat
+from sdflmq_pso.tasks import ClientData
 from sdflmq_pso.tasks.maintenance.machines import Events, generate, read_plant
 from sdflmq_pso.tasks.maintenance.task import TASK, MaintenanceParams, cuts, features, labels, splits
 from sdflmq_pso.tasks.tables.spelling import Spelling
 from tests.needs import shared_data
 from tests.tasks.fedavg import Federation
 
-AGREED = TASK.agree({"a": TASK.survey(Seat("a"), {})}, {})
+AGREED = TASK.agree({"a": TASK.survey(ClientData("a"), {})}, {})
 CLASSES = ["none", "comp1", "comp2", "comp3", "comp4"]
 
 
@@ -70,7 +70,7 @@ def test_no_horizon_crosses_a_split_and_no_window_a_gap():
 def test_the_public_set_has_a_client_a_machine_and_five_classes():
     folder = shared_data("maintenance-100")
     federation = Federation("maintenance", folder, neurons=1)
-    assert [seat.name for seat in federation.seats] == [f"machine-{number}" for number in range(1, 101)]
+    assert [client.name for client in federation.clients] == [f"machine-{number}" for number in range(1, 101)]
     assert federation.agreed["classes"] == CLASSES
     assert federation.scores()["accuracy_none"] == pytest.approx(0.93, abs=0.002)
     assert cuts(read_plant(folder, Spelling())[0])[1] == np.datetime64("2015-10-20T00").astype(int)

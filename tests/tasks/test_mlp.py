@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sdflmq_pso.errors import InputError
-from sdflmq_pso.tasks import Seat, Shard
+from sdflmq_pso.tasks import ClientData, Shard
 from sdflmq_pso.tasks.learners.examples import batches, generator
 from sdflmq_pso.tasks.learners.torch_learner import adam
 from sdflmq_pso.tasks.mlp import images
@@ -138,7 +138,7 @@ def test_a_small_alpha_skews_the_classes(alpha, low, high):
 def test_an_empty_shard_adds_nothing(library, folder, monkeypatch):
     monkeypatch.setattr(mlp, "find_spec", lambda name: None if library == "numpy" else name)
     learner = mlp.TASK.learner(
-        Seat("a", folder, Shard(950, 1000)), {"neurons": 4}, 0, {"pixels": 784, "classes": 3}
+        ClientData("a", folder, Shard(950, 1000)), {"neurons": 4}, 0, {"pixels": 784, "classes": 3}
     )
     assert (learner.train(1), learner.evaluate()) == ((0, {}), {})
 
@@ -162,18 +162,18 @@ def test_a_damaged_file_is_named(folder, damage, cause):
 
 def test_a_late_client_with_other_images_is_refused(folder):
     with pytest.raises(InputError, match="late has 3 classes of 784 pixels"):
-        mlp.TASK.learner(Seat("late", folder), {}, 0, {"pixels": 64, "classes": 3})
+        mlp.TASK.learner(ClientData("late", folder), {}, 0, {"pixels": 64, "classes": 3})
 
 
 EDGE = """
 import json, pathlib, sys, tracemalloc
 sys.modules["torch"] = None
 import numpy.random
-from sdflmq_pso.tasks import Seat, Shard, get_task
-task, seat = get_task("mlp"), Seat("edge", pathlib.Path(sys.argv[1]), Shard(3, 10))
+from sdflmq_pso.tasks import ClientData, Shard, get_task
+task, client = get_task("mlp"), ClientData("edge", pathlib.Path(sys.argv[1]), Shard(3, 10))
 params = task.params({"steps": 30})
 tracemalloc.start()
-learner = task.learner(seat, params, 0, task.agree({"edge": task.survey(seat, params)}, params))
+learner = task.learner(client, params, 0, task.agree({"edge": task.survey(client, params)}, params))
 learner.train(1)
 score = learner.evaluate()["confusion"].figures("confusion")["accuracy"]
 print(json.dumps([score, tracemalloc.get_traced_memory()[1], "pandas" in sys.modules]))

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from sdflmq_pso.errors import InputError
-from sdflmq_pso.tasks import Seat, Shard
+from sdflmq_pso.tasks import ClientData, Shard
 from sdflmq_pso.tasks.tables.spelling import Spelling
 from sdflmq_pso.tasks.traffic.task import TASK, TrafficParams, read_sensor, splits
 from tests.needs import shared_data
@@ -18,7 +18,7 @@ def write(path, counts):
 
 def test_next_equals_last_is_the_reference_figure():
     federation = Federation("traffic", shared_data("traffic"), neurons=1)
-    assert len(federation.seats) == 18
+    assert len(federation.clients) == 18
     assert federation.scores()["rmse_last"] == pytest.approx(2.943, abs=5e-4)
 
 
@@ -34,25 +34,25 @@ def test_rows_are_sorted_and_the_first_of_a_time_is_kept(tmp_path):
 
 
 def test_windows_precede_their_target_and_the_scale_ignores_test_rows(tmp_path):
-    seat = Seat("a", write(tmp_path / "a.csv", np.arange(112)))
-    data, scale = splits(seat, TrafficParams()), TASK.survey(seat, {})["a"]
+    client = ClientData("a", write(tmp_path / "a.csv", np.arange(112)))
+    data, scale = splits(client, TrafficParams()), TASK.survey(client, {})["a"]
     assert scale == {"mean": 45.5, "std": pytest.approx(np.arange(92).std())}
     assert (len(data.train), len(data.test)) == (80, 20)
     inputs, target = data.test.batch(slice(1))
     counts = np.append(inputs[0, :, 0], target) * scale["std"] + scale["mean"]
     np.testing.assert_allclose(counts, np.arange(80, 93), atol=1e-4)
-    assert len(splits(seat, TrafficParams(windows=7)).train) == 7
+    assert len(splits(client, TrafficParams(windows=7)).train) == 7
 
 
 def test_files_and_shards_are_dealt_out(tmp_path):
     for name, rows in (("road 10", 112), ("road+2", 62), ("road 1", 212)):
         write(tmp_path / f"{name}.CSV", np.ones(rows, int))
-    assert [seat.name for seat in TASK.seats(tmp_path, 2, {})] == ["road-1", "road-10"]
+    assert [client.name for client in TASK.seats(tmp_path, 2, {})] == ["road-1", "road-10"]
     with pytest.raises(InputError, match="only 3"):
         TASK.seats(tmp_path, 4, {})
 
     def windows(data, shard):
-        parts = splits(Seat("a", data, shard), TrafficParams())
+        parts = splits(ClientData("a", data, shard), TrafficParams())
         return len(parts.train) + len(parts.test)
 
     assert windows(tmp_path, None) == 350
@@ -61,10 +61,10 @@ def test_files_and_shards_are_dealt_out(tmp_path):
 
 
 def test_a_changed_file_is_read_again(tmp_path):
-    seat = Seat("a", tmp_path / "a.csv")
+    client = ClientData("a", tmp_path / "a.csv")
     for count in (1, 20):
-        write(seat.data, np.full(30, count))
-        assert TASK.survey(seat, {})["a"]["mean"] == count
+        write(client.data, np.full(30, count))
+        assert TASK.survey(client, {})["a"]["mean"] == count
 
 
 @pytest.mark.parametrize(
@@ -72,4 +72,4 @@ def test_a_changed_file_is_read_again(tmp_path):
 )
 def test_an_unusable_sensor_is_named(tmp_path, counts, cause):
     with pytest.raises(InputError, match=cause):
-        TASK.survey(Seat("a", write(tmp_path / "a.csv", counts)), {})
+        TASK.survey(ClientData("a", write(tmp_path / "a.csv", counts)), {})

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from sdflmq_pso.errors import InputError
-from sdflmq_pso.tasks.base import Seat
+from sdflmq_pso.tasks.base import ClientData
 from sdflmq_pso.tasks.csv.columns import FEW_CLASSES
 from sdflmq_pso.tasks.csv.params import CsvParams
 from sdflmq_pso.tasks.learners.examples import Array, generator
-from sdflmq_pso.tasks.sources import cached, dealt, natural, printable, seat_files, stretch
+from sdflmq_pso.tasks.sources import cached, dealt, natural, own_files, printable, stretch
 from sdflmq_pso.tasks.tables.files import read_table, tables
 from sdflmq_pso.tasks.tables.spelling import Habits, Spelling, key
 from sdflmq_pso.tasks.tables.table import Table, joined_names
@@ -160,35 +160,35 @@ def groups(data: Path, layout: Layout) -> list[list[Part]]:
     return [found[label] for label in sorted(found, key=natural)]
 
 
-def own_parts(seat: Seat, layout: Layout, params: CsvParams) -> list[Part]:
-    if seat.data is None:
-        table = generate(seat.name, params)
+def own_parts(client: ClientData, layout: Layout, params: CsvParams) -> list[Part]:
+    if client.data is None:
+        table = generate(client.name, params)
         if absent := [name for name in layout.named if not table.find(name)]:
-            raise InputError(f"{seat.name} has no --data, and generated data has no column {absent[0]!r}")
+            raise InputError(f"{client.name} has no --data, and generated data has no column {absent[0]!r}")
         return parts_of(table, layout)
     if layout.client:
         own = dealt(
-            cached(groups, seat.data, layout), seat.shard, f"values of {layout.client} in {seat.data}"
+            cached(groups, client.data, layout), client.shard, f"values of {layout.client} in {client.data}"
         )
         return [part for group in own for part in group]
-    files, shard = seat_files(layout.files(seat.data), seat.shard)
+    files, shard = own_files(layout.files(client.data), client.shard)
     parts = [part for file in files for part in cached(read_parts, file, layout)]
     if shard and (params.time or params.kind == "forecast"):
         return [parts[0].at(stretch(len(parts[0]), shard))]
     return [parts[0].at(slice(shard.index, None, shard.count))] if shard else parts
 
 
-def joined(frames: Sequence[pd.DataFrame], seat: Seat) -> pd.DataFrame:
+def joined(frames: Sequence[pd.DataFrame], client: ClientData) -> pd.DataFrame:
     """The columns that all the frames have. One that is empty in a file takes its type from the others."""
     rows = pd.concat(frames, join="inner", ignore_index=True)
     for name in rows.columns:
         if len({frame[name].dtype.kind == "f" for frame in frames if frame[name].count()}) > 1:
-            raise InputError(f"column {name!r} is text in some files of {seat.name} and numbers in others")
+            raise InputError(f"column {name!r} is text in some files of {client.name} and numbers in others")
     return rows
 
 
 def arrange(
-    seat: Seat, parts: Sequence[Part], target: str, params: CsvParams, forecast: bool
+    client: ClientData, parts: Sequence[Part], target: str, params: CsvParams, forecast: bool
 ) -> list[tuple[Part, Array]]:
     """Each part with the rows that have an answer, in the order in which they are split."""
     arranged = []
@@ -203,7 +203,7 @@ def arrange(
             arranged.append((part, rows))
     if not arranged:
         after = f" after its first {params.lags} (the param `lags`)" if forecast else ""
-        raise InputError(f"{seat.name} has no row with a value of {target!r}{after} in {seat.data}")
+        raise InputError(f"{client.name} has no row with a value of {target!r}{after} in {client.data}")
     return arranged
 
 

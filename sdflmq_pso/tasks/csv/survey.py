@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from sdflmq_pso.errors import InputError
-from sdflmq_pso.tasks.base import Seat
+from sdflmq_pso.tasks.base import ClientData
 from sdflmq_pso.tasks.csv import columns
 from sdflmq_pso.tasks.csv.params import CsvParams
 from sdflmq_pso.tasks.csv.parts import Layout, Part, arrange, joined, own_parts
@@ -31,27 +31,27 @@ _YEAR = 365.2425  # days
 _UNLIKE = 10  # times: the spread of all targets against a client's own, from which each is scaled apart
 
 
-def survey(seat: Seat, params: CsvParams) -> dict[str, Any]:
+def survey(client: ClientData, params: CsvParams) -> dict[str, Any]:
     layout = Layout.asked(params)
-    target, parts = layout.target, own_parts(seat, layout, params)
+    target, parts = layout.target, own_parts(client, layout, params)
     numeric = all(part.rows[target].dtype.kind == "f" for part in parts)
     forecast = params.kind == "forecast" or (params.kind == "auto" and bool(params.time) and numeric)
 
     def trained_on(parts: Sequence[Part]) -> list[Part]:
         splits = [
-            (part, rows[: kept(len(rows))]) for part, rows in arrange(seat, parts, target, params, forecast)
+            (part, rows[: kept(len(rows))]) for part, rows in arrange(client, parts, target, params, forecast)
         ]
         return [part.at(slice(rows[-1] + 2) if forecast else rows) for part, rows in splits]
 
-    seen, rows = trained_on(parts), joined([part.rows for part in parts], seat)
-    found = columns.describe(rows, joined([part.rows for part in seen], seat), target, params)
-    units = {name: unit for name, unit in _units(parts, seat).items() if name in rows}
+    seen, rows = trained_on(parts), joined([part.rows for part in parts], client)
+    found = columns.describe(rows, joined([part.rows for part in seen], client), target, params)
+    units = {name: unit for name, unit in _units(parts, client).items() if name in rows}
     for name, unit in units.items():
         found["columns"][name]["unit"] = unit
     found["measures"] = {name: found["columns"][name] for name in units if name != target}
     if names := list(found["measures"]):
-        as_text = trained_on(own_parts(seat, replace(layout, texts=(*layout.texts, *names)), params))
-        texts = columns.summaries(joined([part.rows for part in as_text], seat))
+        as_text = trained_on(own_parts(client, replace(layout, texts=(*layout.texts, *names)), params))
+        texts = columns.summaries(joined([part.rows for part in as_text], client))
         found["columns"] |= {name: texts[name] for name in names}
     found["dated"] = all(part.times.dtype.kind == "M" for part in parts)
     found["models"] = list(_MODELS.values())
@@ -65,11 +65,13 @@ def survey(seat: Seat, params: CsvParams) -> dict[str, Any]:
     return found | Habits.shared(part.habits for part in parts).record()
 
 
-def _units(parts: Sequence[Part], seat: Seat) -> dict[str, str]:
+def _units(parts: Sequence[Part], client: ClientData) -> dict[str, str]:
     units: dict[str, str] = {}
     for name, unit in (pair for part in parts for pair in part.units.items()):
         if units.setdefault(name, unit) != unit:
-            raise InputError(f"column {name!r} is in {units[name]} and in {unit} in the files of {seat.name}")
+            raise InputError(
+                f"column {name!r} is in {units[name]} and in {unit} in the files of {client.name}"
+            )
     return units
 
 

@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 
 from sdflmq_pso.errors import InputError
-from sdflmq_pso.tasks.base import Learner, Objective, Seat
+from sdflmq_pso.tasks.base import ClientData, Learner, Objective
 from sdflmq_pso.tasks.csv.params import CsvParams
 from sdflmq_pso.tasks.csv.parts import Layout, arrange, groups, own_parts, parts_of
 from sdflmq_pso.tasks.csv.survey import agree, survey
 from sdflmq_pso.tasks.learners.examples import Array, split_in_order
 from sdflmq_pso.tasks.params import Checked
-from sdflmq_pso.tasks.sources import cached, file_seats, group_seats
+from sdflmq_pso.tasks.sources import cached, file_clients, group_clients
 from sdflmq_pso.tasks.tables.files import read_table
 from sdflmq_pso.tasks.tables.spelling import Spelling
 
@@ -24,37 +24,39 @@ class Csv(Checked[CsvParams]):
     schema = CsvParams
     objective: Objective = ("error", "min")
 
-    def seats(self, data: Path | None, clients: int | None, params: Mapping[str, Any]) -> list[Seat]:
+    def seats(self, data: Path | None, clients: int | None, params: Mapping[str, Any]) -> list[ClientData]:
         settings = self.checked(params)
         if data is None:
-            return file_seats([], clients)
+            return file_clients([], clients)
         layout = Layout.asked(settings)
         if not settings.client:
-            return file_seats(layout.files(data), clients)
-        return group_seats(
+            return file_clients(layout.files(data), clients)
+        return group_clients(
             data, [group[0].label for group in cached(groups, data, layout)], clients, "clients"
         )
 
-    def survey(self, seat: Seat, params: Mapping[str, Any]) -> dict[str, Any]:
-        return survey(seat, self._settings(params, seat.data is None))
+    def survey(self, client: ClientData, params: Mapping[str, Any]) -> dict[str, Any]:
+        return survey(client, self._settings(params, client.data is None))
 
     def agree(self, surveys: Mapping[str, Mapping[str, Any]], params: Mapping[str, Any]) -> dict[str, Any]:
         return agree(surveys, self._settings(params, True))
 
-    def learner(self, seat: Seat, params: Mapping[str, Any], seed: int, agreed: Mapping[str, Any]) -> Learner:
+    def learner(
+        self, client: ClientData, params: Mapping[str, Any], seed: int, agreed: Mapping[str, Any]
+    ) -> Learner:
         from sdflmq_pso.tasks.csv.models import model_of
         from sdflmq_pso.tasks.learners.torch_learner import TorchLearner
 
-        settings = self._settings(params, seat.data is None)
+        settings = self._settings(params, client.data is None)
         model = model_of(settings, agreed)
-        read = own_parts(seat, Layout.agreed(settings, agreed), settings)
-        parts, rows = zip(*arrange(seat, read, agreed["target"], settings, bool(model.lags)), strict=True)
+        read = own_parts(client, Layout.agreed(settings, agreed), settings)
+        parts, rows = zip(*arrange(client, read, agreed["target"], settings, bool(model.lags)), strict=True)
         examples, series = model.examples(parts, rows)
-        targets = np.concatenate([model.targets(part, seat.name) for part in parts])
+        targets = np.concatenate([model.targets(part, client.name) for part in parts])
         data = split_in_order(replace(examples, targets=targets), series, settings.holdout, settings.windows)
         network = model.network(examples.inputs.shape[1])
         return TorchLearner(
-            seat.name,
+            client.name,
             network,
             data,
             model.scores,

@@ -4,7 +4,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from sdflmq_pso.errors import InputError
-from sdflmq_pso.tasks.trained import load_trained
+from sdflmq_pso.tasks.saved import load_model
 
 
 def export(run: Path, file: Path) -> list[str]:
@@ -14,13 +14,13 @@ def export(run: Path, file: Path) -> list[str]:
     from sdflmq_pso.tasks.export.graph import Graph
     from sdflmq_pso.tasks.export.tasks import GRAPHS
 
-    trained = load_trained(run, "export")
-    if trained.task not in GRAPHS:
-        raise InputError(f"the task {trained.task!r} cannot be exported: only {', '.join(GRAPHS)} can")
+    saved = load_model(run, "export")
+    if saved.task not in GRAPHS:
+        raise InputError(f"the task {saved.task!r} cannot be exported: only {', '.join(GRAPHS)} can")
     graph = Graph()
-    with trained.checked():
-        GRAPHS[trained.task](graph, trained)
-    content = graph.serialised(trained.task, {"params": trained.params, "agreed": trained.agreed})
+    with saved.checked():
+        GRAPHS[saved.task](graph, saved)
+    content = graph.serialised(saved.task, {"params": saved.params, "agreed": saved.agreed})
     try:
         with file.open("xb") as stream:
             stream.write(content)

@@ -11,8 +11,8 @@ from sdflmq_pso.tasks.export.graph import Graph, Value, side_by_side
 from sdflmq_pso.tasks.export.networks import clock, perceptron, recurrent, repeated, scaled
 from sdflmq_pso.tasks.maintenance import task as machines
 from sdflmq_pso.tasks.maintenance.machines import SENSORS
+from sdflmq_pso.tasks.saved import SavedModel
 from sdflmq_pso.tasks.traffic import task as roads
-from sdflmq_pso.tasks.trained import Trained
 
 
 def _one_hot(labels: Value, known: Sequence[str]) -> Value:
@@ -28,13 +28,13 @@ def _classes(graph: Graph, name: str, logits: Value, classes: Sequence[Any]) -> 
     graph.output("probabilities", logits.then("Softmax"), len(classes))
 
 
-def mlp(graph: Graph, run: Trained) -> None:
+def mlp(graph: Graph, run: SavedModel) -> None:
     pixels = graph.input("pixels", np.float32, run.agreed["pixels"])
     logits = perceptron((pixels - 64) / 128, run.weights, run.params["layers"])
     _classes(graph, "predicted_label", logits, range(run.agreed["classes"]))
 
 
-def traffic(graph: Graph, run: Trained) -> None:
+def traffic(graph: Graph, run: SavedModel) -> None:
     counts, seconds = (
         graph.input(roads.COUNT, np.float32, roads.LAGS),
         graph.input(roads.TIME, np.int64, roads.LAGS),
@@ -47,7 +47,7 @@ def traffic(graph: Graph, run: Trained) -> None:
     graph.output(f"next_{roads.COUNT}", forecast.then("Relu").take(1, 0))
 
 
-def maintenance(graph: Graph, run: Trained) -> None:
+def maintenance(graph: Graph, run: SavedModel) -> None:
     agreed, hours = run.agreed, machines.LAGS
     columns = [scaled(graph.input(name, np.float32, hours), agreed["sensors"][name]) for name in SENSORS]
     if agreed["errors"]:
@@ -63,7 +63,7 @@ def maintenance(graph: Graph, run: Trained) -> None:
     _classes(graph, "predicted_failure", logits, agreed["classes"])
 
 
-def csv(graph: Graph, run: Trained) -> None:
+def csv(graph: Graph, run: SavedModel) -> None:
     agreed, target = run.agreed, run.agreed["target"]
     shape = [run.params["lags"]] if agreed["kind"] == "forecast" else []
     columns = [_feature(graph, feature, shape) for feature in agreed["features"]]
@@ -94,7 +94,7 @@ def _number(outputs: Value) -> Value:
     return outputs.take(1, 0).astype(np.float64)
 
 
-def _changed(graph: Graph, run: Trained, columns: Sequence[Value], seconds: Value | None) -> Value:
+def _changed(graph: Graph, run: SavedModel, columns: Sequence[Value], seconds: Value | None) -> Value:
     agreed = run.agreed
     past = graph.input(agreed["target"], np.float64, run.params["lags"])
     before = side_by_side([past.cut(1, 0, 1), past]).cut(1, 0, -1)
@@ -105,7 +105,7 @@ def _changed(graph: Graph, run: Trained, columns: Sequence[Value], seconds: Valu
     return past.take(1, -1) + _number(change) * float(agreed["change"])
 
 
-def _regressed(graph: Graph, run: Trained, columns: list[Value]) -> Value:
+def _regressed(graph: Graph, run: SavedModel, columns: list[Value]) -> Value:
     agreed = run.agreed
     mean, std = agreed["mean"], agreed["std"]
     if scales := agreed.get("scales"):
@@ -116,7 +116,7 @@ def _regressed(graph: Graph, run: Trained, columns: list[Value]) -> Value:
     return value
 
 
-GRAPHS: dict[str, Callable[[Graph, Trained], None]] = {
+GRAPHS: dict[str, Callable[[Graph, SavedModel], None]] = {
     "csv": csv,
     "maintenance": maintenance,
     "mlp": mlp,

@@ -9,13 +9,13 @@ import pandas as pd
 
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.metrics import Mean, Metric
-from sdflmq_pso.tasks.base import Learner, Objective, Seat
+from sdflmq_pso.tasks.base import ClientData, Learner, Objective
 from sdflmq_pso.tasks.learners.examples import KEPT, Array, Examples, Splits, confusion
 from sdflmq_pso.tasks.learners.results import likeliest
 from sdflmq_pso.tasks.learners.scaling import moments, pooled, scaled
 from sdflmq_pso.tasks.maintenance.machines import MACHINE, SENSORS, TIME, Machine, generate, read_plant
 from sdflmq_pso.tasks.params import Cap, Checked, Rate, TableParams
-from sdflmq_pso.tasks.sources import cached, dealt, group_seats, natural, shard_seats
+from sdflmq_pso.tasks.sources import cached, dealt, group_clients, natural, shard_clients
 from sdflmq_pso.tasks.tables.numbers import warn_of_markers
 from sdflmq_pso.tasks.tables.spelling import Habits, Spelling
 
@@ -33,14 +33,14 @@ class Maintenance(Checked[MaintenanceParams]):
     schema = MaintenanceParams
     objective: Objective = ("macro_f1", "max")
 
-    def seats(self, data: Path | None, clients: int | None, params: Mapping[str, Any]) -> list[Seat]:
+    def seats(self, data: Path | None, clients: int | None, params: Mapping[str, Any]) -> list[ClientData]:
         if data is None:
-            return shard_seats(None, clients or 5)
+            return shard_clients(None, clients or 5)
         plant = cached(read_plant, data, Spelling.of(self.checked(params)))
-        return group_seats(data, [f"machine-{machine.id}" for machine in plant], clients, "machines")
+        return group_clients(data, [f"machine-{machine.id}" for machine in plant], clients, "machines")
 
-    def survey(self, seat: Seat, params: Mapping[str, Any]) -> dict[str, Any]:
-        machines = _machines(seat, self.checked(params))
+    def survey(self, client: ClientData, params: Mapping[str, Any]) -> dict[str, Any]:
+        machines = _machines(client, self.checked(params))
         seen = np.concatenate([machine.sensors[machine.hours < cuts(machine)[1]] for machine in machines])
         events = [events for machine in machines for events in (machine.failures, machine.replacements)]
         return {
@@ -71,14 +71,16 @@ class Maintenance(Checked[MaintenanceParams]):
             **Habits.shared(map(Habits.of, surveys.values())).record(),
         }
 
-    def learner(self, seat: Seat, params: Mapping[str, Any], seed: int, agreed: Mapping[str, Any]) -> Learner:
+    def learner(
+        self, client: ClientData, params: Mapping[str, Any], seed: int, agreed: Mapping[str, Any]
+    ) -> Learner:
         from sdflmq_pso.tasks.learners.networks import Recurrent
         from sdflmq_pso.tasks.learners.torch_learner import TorchLearner
 
         settings = self.checked(params)
-        data = splits(_machines(seat, settings), settings, agreed)
+        data = splits(_machines(client, settings), settings, agreed)
         model = Recurrent(data.train.inputs.shape[1], len(agreed["classes"]), settings, pooled=True)
-        return TorchLearner(seat.name, model, data, _scores, settings, seed)
+        return TorchLearner(client.name, model, data, _scores, settings, seed)
 
     def predict(
         self, path: Path, weights: Mapping[str, Array], params: Mapping[str, Any], agreed: Mapping[str, Any]
@@ -99,10 +101,12 @@ class Maintenance(Checked[MaintenanceParams]):
         return pd.DataFrame(keys | {"predicted_failure": failures, "probability": chances})
 
 
-def _machines(seat: Seat, params: MaintenanceParams) -> Sequence[Machine]:
-    if seat.data is None:
-        return [generate(seat.name)]
-    return dealt(cached(read_plant, seat.data, Spelling.of(params)), seat.shard, f"machines in {seat.data}")
+def _machines(client: ClientData, params: MaintenanceParams) -> Sequence[Machine]:
+    if client.data is None:
+        return [generate(client.name)]
+    return dealt(
+        cached(read_plant, client.data, Spelling.of(params)), client.shard, f"machines in {client.data}"
+    )
 
 
 def _scores(outputs: Array, examples: Examples) -> dict[str, Metric]:

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sdflmq_pso.errors import InputError
-from sdflmq_pso.tasks.base import Learner, Objective, Seat, Shard
+from sdflmq_pso.tasks.base import ClientData, Learner, Objective, Shard
 from sdflmq_pso.tasks.learners.examples import Array, Examples, Splits, confusion, generator, kept
 from sdflmq_pso.tasks.learners.numpy_learner import NumpyLearner
 from sdflmq_pso.tasks.mlp import images
 from sdflmq_pso.tasks.params import Checked, Layers, Neurons, Params, Rate
-from sdflmq_pso.tasks.sources import cached, shard_seats
+from sdflmq_pso.tasks.sources import cached, shard_clients
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,12 +32,12 @@ class Mlp(Checked[MlpParams]):
     schema = MlpParams
     objective: Objective = ("accuracy", "max")
 
-    def seats(self, data: Path | None, clients: int | None, params: Mapping[str, Any]) -> list[Seat]:
+    def seats(self, data: Path | None, clients: int | None, params: Mapping[str, Any]) -> list[ClientData]:
         _form(data)
-        return shard_seats(data, clients or 10)
+        return shard_clients(data, clients or 10)
 
-    def survey(self, seat: Seat, params: Mapping[str, Any]) -> dict[str, Any]:
-        return _form(seat.data)
+    def survey(self, client: ClientData, params: Mapping[str, Any]) -> dict[str, Any]:
+        return _form(client.data)
 
     def agree(self, surveys: Mapping[str, Mapping[str, Any]], params: Mapping[str, Any]) -> dict[str, Any]:
         pixels = {survey["pixels"]: name for name, survey in surveys.items()}
@@ -46,21 +46,23 @@ class Mlp(Checked[MlpParams]):
             raise InputError(f"the clients' images differ in their number of pixels: {sizes}")
         return {"pixels": min(pixels), "classes": max(survey["classes"] for survey in surveys.values())}
 
-    def learner(self, seat: Seat, params: Mapping[str, Any], seed: int, agreed: Mapping[str, Any]) -> Learner:
-        settings, own = self.checked(params), _form(seat.data)
+    def learner(
+        self, client: ClientData, params: Mapping[str, Any], seed: int, agreed: Mapping[str, Any]
+    ) -> Learner:
+        settings, own = self.checked(params), _form(client.data)
         if own["pixels"] != agreed["pixels"] or own["classes"] > agreed["classes"]:
             raise InputError(
-                f"{seat.name} has {own['classes']} classes of {own['pixels']} pixels, "
+                f"{client.name} has {own['classes']} classes of {own['pixels']} pixels, "
                 f"but the federation's model takes {agreed['classes']} of {agreed['pixels']}"
             )
         if find_spec("torch") is None:
-            data = splits(seat, settings, streamed=True)
-            return NumpyLearner(seat.name, data, agreed["classes"], settings, seed)
+            data = splits(client, settings, streamed=True)
+            return NumpyLearner(client.name, data, agreed["classes"], settings, seed)
         from sdflmq_pso.tasks.learners.networks import Perceptron
         from sdflmq_pso.tasks.learners.torch_learner import TorchLearner, sgd
 
         model = Perceptron(agreed["pixels"], agreed["classes"], settings)
-        return TorchLearner(seat.name, model, splits(seat, settings), confusion, settings, seed, sgd)
+        return TorchLearner(client.name, model, splits(client, settings), confusion, settings, seed, sgd)
 
     def predict(
         self, path: Path, weights: Mapping[str, Array], params: Mapping[str, Any], agreed: Mapping[str, Any]
@@ -89,21 +91,21 @@ def _form(data: Path | None) -> dict[str, int]:
     return {"pixels": pixels.pop(), "classes": classes}
 
 
-def splits(seat: Seat, params: MlpParams, streamed: bool = False) -> Splits:
+def splits(client: ClientData, params: MlpParams, streamed: bool = False) -> Splits:
     """A `streamed` client holds its own shard alone. Others share one copy of the files in a process."""
-    train, test = (_examples(seat, part, params.alpha, streamed) for part in _GENERATED)
+    train, test = (_examples(client, part, params.alpha, streamed) for part in _GENERATED)
     cut = kept(len(train))
     return Splits(train.at(train.rows[:cut]) if params.holdout else train, train.at(train.rows[cut:]), test)
 
 
-def _examples(seat: Seat, part: str, alpha: float | None, streamed: bool) -> Examples:
-    shard = seat.shard or Shard()
-    if seat.data is None:
+def _examples(client: ClientData, part: str, alpha: float | None, streamed: bool) -> Examples:
+    shard = client.shard or Shard()
+    if client.data is None:
         labels = (np.arange(_GENERATED[part] * shard.count) % images.CLASSES).astype(np.uint8)
-        rng = generator(f"{seat.name}/{part}")
+        rng = generator(f"{client.name}/{part}")
         labels = rng.permutation(labels[images.shard_rows(labels, shard, alpha)])
         return Examples(images.generate(labels, rng), labels, np.arange(len(labels)))
-    labels, path = cached(images.read_labels, seat.data, part), images.find(seat.data, part, "images")
+    labels, path = cached(images.read_labels, client.data, part), images.find(client.data, part, "images")
     # Shuffled, so that the validation rows hold every class even when the file is sorted by label.
     rows = images.shard_rows(labels, shard, alpha)
     order = generator("order").permutation(len(rows))

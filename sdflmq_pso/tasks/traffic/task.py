@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 
 from sdflmq_pso.errors import InputError
-from sdflmq_pso.tasks.base import Learner, Objective, Seat
+from sdflmq_pso.tasks.base import ClientData, Learner, Objective
 from sdflmq_pso.tasks.learners.examples import Array, Examples, Splits, generator, kept, split_in_order
 from sdflmq_pso.tasks.learners.results import forecast_scores
 from sdflmq_pso.tasks.learners.scaling import clock, scaled, unscaled
 from sdflmq_pso.tasks.params import Cap, Checked, Positive, Rate, Strength, TableParams
-from sdflmq_pso.tasks.sources import cached, file_seats, seat_files, stem, stretch
+from sdflmq_pso.tasks.sources import cached, file_clients, own_files, stem, stretch
 from sdflmq_pso.tasks.tables.files import read_table, tables
 from sdflmq_pso.tasks.tables.spelling import Habits, Spelling
 
@@ -45,25 +45,27 @@ class Traffic(Checked[TrafficParams]):
     schema = TrafficParams
     objective: Objective = ("rmse", "min")
 
-    def seats(self, data: Path | None, clients: int | None, params: Mapping[str, Any]) -> list[Seat]:
-        return file_seats(_files(data, self.checked(params)) if data else [], clients)
+    def seats(self, data: Path | None, clients: int | None, params: Mapping[str, Any]) -> list[ClientData]:
+        return file_clients(_files(data, self.checked(params)) if data else [], clients)
 
-    def survey(self, seat: Seat, params: Mapping[str, Any]) -> dict[str, Any]:
-        return {own.name: own.scale() | own.habits.record() for own in _sensors(seat, self.checked(params))}
+    def survey(self, client: ClientData, params: Mapping[str, Any]) -> dict[str, Any]:
+        return {own.name: own.scale() | own.habits.record() for own in _sensors(client, self.checked(params))}
 
     def agree(self, surveys: Mapping[str, Mapping[str, Any]], params: Mapping[str, Any]) -> dict[str, Any]:
         """Each sensor has a scale of its own, kept for `predict` where the file's name tells the sensor."""
         uses = Counter(name for survey in surveys.values() for name in survey)
         return {"scales": {name: own[name] for own in surveys.values() for name in own if uses[name] == 1}}
 
-    def learner(self, seat: Seat, params: Mapping[str, Any], seed: int, agreed: Mapping[str, Any]) -> Learner:
+    def learner(
+        self, client: ClientData, params: Mapping[str, Any], seed: int, agreed: Mapping[str, Any]
+    ) -> Learner:
         from sdflmq_pso.tasks.learners.networks import Recurrent
         from sdflmq_pso.tasks.learners.torch_learner import TorchLearner
 
         settings = self.checked(params)
-        data = splits(seat, settings)
+        data = splits(client, settings)
         model = Recurrent(data.train.inputs.shape[1], 1, settings)
-        return TorchLearner(seat.name, model, data, forecast_scores, settings, seed)
+        return TorchLearner(client.name, model, data, forecast_scores, settings, seed)
 
     def predict(
         self, path: Path, weights: Mapping[str, Array], params: Mapping[str, Any], agreed: Mapping[str, Any]
@@ -114,16 +116,18 @@ def _files(data: Path, params: TrafficParams) -> list[Path]:
     return tables(data, [TIME, COUNT], Spelling.of(params))
 
 
-def _sensors(seat: Seat, params: TrafficParams) -> list[Series]:
-    if seat.data is None:
-        return [generate(seat.name)]
-    files, shard = seat_files(_files(seat.data, params), seat.shard)
+def _sensors(client: ClientData, params: TrafficParams) -> list[Series]:
+    if client.data is None:
+        return [generate(client.name)]
+    files, shard = own_files(_files(client.data, params), client.shard)
     sensors = []
     for file in files:
         name, times, counts, habits = cached(read_sensor, file, Spelling.of(params))
         own = stretch(len(counts), shard)
         if len(counts[own]) < LAGS + 2:
-            raise InputError(f"{file} gives {seat.name} {len(counts[own])} readings, but it needs {LAGS + 2}")
+            raise InputError(
+                f"{file} gives {client.name} {len(counts[own])} readings, but it needs {LAGS + 2}"
+            )
         sensors.append(Series(name, times[own], counts[own], habits))
     return sensors
 
@@ -137,8 +141,8 @@ def _inputs(series: Series, scale: Mapping[str, float]) -> Array:
     ).astype(np.float32)
 
 
-def splits(seat: Seat, params: TrafficParams) -> Splits:
-    sensors = _sensors(seat, params)
+def splits(client: ClientData, params: TrafficParams) -> Splits:
+    sensors = _sensors(client, params)
     inputs = np.concatenate([_inputs(series, series.scale()) for series in sensors])
     units = np.concatenate([np.full(len(series.counts), series.scale()["std"]) for series in sensors])
     rows = np.split(np.arange(len(inputs)), np.cumsum([len(series.counts) for series in sensors])[:-1])

@@ -16,7 +16,7 @@ from sdflmq_pso.tasks.sources import reading
 
 
 @dataclass(frozen=True)
-class Trained:
+class SavedModel:
     folder: Path
     task: str
     params: dict[str, Any]
@@ -32,7 +32,7 @@ class Trained:
             raise InputError(f"the run folder {self.folder} is damaged: it lacks {error}") from error
 
 
-def load_trained(run: Path, purpose: str) -> Trained:
+def load_model(run: Path, purpose: str) -> SavedModel:
     for name in ("summary.json", "model.safetensors"):
         if not (run / name).is_file():
             raise InputError(f"{run} has no {name}: give the folder of a run that has trained a round")
@@ -46,4 +46,4 @@ def load_trained(run: Path, purpose: str) -> Trained:
         raise InputError(f"{run} trained a model of your own: load model.safetensors into it to {purpose}")
     if not all(isinstance(summary.get(name), dict) for name in ("params", "agreed")):
         raise InputError(f"the run folder {run} is damaged: summary.json lacks `params` or `agreed`")
-    return Trained(run, summary["task"], summary["params"], summary["agreed"], weights)
+    return SavedModel(run, summary["task"], summary["params"], summary["agreed"], weights)
