@@ -1,9 +1,20 @@
 """The errors that users see. Each message is one line that names the cause."""
 
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from pydantic import ValidationError
+
+# For each extra of pyproject.toml, a module that shows whether it is installed.
+EXTRAS = {
+    "torch": "torch",
+    "tables": "pandas",
+    "docker": "docker",
+    "onnx": "onnx",
+    "mlflow": "mlflow",
+    "tensorboard": "tensorboard",
+}
 
 
 class Error(Exception):
@@ -22,8 +33,15 @@ class RunError(Error, RuntimeError):
     """A run could not start or go on. Commands exit with status 1."""
 
 
+def require_extras(purpose: str, *extras: str) -> None:
+    """Call this before importing an optional library. The error has one pip line for what is missing."""
+    if missing := [extra for extra in extras if not find_spec(EXTRAS[extra])]:
+        libraries = " and ".join(EXTRAS[extra] for extra in missing)
+        raise InputError(f"{purpose} needs {libraries}: pip install 'sdflmq-pso[{','.join(missing)}]'")
+
+
 def explain(error: "ValidationError") -> str:
-    """Put pydantic's first complaint on one line, with the field and the value."""
+    """Put pydantic's first error on one line, with the field and the value."""
     first = error.errors(include_url=False)[0]
     field = ".".join(str(part) for part in first["loc"])
     if first["type"] == "extra_forbidden":

@@ -5,13 +5,10 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pydantic import ValidationError
-from pydantic_settings import EnvSettingsSource, SettingsError
-
-from sdflmq_pso.api import checks
 from sdflmq_pso.api.settings import Settings
 from sdflmq_pso.api.tune_settings import TuneSettings
-from sdflmq_pso.errors import InputError, explain
+from sdflmq_pso.errors import InputError
+from sdflmq_pso.settings import checks
 from sdflmq_pso.tasks import get_task
 
 Kind = TypeVar("Kind", bound=Settings)
@@ -19,17 +16,10 @@ Kind = TypeVar("Kind", bound=Settings)
 
 def gather(kind: type[Settings], config: Path | str | None, arguments: dict[str, Any]) -> dict[str, Any]:
     """All that the user has set. An argument of None is not set, and tables are merged key by key."""
-    try:
-        # The source needs only the fields of its class. BaseSettings itself would be imported for `--help`.
-        fields: Any = kind
-        source = EnvSettingsSource(fields, case_sensitive=False, env_prefix="SDFLMQ_", env_ignore_empty=True)
-        environment = source()
-    except (SettingsError, RecursionError) as error:
-        raise InputError(f"an SDFLMQ_ variable is not valid JSON: {error}") from error
     if not isinstance(config, str | PathLike | None):
         raise InputError(f"config must be the path of a TOML file, got {config!r:.80}")
     given: dict[str, Any] = {}
-    for layer in (_read(Path(config)) if config else {}, environment, arguments):
+    for layer in (_read(Path(config)) if config else {}, kind.environment(), arguments):
         if isinstance(fixed := layer.get("params"), dict) and isinstance(given.get("space"), dict):
             given["space"] = {name: spec for name, spec in given["space"].items() if name not in fixed}
         short = {key: layer[key] for key in kind.shorthands if layer.get(key) is not None}
@@ -47,12 +37,7 @@ def check(kind: type[Kind], given: dict[str, Any]) -> Kind:
         if unknown[0] in TuneSettings.model_fields:
             raise InputError(f"{unknown[0]!r} is a setting of tune alone")
         raise InputError(f"{unknown[0]!r} is not a known setting; a task's own go under [params]")
-    for name, value in given.items():
-        checks.bounded(name, value)
-    try:
-        return kind(**given)
-    except ValidationError as error:
-        raise InputError(explain(error)) from error
+    return kind.checked(given)
 
 
 def with_params(settings: Kind) -> Kind:

@@ -14,7 +14,7 @@ from typer.core import TyperCommand
 from sdflmq_pso.errors import InputError
 
 if TYPE_CHECKING:
-    from sdflmq_pso.api.settings import Settings
+    from sdflmq_pso.settings.group import Group
 
 Function = Callable[..., None]
 # By command: the class that it is made with.
@@ -23,22 +23,25 @@ CLASSES: dict[Function, type[TyperCommand]] = {}
 
 class _ByTopic(TyperCommand):
     def format_options(self, ctx: Any, formatter: Any) -> None:
-        topics: dict[str, list[tuple[str, str]]] = {}
+        from sdflmq_pso.settings.group import TOPICS
+
+        topics: dict[str, list[tuple[str, str]]] = {topic: [] for topic in ("Arguments", "Options", *TOPICS)}
         for parameter in self.get_params(ctx):
             usual = f"{parameter.param_type_name.title()}s"
             if row := parameter.get_help_record(ctx):
                 topics.setdefault(getattr(parameter, "rich_help_panel", None) or usual, []).append(row)
         for topic, rows in topics.items():
-            with formatter.section(topic):
-                formatter.write_dl(rows)
+            if rows:
+                with formatter.section(topic):
+                    formatter.write_dl(rows)
 
 
 def with_options(
-    *, settings: str = "sdflmq_pso.api.settings:Settings", without: Collection[str] = ()
+    *, settings: str = "sdflmq_pso.api.settings:Settings", without: Collection[str] = (), config: bool = True
 ) -> Callable[[Function], Function]:
     """Give a command that takes `**given` an option for each setting, None unless the user sets it.
 
-    `without` names the settings to leave out.
+    `settings` names the group, and `without` the settings to leave out. `config` adds `--config`.
     """
 
     def decorate(function: Function) -> Function:
@@ -46,14 +49,15 @@ def with_options(
 
         @cache
         def whole() -> Any:
-            config = typer.Option(help="A TOML file of settings.", envvar="SDFLMQ_CONFIG")
-            made = [_parameter("config", Path, config), *_options(resolve_name(settings), without)]
+            file = typer.Option(help="A TOML file of settings.", envvar="SDFLMQ_CONFIG")
+            made = [_parameter("config", Path, file)] if config else []
+            made += _options(resolve_name(settings), without)
             app = typer.Typer(add_completion=False, rich_markup_mode=None)
             app.command(cls=_ByTopic)(_sign(function, own + made))
             return typer.main.get_command(app)
 
         class Deferred(TyperCommand):
-            """Stands in the list of commands, which is shown without importing the settings."""
+            """Lets the list of commands be shown without importing the settings."""
 
             params = property(lambda _: whole().params, lambda *_: None)
 
@@ -66,7 +70,7 @@ def with_options(
     return decorate
 
 
-def _options(settings: "type[Settings]", without: Collection[str]) -> Iterator[inspect.Parameter]:
+def _options(settings: "type[Group]", without: Collection[str]) -> Iterator[inspect.Parameter]:
     for name, field in settings.model_fields.items():
         about = field.json_schema_extra
         if name in without or not isinstance(about, dict):
@@ -79,7 +83,7 @@ def _options(settings: "type[Settings]", without: Collection[str]) -> Iterator[i
             help=f"{field.description}  [default: {str(shown).removesuffix('.0')}]"
             if shown
             else field.description,
-            metavar="KEY=VALUE" if kind == list[str] else None,
+            metavar="KEY=VALUE" if get_origin(field.annotation) is dict else None,
             rich_help_panel=topic,
         )
         yield _parameter(name, kind, option)
@@ -89,7 +93,7 @@ def _options(settings: "type[Settings]", without: Collection[str]) -> Iterator[i
 
 def _kind(annotation: Any) -> Any:
     """The type of a setting's option. That of a union is its first member's."""
-    if get_origin(annotation) is dict:
+    if get_origin(annotation) in (dict, list):
         return list[str]
     if inner := get_args(annotation):
         return _kind(inner[0])

@@ -4,15 +4,12 @@ import math
 import os
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Annotated, Any, get_args
+from typing import Annotated, Any, get_args
 from urllib.parse import unquote_to_bytes, urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, ValidationInfo
 
 from sdflmq_pso.errors import InputError
-
-if TYPE_CHECKING:
-    from sdflmq_pso.api.settings import Settings
 
 MAX_NESTING = 64
 # Thirty years: as good as for ever, and a time that every platform can wait for.
@@ -41,12 +38,6 @@ def at_most(constant: str) -> AfterValidator:
         return value
 
     return AfterValidator(check)
-
-
-def broker_url(url: str) -> str:
-    from sdflmq_pso.transport.address import Address
-
-    return str(Address.parse(url))
 
 
 def roots(value: Any) -> int | str:
@@ -89,27 +80,6 @@ def patterns(value: Any) -> list[str] | None:
     return found
 
 
-def combination(settings: "Settings") -> None:
-    """Refuse the options for privacy and for slow clients that do not go together."""
-    if settings.epsilon and not (settings.delta and settings.clip):
-        raise InputError("epsilon needs delta and clip, as in --epsilon 8 --delta 1e-5 --clip 1")
-    if settings.delta and not settings.epsilon:
-        raise InputError("delta needs epsilon")
-    if not (settings.mask or settings.epsilon):
-        return
-    mask = "epsilon, which implies mask," if settings.epsilon else "mask"
-    if settings.staleness:
-        raise InputError(
-            f"{mask} cannot be combined with staleness: a late update would have to be seen alone"
-        )
-    if settings.round_budget:
-        raise InputError(
-            f"{mask} cannot be combined with round_budget, for which each client tells its steps"
-        )
-    if settings.codec not in ("json", "binary"):
-        raise InputError(f"{mask} cannot be combined with codec {settings.codec}: masks cancel only if exact")
-
-
 def bounded(name: str, value: Any) -> None:
     """Refuse what could not even be quoted in an error. This must not recurse, as the value may be deep."""
     level = [value]
@@ -123,7 +93,7 @@ def bounded(name: str, value: Any) -> None:
 
 
 def storable(name: str, value: Any) -> None:
-    """Whether JSON holds it unchanged, on the wire and in the run folder."""
+    """Refuse a value that JSON would not hold unchanged, on the wire or in the run folder."""
     if isinstance(value, dict | list | tuple):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             storable(f"a key of {name}", key)
@@ -163,7 +133,7 @@ def _stored_path(path: Path) -> str:
 
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 Positive = Annotated[int, Field(ge=1, le=10**9)]
-Members = Annotated[int, Field(ge=1), at_most("protocol.messages:MAX_MEMBERS")]
+Members = Annotated[int, Field(ge=1), at_most("protocol.fields:MAX_MEMBERS")]
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False), AfterValidator(lambda s: min(s, _MAX_SECONDS))]
 UserPath = Annotated[
     Path,
