@@ -83,7 +83,7 @@ def test_clients_that_were_never_drawn_to_train_are_counted(tmp_path, fields, se
 
 @pytest.mark.parametrize("name", ["run", "search"])
 def test_a_folder_of_the_release_is_drawn_and_shows_that_its_model_loses(tmp_path, name):
-    page = write_report(ROOT / "tests/release/format-1" / name, tmp_path / "report.html").read_text()
+    page = write_report(ROOT / "tests/release/stored/1f472e6" / name, tmp_path / "report.html").read_text()
     assert "The model loses to its baseline overall." in page
 
 

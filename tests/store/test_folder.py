@@ -142,7 +142,7 @@ def test_no_flipped_bit_of_a_model_or_checkpoint_changes_what_is_resumed(tmp_pat
 
 
 def test_a_folder_of_the_first_release_opens_but_not_with_a_zeroed_model(tmp_path):
-    folder = shutil.copytree(ROOT / "tests/release/format-1/run", tmp_path / "run")
+    folder = shutil.copytree(ROOT / "tests/release/stored/1f472e6/run", tmp_path / "run")
     assert audit(folder).round == 2
     save_file(
         {name: 0 * array for name, array in load_file(folder / MODEL).items()}, folder / MODEL, {"round": "2"}
