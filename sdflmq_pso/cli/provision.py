@@ -90,7 +90,7 @@ def provision(
 
 def _absolute(text: str | None) -> str | None:
     """A path that is absolute on any system stays as it is, since it may be another machine's."""
-    from sdflmq_pso.security.register import remote_path
+    from sdflmq_pso.security.provision.register import remote_path
 
     if text is None:
         return None

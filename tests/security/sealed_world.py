@@ -10,9 +10,9 @@ from sdflmq_pso.protocol import wire
 from sdflmq_pso.protocol.events import Publish, Received
 from sdflmq_pso.protocol.messages import SEAL
 from sdflmq_pso.protocol.topics import COORDINATOR
-from sdflmq_pso.security.keys import Keys, certify
-from sdflmq_pso.security.sealed_client import SealedClient
-from sdflmq_pso.security.sealed_coordinator import SealedCoordinator, sealed_session
+from sdflmq_pso.security.seal.client import SealedClient
+from sdflmq_pso.security.seal.coordinator import SealedCoordinator, sealed_config
+from sdflmq_pso.security.seal.keys import Keys, certify
 from tests.simulation import fleet
 from tests.simulation.network import Broker
 from tests.simulation.world import World
@@ -60,12 +60,12 @@ class Sealing:
                 publish(broker, sender, effect)
 
         patch.setattr(fleet, "Party", lambda *arguments: self._party(party, *arguments))
-        patch.setattr(fleet, "SessionConfig", lambda *args, **named: self._session(config(*args, **named)))
+        patch.setattr(fleet, "SessionConfig", lambda *args, **named: self._config(config(*args, **named)))
         patch.setattr(Broker, "publish", record)
 
-    def _session(self, session):
-        self._outer = replace(session, seal=True)
-        return replace(sealed_session(self._outer), chunk_bytes=session.chunk_bytes)
+    def _config(self, config):
+        self._outer = replace(config, seal=True)
+        return replace(sealed_config(self._outer), chunk_bytes=config.chunk_bytes)
 
     def _party(self, plain, world, name, machine):
         heard, handle, keys = [], machine.handle, self.keys.get(name) or keys_of(name)

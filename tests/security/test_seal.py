@@ -15,9 +15,18 @@ from sdflmq_pso.protocol.events import Connected, Publish, Received, Tick
 from sdflmq_pso.protocol.fields import Wire
 from sdflmq_pso.protocol.messages import Chunk, Presence, Refusal, Status, Stop
 from sdflmq_pso.protocol.topics import COORDINATOR
-from sdflmq_pso.security.channel import WINDOW, Cipher, ReplayWindow
-from sdflmq_pso.security.envelope import BLANK, NOBODY, Envelope, Form, Header, divide, room_within
-from sdflmq_pso.security.notes import Grant, Request
+from sdflmq_pso.security.seal.channel import WINDOW, Cipher, ReplayWindow
+from sdflmq_pso.security.seal.envelope import (
+    BLANK,
+    NOBODY,
+    Envelope,
+    Header,
+    SealType,
+    room_within,
+    split_message,
+)
+from sdflmq_pso.security.seal.key_messages import KeyDelivery, KeyRequest
+from sdflmq_pso.security.seal.processes import MAX_PER_NAME
 from tests.security.mutations import change_bytes, mutate
 from tests.security.sealed_world import Sealing, keys_of
 from tests.simulation.fleet import TOPICS, Fleet
@@ -127,7 +136,7 @@ def test_a_new_kind_is_sealed_and_opens_once_unchanged_on_its_own_topic(sealing,
 def test_a_message_to_a_stranger_waits_for_the_key(sealing):
     fleet = under_way()
     ann = fleet.party("ann")
-    ann.machine._session.peers.clear()
+    ann.machine._keyring.peers.clear()
     [request] = say(ann, TO_BOB, Novel())
     assert request.topic == TO_COORDINATOR
     fleet.broker.publish(ann, request)
@@ -169,14 +178,14 @@ def test_what_is_not_sealed_is_dropped(sealing):
 
 def test_a_member_has_the_groups_key_but_cannot_speak_for_the_coordinator(sealing):
     fleet = under_way()
-    session, bob = fleet.party("ann").machine._session, fleet.party("bob")
-    header = Header(Form.GROUP, session.card.key[:8], session.generation, 10**6)
-    model = session.group.close(Envelope(TOPICS.model, BLANK, header, None, wire.dump(Novel())))
+    keyring, bob = fleet.party("ann").machine._keyring, fleet.party("bob")
+    header = Header(SealType.GROUP, keyring.signer.key[:8], keyring.generation, 10**6)
+    model = keyring.group.close(Envelope(TOPICS.model, BLANK, header, None, wire.dump(Novel())))
     failed = wire.dump(Status(state="failed", incarnation="x", run="run", epoch=1))
-    header = header._replace(form=Form.SIGNED)
+    header = header._replace(type=SealType.SIGNED)
     statuses = [
-        session.group.close(Envelope(TOPICS.coordinator, failed, header, card, b""))
-        for card in (session.card, keys_of("ann").card(session.card.key))
+        keyring.group.close(Envelope(TOPICS.coordinator, failed, header, signer, b""))
+        for signer in (keyring.signer, keys_of("ann").signer(keyring.signer.key))
     ]
     for envelope in (model, *statuses):
         assert not passes(bob, Received(envelope.topic, keys_of("ann").sign(envelope).dump()))
@@ -216,8 +225,7 @@ def test_only_the_operator_stops_a_run_and_only_the_process_that_it_meant(sealin
     own, stop = coordinator.machine._own.public, wire.dump(Stop(run="run"))
 
     def request(keys, to):
-        envelope = Envelope(topic, stop, Header(Form.SIGNED), keys.card(NOBODY, to), b"")
-        return passes(coordinator, Received(topic, keys.sign(envelope).dump()))
+        return passes(coordinator, Received(topic, keys.sign_cleartext(topic, stop, NOBODY, to)))
 
     assert not passes(coordinator, Received(topic, stop))
     assert not request(keys_of("ann"), own)
@@ -231,7 +239,7 @@ def test_a_revoked_member_cannot_read_later_models(sealing, site):
     fleet = under_way(at=dict.fromkeys(NAMES, site), sites={"north": {}}, quorum=2)
     go_on(fleet, 1)
     ann, topics = fleet.party("ann"), TOPICS.at(site)
-    session, request = ann.machine._session, sealed(fleet, "ann", topics.inbox("bob", "ann"), Novel())
+    keyring, request = ann.machine._keyring, sealed(fleet, "ann", topics.inbox("bob", "ann"), Novel())
 
     def readable(traffic):
         envelopes = [Envelope.parse(e.topic, e.payload) for e in traffic if e.topic == topics.model]
@@ -239,13 +247,13 @@ def test_a_revoked_member_cannot_read_later_models(sealing, site):
         found = []
         for envelope in envelopes:
             try:
-                found.append(session.group.open(envelope))
+                found.append(keyring.group.open(envelope))
             except InputError:
                 continue
         return found
 
     assert any(isinstance(wire.parse(message), Chunk) for message in readable(sealing.traffic))
-    sealing.revoked.add(keys_of("ann").card().identity)
+    sealing.revoked.add(keys_of("ann").signer().identity)
     sealing.traffic.clear()
     while ann.alive:
         fleet.clock.step()
@@ -258,13 +266,59 @@ def test_a_revoked_member_cannot_read_later_models(sealing, site):
     assert not readable(sealing.traffic[late:])
     # Nor does a neighbour hear it, or the coordinator give it a key, on the old channels or on new ones.
     assert not passes(fleet.party("bob"), request)
-    ask = session.channel.close(Form.NOTE, topics.inbox(COORDINATOR, "ann"), BLANK, b'{"peer":"bob"}', 2)
+    ask = keyring.channel.close(SealType.KEYS, topics.inbox(COORDINATOR, "ann"), BLANK, b'{"peer":"bob"}', 2)
     assert not fleet.party(COORDINATOR).machine.handle(Received(ask.topic, ask.dump()), fleet.clock.now)
     fleet.start_client("ann")
     while fleet.party("ann").alive:
         fleet.clock.step()
     assert "its key was revoked" in str(fleet.party("ann").end.error)
-    assert not fleet.party("ann").machine._session
+    assert not fleet.party("ann").machine._keyring
+
+
+def test_a_client_that_restarts_often_takes_bounded_memory_and_its_recording_stays_dead(sealing):
+    fleet = under_way(quorum=2, rounds=1000)
+    coordinator = fleet.party(COORDINATOR)
+    for _ in range(3 * MAX_PER_NAME):
+        fleet.party("ann").kill()
+        fleet.start_client("ann")
+        while "ann" not in go_on(fleet, 2).ledger.records[-1].contributors:
+            pass
+    processes = list(coordinator.machine._processes)
+    assert len(processes) == len(NAMES) - 1 + MAX_PER_NAME
+    assert all(set(process.peers) <= set(processes) for process in processes)
+
+    # The greetings of forgotten processes are in it, and are answered.
+    recording = [event for event in sealing.traffic if event.topic.endswith("/ann")]
+    heard = [payload for event in recording for payload in passes(coordinator, event)]
+    assert all(wire.parse(payload).state == "gone" for payload in heard)
+    assert len(list(coordinator.machine._processes)) == len(processes)
+    assert go_on(fleet, 3).ledger.records[-1].contributors == NAMES
+
+
+@pytest.mark.parametrize("how", ["left", "offline"])
+def test_revoking_a_client_that_is_away_changes_the_group_key(sealing, how):
+    fleet = under_way(quorum=2)
+    ann, coordinator = fleet.party("ann"), fleet.party(COORDINATOR)
+    group = ann.machine._keyring.group
+    if how == "left":
+        goodbye = Presence(state="left", incarnation=ann.machine._incarnation)
+        assert passes(coordinator, sealed(fleet, "ann", TOPICS.member("ann"), goodbye))
+    ann.kill()
+    go_on(fleet, 2)
+    assert len(coordinator.machine._processes.named("ann")) == (how == "offline")
+
+    def latest_model():
+        event = next(event for event in reversed(sealing.traffic) if event.topic == TOPICS.model)
+        return Envelope.parse(event.topic, event.payload)
+
+    assert group.open(latest_model())
+    sealing.revoked.add(keys_of("ann").signer().identity)
+    while coordinator.machine._group.generation == 1:
+        go_on(fleet, 1)
+    assert go_on(fleet, 2).ledger.records[-1].contributors == NAMES[1:]
+    assert not coordinator.machine._processes.named("ann")
+    with pytest.raises(InputError, match="seal is broken"):
+        group.open(latest_model())
 
 
 def test_damaged_messages_are_dropped_and_the_run_goes_on(sealing):
@@ -282,18 +336,18 @@ def test_damaged_messages_are_dropped_and_the_run_goes_on(sealing):
     assert go_on(fleet, 3).ledger.records[-1].contributors == NAMES
 
 
-def test_damaged_notes_of_a_member_or_a_coordinator_crash_nobody(sealing):
+def test_damaged_key_messages_of_a_member_or_a_coordinator_crash_nobody(sealing):
     fleet, random = under_way(), Random(0)
     ann, coordinator = fleet.party("ann"), fleet.party(COORDINATOR)
-    session = ann.machine._session
-    grant = Grant(**dict(session.grant) | {"peers": {"eve": "00" * 32}})
-    down = coordinator.machine._holder("ann").channel
+    keyring = ann.machine._keyring
+    delivery = KeyDelivery(**dict(keyring.delivery) | {"peers": {"eve": "00" * 32}})
+    down = coordinator.machine._processes.admitted("ann").channel
     for party, channel, topic, note in [
-        (coordinator, session.channel, TO_COORDINATOR, Request(peer="bob")),
-        (ann, down, TOPICS.inbox("ann", COORDINATOR), grant),
+        (coordinator, keyring.channel, TO_COORDINATOR, KeyRequest(peer="bob")),
+        (ann, down, TOPICS.inbox("ann", COORDINATOR), delivery),
     ]:
         for _ in range(200):
-            envelope = channel.close(Form.NOTE, topic, BLANK, mutate(random, wire.dump(note)), 1)
+            envelope = channel.close(SealType.KEYS, topic, BLANK, mutate(random, wire.dump(note)), 1)
             assert not passes(party, Received(topic, envelope.dump()))
     assert go_on(fleet, 3).ledger.records[-1].contributors == NAMES
 
@@ -333,8 +387,8 @@ def test_a_client_greets_again_as_soon_as_it_can_publish(sealing):
 def test_a_size_does_not_tell_what_the_numbers_are():
     def size(*values):
         readiness = {"run": "r", "epoch": 1, "job": 1, "survey": {"means": values * 20}}
-        cover, secret = divide(Presence(incarnation="x", readiness=readiness), 100_000)
-        assert b"means" not in cover
+        cleartext, secret = split_message(Presence(incarnation="x", readiness=readiness), 100_000)
+        assert b"means" not in cleartext
         return len(secret)
 
     assert size(0, 0) == size(-1.2345678901234567e-300, 10**15) == size(float("nan"), None)
@@ -343,5 +397,5 @@ def test_a_size_does_not_tell_what_the_numbers_are():
 @pytest.mark.parametrize("text", [True, False])
 @pytest.mark.parametrize("limit", [1875, 120_000])
 def test_a_sealed_chunk_is_within_the_brokers_limit(limit, text):
-    envelope = Envelope("t", BLANK, Header(Form.GROUP), None, bytes(room_within(limit, text=text)))
+    envelope = Envelope("t", BLANK, Header(SealType.GROUP), None, bytes(room_within(limit, text=text)))
     assert len(keys_of(COORDINATOR).sign(Cipher(bytes(32)).close(envelope)).dump(text=text)) <= limit

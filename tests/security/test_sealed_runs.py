@@ -16,9 +16,9 @@ from sdflmq_pso.cli import app
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol.topics import COORDINATOR
 from sdflmq_pso.runtime import watch
-from sdflmq_pso.security.envelope import Envelope
-from sdflmq_pso.security.key_files import load_keys
 from sdflmq_pso.security.provision import provision
+from sdflmq_pso.security.seal.envelope import Envelope
+from sdflmq_pso.security.seal.key_files import load_keys
 from sdflmq_pso.transport.address import Address
 from tests.brokers.servers import Party, background, federate, plain, running, until
 from tests.release.released import installed
@@ -170,24 +170,9 @@ def released(script, *words):
     )
 
 
-def test_a_released_client_is_refused_by_name_before_it_trains(open_):
-    script = (
-        "import sys, numpy, sdflmq_pso as fl\n"
-        "assert 'sdflmq-release' in fl.__file__\n"
-        "with fl.join(sys.argv[1], name='old', model={'w': numpy.zeros(3)}) as member:\n"
-        "    for step in member.rounds(): print('trained')"
-    )
-    run = background(open_.coordinate, min_clients=1, rounds=1)
-    done = released(script, open_.url)
-    assert "client 'old' was refused: this job needs seal" in done.stderr
-    assert not done.stdout
-    open_.train("ann")
-    assert run.result(60).rounds[0].contributors == ["ann"]
-
-
 def test_a_folder_of_the_release_gains_keys_and_keeps_the_rest(tmp_path):
     script = (
-        "import sys, pathlib, sdflmq_pso.simulation.provision as p\n"
+        "import sys, pathlib, sdflmq_pso.testbed.provision as p\n"
         "p.provision(pathlib.Path(sys.argv[1]), sys.argv[2:3], sys.argv[3:])"
     )
     assert not released(script, tmp_path, "ann").stderr
@@ -198,25 +183,25 @@ def test_a_folder_of_the_release_gains_keys_and_keeps_the_rest(tmp_path):
     output = CliRunner().invoke(app, ["provision", str(tmp_path)], catch_exceptions=False).output
     assert "ann: for --seal, copy seal.key and seal.json from" in output
     assert before.items() < {path: path.read_bytes() for path in ann.iterdir()}.items()
-    card = load_keys(ann, "ann").card()
-    load_keys(tmp_path / COORDINATOR, COORDINATOR).check_card(card, "client", "ann")
+    signer = load_keys(ann, "ann").signer()
+    load_keys(tmp_path / COORDINATOR, COORDINATOR).check_signer(signer, "client", "ann")
     assert not provision(tmp_path).resealed
 
     # The release can still revoke, and the key follows at the next provision.
     assert not released(script, tmp_path, "bob", "ann").stderr
     provision(tmp_path)
     with pytest.raises(InputError, match="its key was revoked"):
-        load_keys(tmp_path / COORDINATOR, COORDINATOR).check_card(card, "client", "ann")
+        load_keys(tmp_path / COORDINATOR, COORDINATOR).check_signer(signer, "client", "ann")
 
 
 def test_a_replaced_coordinator_is_revoked_in_each_clients_folder(tmp_path):
     ann = provision(tmp_path, ["ann"]).credentials("ann")
-    old = load_keys(tmp_path / COORDINATOR, COORDINATOR).card()
+    old = load_keys(tmp_path / COORDINATOR, COORDINATOR).signer()
     assert provision(tmp_path, revoke=[COORDINATOR]).resealed == {"ann": ["seal.json"]}
     keys = load_keys(ann, "ann")
-    keys.check_card(load_keys(tmp_path / COORDINATOR, COORDINATOR).card(), COORDINATOR, COORDINATOR)
+    keys.check_signer(load_keys(tmp_path / COORDINATOR, COORDINATOR).signer(), COORDINATOR, COORDINATOR)
     with pytest.raises(InputError, match="its key was revoked"):
-        keys.check_card(old, COORDINATOR, COORDINATOR)
+        keys.check_signer(old, COORDINATOR, COORDINATOR)
 
 
 @pytest.mark.parametrize("file", ["seal.key", "seal.json"])

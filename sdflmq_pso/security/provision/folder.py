@@ -17,19 +17,18 @@ from pydantic import ValidationError
 from sdflmq_pso.errors import InputError, explain
 from sdflmq_pso.protocol.fields import MAX_MEMBERS
 from sdflmq_pso.protocol.topics import COORDINATOR, check_name
-from sdflmq_pso.security import mosquitto
-from sdflmq_pso.security.authority import Authority
-from sdflmq_pso.security.key_register import KeyRegister
-from sdflmq_pso.security.register import (
-    OPERATOR,
-    STAFF,
+from sdflmq_pso.security.provision import mosquitto
+from sdflmq_pso.security.provision.authority import Authority
+from sdflmq_pso.security.provision.key_register import KeyRegister
+from sdflmq_pso.security.provision.register import (
     Broker,
     Identity,
     Register,
-    Site,
+    SiteBroker,
     escaped,
     remote_path,
 )
+from sdflmq_pso.security.roles import OPERATOR, STAFF
 from sdflmq_pso.transport.address import is_loopback
 from sdflmq_pso.transport.bridge import check_bridged
 from sdflmq_pso.transport.credentials import CA, CERTIFICATE, KEY, PASSWORD, SEAL_CERTIFICATE, SITE, USERNAME
@@ -145,7 +144,7 @@ def _configure(
         _update(register, settings)
         if site is not None:
             if check_bridged(site) not in register.sites:
-                register.sites[site] = Site()
+                register.sites[site] = SiteBroker()
                 if not site_settings.get("hosts"):
                     # It is on this machine, perhaps beside the others.
                     register.sites[site].port = (

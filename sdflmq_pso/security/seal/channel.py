@@ -1,4 +1,4 @@
-"""Encryption between two sessions, and from the coordinator to all."""
+"""Encryption between two processes, and from the coordinator to all."""
 
 from dataclasses import replace
 from itertools import count
@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from sdflmq_pso.errors import InputError
-from sdflmq_pso.security.envelope import Envelope, Form, Header
+from sdflmq_pso.security.seal.envelope import Envelope, Header, SealType
 
 # A message that so many have overtaken counts as lost.
 WINDOW = 4096
@@ -44,45 +44,41 @@ class Cipher:
         return replace(envelope, secret=self._cipher.encrypt(nonce, envelope.secret, envelope.context))
 
     def open(self, envelope: Envelope) -> bytes:
-        """The message, which may be the cover."""
+        """The whole message. That is the cleartext if nothing was encrypted."""
         nonce = envelope.header.number.to_bytes(12)
         try:
-            return self._cipher.decrypt(nonce, envelope.secret, envelope.context) or envelope.cover
+            return self._cipher.decrypt(nonce, envelope.secret, envelope.context) or envelope.cleartext
         except InvalidTag:
             raise InputError("its seal is broken") from None
 
 
-class SessionKey:
+class EphemeralKey:
     """It is drawn anew for each coordinator and never stored, so a stolen folder opens no recording."""
 
     def __init__(self, name: str) -> None:
         self._name, self._key = name, X25519PrivateKey.generate()
         self.public = self._key.public_key().public_bytes_raw()
-        self._channels: dict[tuple[str, bytes], Channel] = {}
 
-    def channel(self, name: str, public: bytes) -> "Channel":
-        """Always the same one: a second would use the same nonces, and accept the same messages again."""
-        if not (channel := self._channels.get((name, public))):
-            try:
-                shared = self._key.exchange(X25519PublicKey.from_public_bytes(public))
-            except ValueError:
-                raise InputError("its session key is not a valid one") from None
-            ends = self.public + self._name.encode(), public + name.encode()
-            channel = self._channels[name, public] = Channel(shared, *ends)
-        return channel
+    def channel(self, name: str, public: bytes, id: bytes) -> "Channel":
+        """Two channels from the same arguments would repeat nonces and accept replays: use only one."""
+        try:
+            shared = self._key.exchange(X25519PublicKey.from_public_bytes(public))
+        except ValueError:
+            raise InputError("its ephemeral key is not a valid one") from None
+        return Channel(id, shared, self.public + self._name.encode(), public + name.encode())
 
 
 class Channel:
-    """Each direction has its own key, and its own id, by which a receiver finds the channel."""
+    """Each direction has its own key. The `id` salts both keys, and tells a receiver which channel to use."""
 
-    def __init__(self, shared: bytes, own: bytes, other: bytes) -> None:
-        self._outgoing_id, self._outgoing = _direction(shared, own, other)
-        self.id, self._incoming = _direction(shared, other, own)
+    def __init__(self, id: bytes, shared: bytes, own: bytes, other: bytes) -> None:
+        self.id = id
+        self._outgoing, self._incoming = _cipher(id, shared, own, other), _cipher(id, shared, other, own)
         self._numbers, self._window = count(1), ReplayWindow()
 
-    def close(self, form: Form, topic: str, cover: bytes, secret: bytes, generation: int) -> Envelope:
-        header = Header(form, self._outgoing_id, generation, next(self._numbers))
-        return self._outgoing.close(Envelope(topic, cover, header, None, secret))
+    def close(self, type: SealType, topic: str, cleartext: bytes, secret: bytes, generation: int) -> Envelope:
+        header = Header(type, self.id, generation, next(self._numbers))
+        return self._outgoing.close(Envelope(topic, cleartext, header, None, secret))
 
     def open(self, envelope: Envelope) -> bytes | None:
         """None for a repeat, which an honest broker may send too."""
@@ -90,7 +86,6 @@ class Channel:
         return message if self._window.accept(envelope.header.number) else None
 
 
-def _direction(shared: bytes, sender: bytes, recipient: bytes) -> tuple[bytes, Cipher]:
+def _cipher(salt: bytes, shared: bytes, sender: bytes, recipient: bytes) -> Cipher:
     info = b"\0".join((b"sdflmq-pso seal 1 channel", sender, recipient))
-    derived = HKDF(hashes.SHA256(), 40, None, info).derive(shared)
-    return derived[:8], Cipher(derived[8:])
+    return Cipher(HKDF(hashes.SHA256(), 32, salt, info).derive(shared))

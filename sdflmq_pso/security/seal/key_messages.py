@@ -1,4 +1,4 @@
-"""What the sealing layers tell each other, and what both need to know of a message's way."""
+"""The messages by which the sealing layers pass keys, and the helpers that both layers use."""
 
 import logging
 from typing import Annotated, Self
@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 Key = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 
 
-class Note(Wire):
+class KeyMessage(Wire):
     @classmethod
     def parse(cls, payload: bytes) -> Self:
         try:
@@ -24,21 +24,23 @@ class Note(Wire):
             raise InputError(f"{explain(error)!r:.200}") from error
 
 
-class Grant(Note):
-    """The key of the header's generation, under which the coordinator has so far sent up to number `floor`.
+class KeyDelivery(KeyMessage):
+    """From the coordinator to a client."""
 
-    With `text`, chunks are JSON too. `room` bounds padding. `peers` has clients' session keys.
-    """
-
+    # The group key of the header's generation.
     key: Key
+    # Messages to the group up to this number are older than the delivery, and count as replays.
     floor: Count
+    # True if chunks are sent as JSON too.
     text: bool
+    # The size that padding may not exceed.
     room: Count
+    # Other clients' ephemeral keys.
     peers: dict[Name, Key]
 
 
-class Request(Note):
-    """Asks for a grant. With `peer`, both clients get one, with the other's key."""
+class KeyRequest(KeyMessage):
+    """Asks for a `KeyDelivery`. With `peer`, both clients get one, with the other's key."""
 
     peer: Name | None = None
 

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from sdflmq_pso.protocol.topics import COORDINATOR, Topics
-from sdflmq_pso.security.register import OPERATOR, Identity, Register
+from sdflmq_pso.security.provision.register import Identity, Register
+from sdflmq_pso.security.roles import OPERATOR
 from sdflmq_pso.transport.site import ANNOUNCEMENTS
 
 

@@ -1,4 +1,4 @@
-"""An identity's signing key, and the authority's word for whose it is."""
+"""An identity's signing key, and the CA's certificate for it."""
 
 from dataclasses import dataclass, replace
 
@@ -8,14 +8,10 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 from sdflmq_pso.errors import InputError
-from sdflmq_pso.security.envelope import NOBODY, Card, Envelope
-from sdflmq_pso.security.register import STAFF
+from sdflmq_pso.security.roles import role_of
+from sdflmq_pso.security.seal.envelope import NOBODY, Envelope, Header, SealType, Signer
 
 _ECDSA = ec.ECDSA(hashes.SHA256())
-
-
-def role_of(name: str) -> str:
-    return name if name in STAFF else "client"
 
 
 def _statement(role: str, name: str, identity: bytes) -> bytes:
@@ -52,26 +48,33 @@ class Keys:
     authority: ec.EllipticCurvePublicKey
     revoked: frozenset[bytes] = frozenset()
 
-    def card(self, key: bytes = NOBODY, to: bytes = NOBODY) -> Card:
-        return Card(key, to, self.key.public_key().public_bytes_raw(), self.certificate)
+    def signer(self, key: bytes = NOBODY, to: bytes = NOBODY) -> Signer:
+        return Signer(key, to, self.key.public_key().public_bytes_raw(), self.certificate)
+
+    # This goes when runtime/watch.py calls `sign_cleartext`.
+    card = signer
 
     def sign(self, envelope: Envelope) -> Envelope:
         return replace(envelope, signature=self.key.sign(_summary(envelope)))
 
-    def check_card(self, card: Card, role: str, name: str) -> None:
+    def sign_cleartext(self, topic: str, message: bytes, key: bytes = NOBODY, to: bytes = NOBODY) -> bytes:
+        """For a greeting, a last will or a stop, which are sent without a channel."""
+        return self.sign(Envelope(topic, message, Header(SealType.SIGNED), self.signer(key, to), b"")).dump()
+
+    def check_signer(self, signer: Signer, role: str, name: str) -> None:
         try:
-            self.authority.verify(card.certificate, _statement(role, name, card.identity), _ECDSA)
+            self.authority.verify(signer.certificate, _statement(role, name, signer.identity), _ECDSA)
         except InvalidSignature:
             raise InputError(
                 f"its key is not certified for the {role} {name!r:.80} by this federation's authority"
             ) from None
-        if card.identity in self.revoked:
+        if signer.identity in self.revoked:
             raise InputError("its key was revoked")
 
-    def check(self, envelope: Envelope, role: str, name: str) -> Card:
-        """The card of a message that this party has signed."""
-        if not envelope.card:
+    def check(self, envelope: Envelope, role: str, name: str) -> Signer:
+        """Return the signer, if the identity `name` has signed the envelope."""
+        if not envelope.signer:
             raise InputError("it is not signed")
-        self.check_card(envelope.card, role, name)
-        check_signature(envelope, envelope.card.identity)
-        return envelope.card
+        self.check_signer(envelope.signer, role, name)
+        check_signature(envelope, envelope.signer.identity)
+        return envelope.signer

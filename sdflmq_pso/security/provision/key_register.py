@@ -10,11 +10,12 @@ from pydantic import BaseModel, ValidationError
 
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol.topics import COORDINATOR
-from sdflmq_pso.security.authority import Authority
-from sdflmq_pso.security.key_files import Certificate
-from sdflmq_pso.security.keys import certify, role_of
-from sdflmq_pso.security.notes import Key
-from sdflmq_pso.security.register import OPERATOR, Identity, Register
+from sdflmq_pso.security.provision.authority import Authority
+from sdflmq_pso.security.provision.register import Identity, Register
+from sdflmq_pso.security.roles import OPERATOR, role_of
+from sdflmq_pso.security.seal.key_files import Certificate
+from sdflmq_pso.security.seal.key_messages import Key
+from sdflmq_pso.security.seal.keys import certify
 from sdflmq_pso.transport.credentials import SEAL_CERTIFICATE, SEAL_KEY
 
 
