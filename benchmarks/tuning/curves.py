@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.tuning.fedavg import curve, fashion, maintenance, traffic
+from benchmarks.tuning.fedavg import bundled, curve, fashion, maintenance, pump, traffic
 
 FOLDER = Path(__file__).parent / "curves"
 
@@ -80,6 +80,54 @@ DEVELOPMENT = {
             "server_momentum": [0, 0.5, 0.8, 0.9],
         },
     ),
+    "cancer-little": Recipe(
+        partial(bundled, "breast_cancer", clients=3, each=24, held=490, wrong=0.1),
+        "loss",
+        {
+            "lr": rates(0.003, 1, 8),
+            "neurons": WIDTHS,
+            "layers": [1, 2],
+            "steps": [1, 2, 4, 8],
+            "solver": ["sgd", "momentum"],
+        },
+        {"kind": "wide"},
+    ),
+    "diabetes-little": Recipe(
+        partial(bundled, "diabetes", clients=3, each=30, held=350),
+        "rmse",
+        {
+            "lr": rates(0.001, 0.3, 8),
+            "neurons": WIDTHS,
+            "layers": [1, 2],
+            "steps": [1, 3, 8],
+            "activation": ACTIVATIONS,
+        },
+        {"solver": "adam"},
+    ),
+    "pump-sampled": Recipe(
+        partial(pump, clients=10, each=100, held=400, skew=0.6),
+        "error",
+        {
+            "lr": rates(0.01, 2, 7),
+            "neurons": [4, 12, 32],
+            "batch": [4, 12, 32],
+            "steps": [1, 2, 4, 8],
+            "activation": ACTIVATIONS,
+        },
+        {"kind": "wide", "sampled": 4},
+    ),
+    "digits-kernel-sampled": Recipe(
+        partial(bundled, "digits", clients=10, each=120, held=300, skew=0.85),
+        "error",
+        {
+            "lr": rates(0.03, 10, 7),
+            "neurons": [32, 64, 128],
+            "width": [0.7, 1, 1.5, 2.5],
+            "steps": [1, 3, 6],
+            "server_momentum": [0, 0.5, 0.9],
+        },
+        {"kind": "kernel", "sampled": 5},
+    ),
 }
 HELD_OUT = {
     "traffic-smooth": Recipe(
@@ -129,6 +177,54 @@ HELD_OUT = {
             "lr_decay": [0, 0.2, 1],
         },
         {"solver": "adam"},
+    ),
+    "digits-little": Recipe(
+        partial(bundled, "digits", clients=3, each=30, held=400, wrong=0.1),
+        "loss",
+        {
+            "lr": rates(0.003, 0.5, 7),
+            "neurons": [8, 16, 32, 64],
+            "layers": [1, 2],
+            "steps": [1, 2, 4, 8],
+            "solver": ["sgd", "momentum", "adam"],
+        },
+        {"kind": "wide"},
+    ),
+    "pump-kernel-little": Recipe(
+        partial(pump, clients=3, each=24, held=400),
+        "loss",
+        {
+            "lr": rates(0.003, 1, 8),
+            "neurons": [16, 48, 128],
+            "width": [0.7, 1, 2, 4],
+            "steps": [1, 3, 8],
+            "weight_decay": [0, 0.003, 0.03],
+        },
+        {"kind": "kernel", "solver": "adam"},
+    ),
+    "digits-sampled": Recipe(
+        partial(bundled, "digits", clients=10, each=130, held=400, skew=0.8),
+        "error",
+        {
+            "lr": rates(0.01, 2, 7),
+            "neurons": [8, 16, 32, 64],
+            "layers": [1, 2],
+            "steps": [1, 2, 4, 8],
+            "activation": ACTIVATIONS,
+        },
+        {"sampled": 5},
+    ),
+    "pump-kernel-sampled": Recipe(
+        partial(pump, clients=12, each=80, held=400, skew=0.7),
+        "error",
+        {
+            "lr": rates(0.01, 3, 7),
+            "neurons": [16, 48, 128],
+            "width": [0.7, 1, 2, 4],
+            "steps": [1, 3, 6],
+            "server_lr": [0.3, 1, 1.6],
+        },
+        {"kind": "kernel", "sampled": 4},
     ),
 }
 

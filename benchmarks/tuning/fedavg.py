@@ -1,4 +1,4 @@
-"""FedAvg on a small perceptron in NumPy, all clients as one stack of matrices, and three small data sets."""
+"""FedAvg on small networks in NumPy, with all clients as one stack of matrices, and their data sets."""
 
 import gzip
 from dataclasses import dataclass
@@ -87,10 +87,44 @@ def traffic(root, clients, each, held):
     return Data(own[..., :-1], own[..., -1:], kept[:, :-1], kept[:, -1:])
 
 
+def bundled(name, root, clients, each, held, skew=0.2, wrong=0.0):
+    """One of scikit-learn's own data sets: `digits`, `breast_cancer` or `diabetes`."""
+    from sklearn import datasets
+
+    x, y = getattr(datasets, f"load_{name}")(return_X_y=True)
+    if name != "diabetes":
+        return _dealt(x, y, clients, each, held, skew, wrong)
+    rows = np.random.default_rng(0).permutation(np.column_stack([x, y]).astype(np.float32))
+    own, kept = np.split((rows - rows.mean(0)) / rows.std(0), [clients * each])
+    own = own.reshape(clients, each, -1)
+    return Data(own[..., :-1], own[..., -1:], kept[:held, :-1], kept[:held, -1:])
+
+
+def pump(root, clients, each, held, skew=0.2, wrong=0.0):
+    """Whether a water pump has a fault, from its eight sensors and their means over ten seconds."""
+    runs = [pd.read_csv(path, sep=None, engine="python") for path in sorted((root / "skab").iterdir())]
+    sensors = [run.drop(columns=["datetime", "anomaly", "changepoint"]) for run in runs]
+    x = np.vstack([np.hstack([own, own.rolling(10, min_periods=1).mean()]) for own in sensors])
+    labels = np.concatenate([run["anomaly"] for run in runs]).astype(int)
+    return _dealt((x - x.mean(0)) / x.std(0), labels, clients, each, held, skew, wrong)
+
+
+def _random_features(data, count, width, rng):
+    """A linear model on these approximates a kernel machine (Rahimi and Recht, 2007)."""
+    inputs = data.x.shape[2]
+    matrix = (rng.normal(size=(inputs, count)) / (width * inputs**0.5)).astype("f")
+    phase = rng.uniform(0, 2 * np.pi, count).astype("f")
+    x, held_x = (np.cos(rows @ matrix + phase) * (32 / count) ** 0.5 for rows in (data.x, data.held_x))
+    return Data(x, data.y, held_x, data.held_y)
+
+
 def _forward(weights, x, activate):
+    """A last matrix that is wider than the last hidden layer also takes the inputs: a wide and deep model."""
     values = [x]
     for matrix, bias in zip(weights[:-2:2], weights[1:-2:2], strict=True):
         values.append(activate(values[-1] @ matrix + bias))
+    if weights[-2].shape[-2] > values[-1].shape[-1]:
+        values[-1] = np.concatenate([values[-1], x], -1)
     out = values[-1] @ weights[-2] + weights[-1]
     if out.shape[-1] > 1:
         out = np.exp(out - out.max(-1, keepdims=True))
@@ -106,6 +140,7 @@ def _gradients(weights, x, y, activation):
         gradients += [error.sum(1, keepdims=True), values[layer].swapaxes(1, 2) @ error]
         if layer:
             error = error @ weights[2 * layer].swapaxes(1, 2) * slope(values[layer])
+            error = error[..., : weights[2 * layer - 1].shape[-1]]
     return gradients[::-1]
 
 
@@ -130,6 +165,8 @@ def curve(
     seed,
     *,
     lr,
+    kind="perceptron",
+    width=1.0,
     layers=1,
     neurons=32,
     steps=4,
@@ -143,9 +180,13 @@ def curve(
     sampled=None,
 ):
     """The held-out cost after each round: `rmse`, `loss`, `error`, or `f1` for one less the macro-F1."""
-    rng, (clients, each, inputs) = np.random.default_rng(seed), data.x.shape
+    rng = np.random.default_rng(seed)
+    if kind == "kernel":
+        data, layers = _random_features(data, neurons, width, rng), 0
+    (clients, each, inputs), outputs = data.x.shape, data.y.shape[2]
     model, costs = [], np.full(ROUNDS, np.nan, np.float32)
-    for rows, columns in pairwise([inputs, *[neurons] * layers, data.y.shape[2]]):
+    sizes = [inputs, *[neurons] * layers]
+    for rows, columns in [*pairwise(sizes), (sizes[-1] + inputs * (kind == "wide"), outputs)]:
         model += [(rng.normal(size=(rows, columns)) / rows**0.5).astype("f"), np.zeros((1, columns), "f")]
     drift = [0 * tensor for tensor in model]
     for round in range(ROUNDS):
