@@ -9,7 +9,7 @@ from typing import Any
 from sdflmq_pso.api.tune_settings import TuneSettings
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.store.reading import read_checkpoint, read_rounds, read_summary
-from sdflmq_pso.store.trials import TRIALS, Shelf, Trial, read_trials
+from sdflmq_pso.store.trials import TRIALS, ModelStore, Trial, read_trials
 from sdflmq_pso.tasks import get_task
 from sdflmq_pso.tasks.params import Params
 from sdflmq_pso.tuning.plan import Tuning
@@ -17,16 +17,23 @@ from sdflmq_pso.tuning.scoring import Objective
 from sdflmq_pso.tuning.search import Search
 from sdflmq_pso.tuning.searches import create_search, options_of
 from sdflmq_pso.tuning.space import GRID_POINTS, Choices, parse_space
-from sdflmq_pso.tuning.trainer import Aim
+from sdflmq_pso.tuning.trainer import TrialSettings
 
 # The task's defaults take a whole trial, which only a search with room for this many can spare.
 _ROOM_FOR_DEFAULTS = 3
 
 
-def tuning_of(settings: TuneSettings) -> Tuning:
-    aim = _aim_of(settings)
-    search = _search_of(settings, aim.defaults)
-    return _resumed(search, aim, settings.out) if settings.resume and settings.out else Tuning(search, aim)
+def tuning_of(settings: TuneSettings, has_evaluate: bool = False) -> Tuning:
+    """`has_evaluate` is true if the coordinator was given `evaluate=`."""
+    for_trials, stored = _trial_settings(settings), settings.out if settings.resume else None
+    search = _search_of(settings, for_trials.defaults)
+    tuning = _resumed(search, for_trials, stored) if stored else Tuning(search, for_trials)
+    if settings.epsilon and not has_evaluate and not tuning.over:
+        raise InputError(
+            "under epsilon the clients give no figures, so nothing could score a trial: "
+            "call fl.tune with evaluate=, a function that scores a model on the coordinator's own data"
+        )
+    return tuning
 
 
 def _search_of(settings: TuneSettings, defaults: dict[str, Any] | None) -> Search:
@@ -43,9 +50,9 @@ def _search_of(settings: TuneSettings, defaults: dict[str, Any] | None) -> Searc
     return search
 
 
-def _aim_of(settings: TuneSettings) -> Aim:
+def _trial_settings(settings: TuneSettings) -> TrialSettings:
     space, task = parse_space(settings.space), get_task(settings.task) if settings.task else None
-    holdout = {"holdout": True} if task and "holdout" in settings.params else {}
+    holdout = {"holdout": True} if task else {}
 
     def params(config: Mapping[str, Any]) -> dict[str, Any]:
         given = {**settings.params, **config, **holdout}
@@ -60,7 +67,7 @@ def _aim_of(settings: TuneSettings) -> Aim:
                 raise InputError(f"cannot search {name}: {error}") from None
 
     objective = Objective(*task.objective) if task else None
-    return Aim(
+    return TrialSettings(
         params,
         Objective.parse(settings.objective) if settings.objective else objective,
         prune=settings.prune and settings.search != "pso-race",
@@ -69,14 +76,16 @@ def _aim_of(settings: TuneSettings) -> Aim:
     )
 
 
-def _resumed(search: Search, aim: Aim, folder: Path) -> Tuning:
-    if found := read_summary(folder).get("objective"):
-        aim = replace(aim, objective=Objective(**found))
+def _resumed(search: Search, for_trials: TrialSettings, folder: Path) -> Tuning:
+    summary = read_summary(folder)
+    if found := summary.get("objective"):
+        for_trials = replace(for_trials, objective=Objective(**found))
     trials, saved = read_trials(folder), read_checkpoint(folder)
-    # The checkpoint is of a stint that is under way, if the trials do not account for its round.
+    # If the trials' lines do not account for the checkpoint's round, a segment was under way.
     going = saved if saved and saved.record.round > sum(trial.rounds for trial in trials) else None
     _check_trials(folder, trials, going.record.trial if going else None)
-    tuning = Tuning(search, aim, trials, Shelf(folder), going.state if going else {})
+    notes = going.state if going else {}
+    tuning = Tuning(search, for_trials, trials, ModelStore(folder), notes, summary.get("tested", {}))
     if going:
         proposal = search.ask()
         if not proposal:

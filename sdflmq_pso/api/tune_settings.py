@@ -4,8 +4,10 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import field_validator
 
-from sdflmq_pso.api.settings import TRAINING, AnyCase, Positive, Settings, option
+from sdflmq_pso.api.settings import Settings
 from sdflmq_pso.errors import InputError
+from sdflmq_pso.settings.checks import AnyCase, Positive
+from sdflmq_pso.settings.group import TRAINING, option
 from sdflmq_pso.tuning.race import WORTH
 from sdflmq_pso.tuning.searches import (
     Iterations,
@@ -53,7 +55,7 @@ class TuneSettings(Settings):
         None, SEARCH, "The validation figure to improve, as NAME:min or NAME:max.", shown="the task's"
     )
     prune: bool = option(
-        False, SEARCH, "End a trial early when it is behind most earlier ones. pso-race needs no telling."
+        False, SEARCH, "End a trial early when it is behind most earlier ones. pso-race always does."
     )
     particles: Particles = option(5, SWARM, "The size of the swarm.")
     iterations: Iterations = option(10, SWARM, "Turns of each particle, the first included.")
@@ -95,7 +97,13 @@ class TuneSettings(Settings):
             raise InputError(
                 "there is nothing to search: give a parameter a range, as in --space lr=1e-4:0.1:log"
             )
-        return {"search": search, "space": space}
+        added: dict[str, Any] = {"search": search, "space": space}
+        # The noise is sized before the first round, for the most rounds that the search may train.
+        if self.epsilon and self.budget_seconds and not (self.budget or self.trials):
+            added["budget"] = WORTH * self.rounds
+        if self.epsilon and search == "pso" and "stall" not in given:
+            added["stall"] = 0
+        return added
 
     @field_validator("space")
     @classmethod

@@ -47,9 +47,9 @@ def best_so_far(summary: dict[str, Any], trials: Sequence[Trial]) -> list[Point]
     """The leader's score by the number of trials that had begun when it took the lead."""
     if not summary.get("objective"):
         return []
-    steps = [trial.course[0].step for trial in trials]
+    steps = [trial.segments[0].step for trial in trials]
     led = {
-        bisect_right(steps, leader.course[-1].step): leader.score
+        bisect_right(steps, leader.segments[-1].step): leader.score
         for leader in leaders(trials, summary["objective"]["direction"])
     }
     points, score = [], None

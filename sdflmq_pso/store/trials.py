@@ -21,10 +21,10 @@ TRIALS = "trials.jsonl"
 _MOMENT = "__moment__/"
 
 
-class Stint(BaseModel):
-    """Rounds that a trial trained in one go. `step` counts the stints of the whole search from 1.
+class Segment(BaseModel):
+    """Rounds that a trial trained without a pause. `step` counts the segments of the whole search from 1.
 
-    `seconds` are taken only under a budget in seconds.
+    `seconds` are measured only under a budget in seconds.
     """
 
     model_config = ConfigDict(frozen=True)
@@ -42,7 +42,7 @@ class Trial(BaseModel):
     those, or None, the worst, if it failed. Only a swarm gives `particle`, `iteration` and `position`.
 
     `evaluators` are the clients behind `score`, and `baseline` is their score of a trivial answer.
-    Where the best earlier trial had other evaluators, `rival` is its score with these.
+    If the best earlier trial had other evaluators, `rival` is its score with this trial's evaluators.
     """
 
     model_config = ConfigDict(frozen=True)
@@ -58,15 +58,15 @@ class Trial(BaseModel):
     particle: int | None = None
     iteration: int | None = None
     position: dict[str, float] | None = None
-    stints: list[Stint] = []
+    stints: list[Segment] = []
     evaluators: list[str] = []
     baseline: float | None = None
     rival: float | None = None
 
     @property
-    def course(self) -> list[Stint]:
-        """Its stints. A line without any was trained in one."""
-        return self.stints or [Stint(step=self.trial, first_round=self.first_round, rounds=self.rounds)]
+    def segments(self) -> list[Segment]:
+        """A stored line that lists none was trained without a pause."""
+        return self.stints or [Segment(step=self.trial, first_round=self.first_round, rounds=self.rounds)]
 
     def beats(self, leader: "Trial | None", direction: str) -> bool:
         """Only a finished trial can lead, since any other model is half trained. A tie goes to the leader."""
@@ -79,22 +79,27 @@ class Trial(BaseModel):
 def leaders(trials: Sequence[Trial], direction: str) -> Iterator[Trial]:
     """Those that took the lead, in order. The last is the best."""
     leader = None
-    for trial in sorted(trials, key=lambda trial: trial.course[-1].step):
+    for trial in sorted(trials, key=lambda trial: trial.segments[-1].step):
         if trial.beats(leader, direction):
             yield (leader := trial)
 
 
 @dataclass(frozen=True)
 class TrialModel:
-    """A trial's global model, what its clients had agreed on, and the server optimiser's state."""
+    """A trial's global model, what its clients had agreed on, and the server optimiser's state.
+
+    `scores` and `client_scores` are the figures of a finished trial's last validation.
+    """
 
     weights: Weights
     agreed: dict[str, Any]
     moments: dict[str, Array] = field(default_factory=dict)
+    scores: dict[str, Any] = field(default_factory=dict)
+    client_scores: dict[str, dict[str, Any]] = field(default_factory=dict)
 
 
 @dataclass
-class Shelf:
+class ModelStore:
     """The stored models of trials. A new search has no `folder` until something is written to it."""
 
     folder: Path | None = None
@@ -106,36 +111,37 @@ class Shelf:
         damaged = InputError(f"the {what}, {path}, is missing or damaged")
         try:
             tensors, about = read_tensors(path)
-            agreed = orjson.loads(about["agreed"])
+            agreed, scores = orjson.loads(about["agreed"]), orjson.loads(about.get("scores", "[]"))
         except (OSError, SafetensorError, KeyError, ValueError) as error:
             raise damaged from error
-        # A trial without stints is of a folder whose models have no checksum.
+        # Folders whose trials list no segments have no checksums either.
         if trial.stints and about.get("checksum") != _checksum(trial, tensors):
             raise damaged
         names = [name for name in tensors if name.startswith(_MOMENT)]
         moments = {name.removeprefix(_MOMENT): tensors.pop(name) for name in names}
-        return TrialModel(Weights.of(tensors), agreed, moments)
+        return TrialModel(Weights.of(tensors), agreed, moments, *scores)
 
 
 @dataclass(frozen=True)
 class TrialUpdate(Attachment):
-    """A trial's new line, with its `model` if that is to be kept. `kept` are all trials whose models are.
+    """A trial's new line, with its `model` if that is to be kept. `kept` lists all trials with a model.
 
     The line is the commit, so a model is written before it, and removed only after it.
     """
 
-    shelf: Shelf
+    models: ModelStore
     trial: Trial
     is_new: bool
     kept: Sequence[Trial]
     model: TrialModel | None = None
 
     def store(self, folder: Path) -> None:
-        self.shelf.folder, line = folder, self.trial.model_dump_json().encode()
+        self.models.folder, line = folder, self.trial.model_dump_json().encode()
         if model := self.model:
             tensors = model.weights.arrays() | {_MOMENT + name: own for name, own in model.moments.items()}
             about = {
                 "agreed": orjson.dumps(model.agreed).decode(),
+                "scores": orjson.dumps([model.scores, model.client_scores]).decode(),
                 "checksum": _checksum(self.trial, tensors),
             }
             files.replace_file(folder / model_name(self.trial), safetensors.numpy.save(tensors, about))
@@ -167,7 +173,7 @@ def read_trials(folder: Path) -> list[Trial]:
 
 
 def _checksum(trial: Trial, tensors: dict[str, Array]) -> str:
-    """It covers the trial too, so that the model of another is not taken for this one's."""
+    """The trial's config and curve are hashed too, so that another trial's model is refused."""
     digest = xxhash.xxh3_64(orjson.dumps([trial.config, trial.curve]))
     for name in sorted(tensors):
         digest.update(name.encode() + tensors[name].tobytes())

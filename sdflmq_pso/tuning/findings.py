@@ -13,6 +13,9 @@ from sdflmq_pso.tuning.search import Search
 
 # With fewer trials than this for each parameter, the surrogate knows little more than its priors.
 _TRIALS_AN_AXIS = 3
+UNTESTED = (
+    "the winner has no figures on unseen data: its validation figures chose it, so they are too hopeful"
+)
 
 
 def conclude(
@@ -21,18 +24,17 @@ def conclude(
     best: Trial,
     objective: Objective,
     defaults: Mapping[str, Any] | None,
+    masked: bool = False,
 ) -> dict[str, Any]:
     findings = [f"the search stopped because {search.stopped}"]
     if defaults is not None:
         findings.append(_against_defaults(search, trials, best, objective, defaults))
     if best.baseline is not None:
         findings.append(_against("its baseline", best.baseline, best, objective))
-    panels = [set(trial.evaluators) for trial in trials if trial.score is not None and trial.evaluators]
-    if panels and (absent := set.union(*panels) - set.intersection(*panels)):
-        findings.append(
-            f"{listed(absent)} scored only some trials, so not all scores compare; "
-            "a trial took the lead only if it won on the same clients"
-        )
+    groups = [set(trial.evaluators) for trial in trials if trial.score is not None and trial.evaluators]
+    if groups and (absent := set.union(*groups) - set.intersection(*groups)):
+        rule = "masks forbid scoring a model again" if masked else "the lead was decided on the same clients"
+        findings.append(f"{listed(absent)} scored only some trials, so not all scores compare; {rule}")
     return {"stopped": search.stopped, "findings": findings, "importance": importance(search)}
 
 

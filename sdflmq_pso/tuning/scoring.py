@@ -72,7 +72,7 @@ class Objective:
         return math.inf if score is None else score if self.direction == "min" else -score
 
     def hopeless(self, curve: Sequence[float | None], rounds: int, trials: Sequence[Trial]) -> bool:
-        """The median rule: from a third of the way on, its best is worse than most finished trials' was."""
+        """The median rule: from a third of the way on, a curve's best is behind most finished ones."""
         peers = [trial.curve for trial in trials if trial.status == "finished"]
         if len(peers) < MIN_PEERS or not rounds / 3 <= len(curve) < rounds or curve[-1] is None:
             return False

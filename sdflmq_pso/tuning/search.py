@@ -86,11 +86,14 @@ class Search(ABC):
         if not (self._asked or self.stopped):
             answer = self._propose()
             if isinstance(answer, str):
-                self.stopped = answer
-                self.paused.clear()
+                self.stop(answer)
             else:
                 self._asked = answer
         return self._asked
+
+    def stop(self, why: str) -> None:
+        self.stopped, self._asked = why, None
+        self.paused.clear()
 
     def tell(
         self,

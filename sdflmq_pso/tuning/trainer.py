@@ -1,4 +1,4 @@
-"""Trains and scores one stint of a trial on the clients."""
+"""Trains and scores one segment of a trial on the clients."""
 
 import logging
 import math
@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 # In a large fleet some client is always leaving, and no trial would ever finish if each one counted.
 _TOLERATED_LOSS = 0.1
+PRIVACY_SPENT = "another round would pass the privacy budget"
 
 
 class TrialError(Exception):
@@ -28,10 +29,10 @@ class TrialError(Exception):
 
 
 @dataclass(frozen=True)
-class Aim:
-    """`params` makes a job's params from a config. With `resurvey`, a config can change how data is read.
+class TrialSettings:
+    """`params` makes a job's params from a config. `defaults` is a built-in task's config without a search.
 
-    `defaults` is the config that a built-in task has without a search.
+    `resurvey` is set if a config can change how data is read, so that each trial needs a survey of its own.
     """
 
     params: Callable[[Mapping[str, Any]], dict[str, Any]]
@@ -42,20 +43,33 @@ class Aim:
 
 
 class Trainer:
-    def __init__(self, loop: TrainingLoop, aim: Aim) -> None:
-        self.objective = aim.objective
-        self._loop, self._aim = loop, aim
+    def __init__(self, loop: TrainingLoop, settings: TrialSettings, evaluators: set[str]) -> None:
+        self.objective = settings.objective
+        self._loop, self._settings = loop, settings
+        # The clients that have ever validated. Others may have no validation data, and are not waited for.
+        self._have_data = set() if loop.config.epsilon else evaluators
         # The trial that the clients hold, ready for its next round.
         self._held = 0
-        # Those who should take part in the next evaluation, and whether some missed the last.
+        # The clients that should take part in the next validation, and whether some missed the last one.
         self._expected: set[str] = set()
         self._missed = False
-        # Those who were waited for in vain, and have not evaluated since.
+        # The clients that were waited for in vain, and have not validated since.
         self._gone: set[str] = set()
 
     @property
     def model(self) -> TrialModel:
-        return TrialModel(self._loop.model, self._loop.agreed, dict(self._loop.moments))
+        loop = self._loop
+        return TrialModel(loop.model, loop.agreed, dict(loop.moments), loop.scores, loop.client_scores)
+
+    @property
+    def may_train(self) -> bool:
+        """False once the privacy budget is spent."""
+        return self._loop._rounds.may_train(self._loop.round + 1)
+
+    @property
+    def _evaluators(self) -> set[str]:
+        """The clients behind the latest figures. Under differential privacy they give none."""
+        return set() if self._loop.config.epsilon else set(self._loop.client_scores)
 
     @property
     def has_trained(self) -> bool:
@@ -92,6 +106,8 @@ class Trainer:
             yield from self._begin(params)
         self._held = proposal.number
         while len(curve) < proposal.rounds and not hopeless(curve):
+            if not self.may_train:
+                raise TrialError(PRIVACY_SPENT)
             # A checkpoint comes before its round's evaluation, so it holds the curve up to the round before.
             loop.notes, before = {"curve": list(curve), **notes()}, loop.model
             then: Phase = "validation" if self._due(proposal, len(curve) + 1) else "sync"
@@ -105,26 +121,28 @@ class Trainer:
     def rescore(self, trial: Trial, model: TrialModel, clients: Collection[str]) -> Steps[Score]:
         """Score a finished trial's model again, on `clients` if they can be had."""
         self._held, self._loop.trial = 0, trial.trial
-        yield from self._validate_anew(self._params(trial.config), model, clients)
+        yield from self._validate_again(self._params(trial.config), model, clients)
         return self._read()
 
-    def _validate_anew(
+    def _validate_again(
         self, params: dict[str, Any], model: TrialModel, clients: Collection[str]
     ) -> Steps[None]:
+        # Two masked sums for one model would differ by the figures of the clients that only one of them has.
+        assert not self._loop.config.masked
         self._loop.expect(set(clients) - self._gone)
         yield from self._load(params, model)
         yield from self._loop.evaluate("validation", patient=True)
-        self._gone = self._gone.union(clients) - self._loop.client_scores.keys()
+        self._gone = self._gone.union(clients) - self._evaluators
 
     def _params(self, config: Mapping[str, Any]) -> dict[str, Any]:
         try:
-            return self._aim.params(config)
+            return self._settings.params(config)
         except InputError as error:
             raise TrialError(error) from error
 
     def _begin(self, params: dict[str, Any]) -> Steps[None]:
         try:
-            if self._aim.resurvey:
+            if self._settings.resurvey:
                 yield from self._loop.survey(params)
         except InputError as error:
             raise TrialError(error) from error
@@ -152,24 +170,29 @@ class Trainer:
         return score
 
     def _all_scored(self, params: dict[str, Any], needed: bool) -> Steps[bool]:
-        """Whether the evaluation is by all of the trial's clients. If it is `needed`, they are waited for.
+        """Whether all of the trial's clients validated. If the score is `needed`, the others are waited for.
 
-        That builds their models anew, so a single gap in the middle of a curve is left as a gap.
+        Waiting rebuilds the clients' models, so a single gap in the middle of a curve is left as a gap.
         """
         loop = self._loop
         # After a resume, the latest round's clients may have left since.
         if loop.latest and self.has_trained:
-            self._expected.update(loop.latest.contributors)
-        if missing := self._expected - loop.client_scores.keys():
+            self._expected |= self._have_data.intersection(loop.latest.contributors)
+        if missing := self._expected - self._evaluators:
             if not needed and (loop.config.policy.hurries or not self._missed):
                 self._missed = True
                 return False
-            log.warning("trial %d: %s did not validate, so it is scored again", loop.trial, listed(missing))
-            yield from self._validate_anew(params, self.model, missing)
-            lost = self._expected - loop.client_scores.keys()
+            if not loop.config.masked:
+                message = "trial %d: %s did not validate, so it is scored again"
+                log.warning(message, loop.trial, listed(missing))
+                yield from self._validate_again(params, self.model, missing)
+            lost = self._expected - self._evaluators
             if len(lost) > _TOLERATED_LOSS * len(self._expected):
                 raise TrialError(f"it lost {listed(lost)}")
-        self._expected, self._missed = set(loop.client_scores), False
+        if self._have_data and not (self._evaluators or loop.config.hooks.evaluate):
+            raise TrialError("too few clients were left to validate it")
+        self._expected, self._missed = self._evaluators, False
+        self._have_data |= self._expected
         self._gone -= self._expected
         return True
 
@@ -178,7 +201,7 @@ class Trainer:
         figures = self._loop.scores
         if not math.isfinite(value := self.objective.read(figures)):
             raise TrialError(f"it diverged: its {self.objective.metric} is {value}")
-        return Score(value, sorted(self._loop.client_scores), self.objective.baseline(figures))
+        return Score(value, sorted(self._evaluators), self.objective.baseline(figures))
 
 
 def _warn_if_still(proposal: Proposal, before: Mapping[str, Any], after: Mapping[str, Any]) -> None:

@@ -48,9 +48,7 @@ def search(broker, federation, folder, cut_at, comes_back):
 
 
 @pytest.mark.parametrize("round", [1, 2])
-def test_a_client_that_drops_out_of_a_validation_does_not_crown_the_worst(
-    broker, federation, tmp_path, round
-):
+def test_a_client_that_drops_out_of_a_validation_does_not_pick_the_worst(broker, federation, tmp_path, round):
     run = search(broker, federation, tmp_path, (9, round), comes_back=True)
     assert [(trial.score, trial.evaluators) for trial in run.trials] == [
         (50 + e, ["a", "b"]) for e in (2, 9, 5, 1)

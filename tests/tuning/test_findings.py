@@ -5,7 +5,7 @@ import pytest
 from sdflmq_pso.api.resolve import resolve
 from sdflmq_pso.api.searching import tuning_of
 from sdflmq_pso.report.search import best_so_far, draw_search
-from sdflmq_pso.store.trials import Stint, Trial
+from sdflmq_pso.store.trials import Segment, Trial
 from sdflmq_pso.tuning import create_search
 from sdflmq_pso.tuning.findings import conclude
 from sdflmq_pso.tuning.scoring import Objective
@@ -14,7 +14,7 @@ RMSE = Objective("rmse", "min")
 
 
 def trial(number, score, steps, status="finished"):
-    stints = [Stint(step=step, first_round=step, rounds=1) for step in steps]
+    stints = [Segment(step=step, first_round=step, rounds=1) for step in steps]
     fields = {"rounds": len(steps), "first_round": steps[0], "curve": [score] * len(steps), "baseline": 2.5}
     return Trial(trial=number, config={"n": number}, score=score, status=status, stints=stints, **fields)
 

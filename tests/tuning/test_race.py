@@ -80,7 +80,7 @@ def test_a_paused_trial_goes_on_from_its_own_model(plant):
     for trial in run.trials:
         rounds = range(1, trial.rounds + 1)
         assert trial.curve == pytest.approx([abs(learned(trial.config["lr"], n) - 1.5) for n in rounds])
-        own = [stint.first_round + n for stint in trial.stints for n in range(stint.rounds)]
+        own = [segment.first_round + n for segment in trial.stints for n in range(segment.rounds)]
         assert own == [record.round for record in run.rounds if record.trial == trial.trial]
     assert any(t.stints[-1].step - t.stints[0].step >= len(t.stints) for t in run.trials)
     assert {trial.status for trial in run.trials} == {"finished", "pruned"}

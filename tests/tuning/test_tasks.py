@@ -7,7 +7,9 @@ import pytest
 
 from benchmarks.tuning.paper.table import MAINTENANCE, TRAFFIC
 from sdflmq_pso.api.functions import run, tune
+from sdflmq_pso.api.resolve import resolve
 from sdflmq_pso.api.results import load_run
+from sdflmq_pso.api.searching import _trial_settings
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.tasks import get_task
 from sdflmq_pso.tasks.predict import predict
@@ -31,13 +33,25 @@ def test_the_winner_of_a_table_predicts(tmp_path, monkeypatch):
     lines = [json.loads(line) for line in (tmp_path / "run/trials.jsonl").read_text().splitlines()]
     assert [(line["status"], line["rounds"]) for line in lines] == [("failed", 0), *[("finished", 4)] * 2]
     assert "'absent'" in lines[0]["reason"]
-    assert load_run(tmp_path / "run").metrics["rmse"] < 5
+    found = load_run(tmp_path / "run")
+    assert found.metrics["rmse"] < 5
+    # A fifth of the rows is for the test, and a fifth of the rest for validation.
+    assert {record.examples for record in found.rounds} == {384}
+    assert found.metrics["rmse"] != found.best.score
+    assert found.summary["validation_metrics"] == []
     predicted = predict(tmp_path / "run", tmp_path / "new.csv", {})["predicted_price"]
     assert list(predicted) == pytest.approx([70, 130], abs=5)
     with pytest.raises(InputError, match="can be resumed only with tune"):
         run(resume=True, out=tmp_path / "run")
     with pytest.raises(InputError, match="space cannot change"):
         tune(resume=True, out=tmp_path / "run", neurons="1:4")
+
+
+@pytest.mark.parametrize("task", ["mlp", "traffic", "maintenance", "csv"])
+def test_no_setting_lets_a_trial_train_on_its_validation_rows(task):
+    given = {"task": task, "params": {"holdout": False}, "space": {"holdout": [False], "epochs": "1:2"}}
+    params = _trial_settings(resolve(None, given, local=True, tune=True)).params({"holdout": False})
+    assert params["holdout"] is True
 
 
 @pytest.mark.soak
