@@ -46,9 +46,11 @@ def provision(
     """Write a private CA, an identity for each party, and Mosquitto's configuration and ACL.
 
     Run it again to add or revoke clients and sites. Options that are left out then stay as they were.
-    An identity that has no keys for --seal yet gains them.
+    So do the lines that you have added to Mosquitto's files.
     """
+    from sdflmq_pso.protocol.topics import COORDINATOR
     from sdflmq_pso.security import provision as provisioning
+    from sdflmq_pso.transport.credentials import SEAL_KEY
 
     plugins = _absolute(mosquitto_plugins)
     done = provisioning.provision(
@@ -75,7 +77,9 @@ def provision(
     for name in done.issued:
         print(f"{name}: --credentials {_quoted(done.credentials(name))}")
     for name, files in done.resealed.items():
-        print(f"{name}: for --seal, copy {' and '.join(files)} from {_quoted(done.credentials(name))}")
+        print(f"{name}: copy its new {' and '.join(files)} from {_quoted(done.credentials(name))}")
+    if SEAL_KEY in done.resealed.get(COORDINATOR, ()):
+        print("a coordinator that has keys seals its runs: give it --no-seal until every client has its keys")
     print(f"federation {register.federation!r} at {done.url}; clients: {len(register.clients):,}")
     for place in (None, *register.sites):
         broker = register.sites[place] if place else register

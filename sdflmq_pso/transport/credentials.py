@@ -1,6 +1,5 @@
 """Who a party is to the broker, and whom it trusts. Errors name a secret's file, never its value."""
 
-import logging
 import os
 import ssl
 from collections.abc import Mapping
@@ -10,14 +9,13 @@ from typing import NoReturn, Self
 
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.transport.address import Address, is_loopback
-
-log = logging.getLogger(__name__)
+from sdflmq_pso.transport.dial import proxy_for
 
 CA, CERTIFICATE, KEY, USERNAME, PASSWORD = "ca.crt", "client.crt", "client.key", "username", "password"
 ALPN = "alpn"
 # In the folder of a client that was provisioned for a site: the site's name.
 SITE = "site"
-# An identity's key for sealing, and the authority's word for it.
+# An identity's key for sealing, and its certificate.
 SEAL_KEY, SEAL_CERTIFICATE = "seal.key", "seal.json"
 # What a credentials folder may hold, and the variable that names each file where it does not.
 _FILES = {
@@ -28,6 +26,8 @@ _FILES = {
     PASSWORD: "SDFLMQ_PASSWORD_FILE",
     ALPN: "SDFLMQ_ALPN_FILE",
 }
+# Set to 1, it lets a password leave this machine without TLS.
+INSECURE_PASSWORD = "SDFLMQ_INSECURE_PASSWORD"
 # MQTT gives the length of a user name or password in two bytes.
 _MAX_BYTES = 65_535
 
@@ -56,8 +56,12 @@ class Credentials:
         # Variables that were set for some other broker must not get in the way of one on this machine.
         if (files if remote else own).keys() & {CA, CERTIFICATE}:
             raise InputError(f"the credentials are for TLS, but {address} has none: use mqtts:// or wss://")
-        if password and remote:
-            log.warning("the password travels to %s unencrypted: use mqtts:// or wss://", address)
+        exposed = remote or any(map(proxy_for, address.nodes))
+        if password and exposed and os.getenv(INSECURE_PASSWORD, "").lower() not in ("1", "true", "yes"):
+            raise InputError(
+                f"the password would travel to {address} unencrypted: use mqtts:// or wss://, "
+                f"or set {INSECURE_PASSWORD}=1 if you trust the network"
+            )
         return cls(username, password)
 
 
@@ -66,7 +70,7 @@ def _in_folder(folder: Path) -> dict[str, Path]:
         files = {path.name: path for path in folder.iterdir() if path.name in _FILES}
     except OSError as error:
         raise InputError(f"cannot read the credentials folder {folder}: {error.strerror}") from error
-    if not (files or (folder / SEAL_KEY).exists()):
+    if not (files or any((folder / name).exists() for name in (SEAL_KEY, SEAL_CERTIFICATE))):
         raise InputError(
             f"{folder} holds none of {', '.join(_FILES)}: name the folder of one identity, "
             "such as coordinator or clients/NAME"

@@ -1,13 +1,18 @@
 import os
+import select
+import socket
 import subprocess
 import sys
 
 import pytest
 from cryptography.hazmat.primitives import serialization
+from typer.testing import CliRunner
 
+from sdflmq_pso.cli import app
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol.topics import Topics
 from sdflmq_pso.security.provision import provision
+from sdflmq_pso.transport import credentials
 from sdflmq_pso.transport.address import Address
 from sdflmq_pso.transport.credentials import Credentials
 from tests.brokers.servers import Party
@@ -17,7 +22,7 @@ def load(url="mqtts://localhost", folder=None):
     return Credentials.load(Address.parse(url, folder))
 
 
-def test_variables_stand_in_for_a_folder(site, monkeypatch):
+def test_variables_replace_a_folder(site, monkeypatch):
     variables = {"ca.crt": "CA", "client.crt": "CERT", "client.key": "KEY", "password": "PASSWORD"}
     for path in site.of("ann").iterdir():
         if path.name == "username":
@@ -95,13 +100,60 @@ def test_a_provisioned_password_never_travels_unencrypted(tmp_path):
         load("mqtt://localhost", provision(tmp_path).credentials("coordinator"))
 
 
-def test_another_password_does_so_with_a_warning(monkeypatch, caplog):
+@pytest.fixture(params=["variable", "named file", "folder"])
+def password_folder(request, tmp_path, monkeypatch):
+    (tmp_path / "password").write_text("hunter2")
+    monkeypatch.setenv("SDFLMQ_USERNAME", "ann")
+    if request.param == "variable":
+        monkeypatch.setenv("SDFLMQ_PASSWORD", "hunter2")
+    elif request.param == "named file":
+        monkeypatch.setenv("SDFLMQ_PASSWORD_FILE", str(tmp_path / "password"))
+    return tmp_path if request.param == "folder" else None
+
+
+@pytest.mark.parametrize(
+    "url", ["mqtt://broker.invalid", "ws://broker.invalid", "mqtt://localhost,mqtt://localhost.invalid"]
+)
+def test_a_password_leaves_the_machine_without_tls_only_when_told_to(password_folder, monkeypatch, url):
+    """Loading connects to nothing."""
+    for safe in ("mqtt://127.0.0.1", "mqtt://[::1]", "mqtts://broker.invalid", "wss://broker.invalid"):
+        assert load(safe, password_folder).password == "hunter2"
+    for word in ("", "0", "false"):
+        monkeypatch.setenv("SDFLMQ_INSECURE_PASSWORD", word)
+        with pytest.raises(InputError, match=r"unencrypted.*SDFLMQ_INSECURE_PASSWORD=1"):
+            load(url, password_folder)
+    monkeypatch.setenv("SDFLMQ_INSECURE_PASSWORD", "1")
+    assert load(url, password_folder).password == "hunter2"
+
+
+def test_nor_does_it_pass_a_proxy_on_its_way_to_loopback(password_folder, monkeypatch):
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("http_proxy", "http://proxy.invalid")
+    with pytest.raises(InputError, match="unencrypted"):
+        load("ws://localhost", password_folder)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["client", "--name", "ann", "--broker"],
+        ["coordinator", "--min-clients", "1", "--broker"],
+        ["status", "--broker"],
+        ["broker", "--site", "north", "--hub"],
+    ],
+    ids=lambda words: words[0],
+)
+def test_every_party_refuses_before_it_connects(words, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("SDFLMQ_USERNAME", "ann")
     monkeypatch.setenv("SDFLMQ_PASSWORD", "hunter2")
-    load("mqtt://127.0.0.1")
-    assert not caplog.text
-    load("mqtt://broker.invalid")  # Loading connects to nothing.
-    assert "unencrypted" in caplog.text
+    # The test's own listener counts as another machine.
+    monkeypatch.setattr(credentials, "is_loopback", lambda _: False)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        result = CliRunner().invoke(app, [*words, f"mqtt://127.0.0.1:{listener.getsockname()[1]}"])
+        assert "unencrypted" in f"{result.exception} {result.output}"
+        assert not select.select([listener], [], [], 0)[0]
 
 
 def test_the_client_command_exits_with_one_line(password_site):

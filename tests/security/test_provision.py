@@ -116,7 +116,7 @@ def test_a_folder_of_something_else_is_left_alone(tmp_path):
     assert list(tmp_path.iterdir()) == [tmp_path / "notes.txt"]
 
 
-@pytest.mark.parametrize("name", ["register.json", "seals.json", "ca.key", "ca.crt"])
+@pytest.mark.parametrize("name", ["register.json", "ca.key", "ca.crt"])
 @pytest.mark.parametrize("harm", [lambda path: path.write_text("{"), lambda path: path.unlink()])
 def test_a_damaged_authority_is_never_replaced(tmp_path, name, harm):
     provision(tmp_path, ["ann"])

@@ -1,6 +1,5 @@
 """A hub and two sites from `provision`, on three Mosquittos."""
 
-import json
 from pathlib import Path
 
 import pytest
@@ -60,21 +59,17 @@ def test_a_run_has_the_clients_of_both_sites_and_of_the_hub(estate, tmp_path):
     federate(tmp_path, estate.done.url, clients, credentials=estate.done.credentials(COORDINATOR), seal=seal)
 
 
-def test_plain_topics_cross_for_a_sites_own_clients(estate):
-    with estate.party("ann", *HUB.of_client("ann")) as ann, estate.party("cyd", *HUB.of_client("cyd")) as cyd:
-        for speaker, listener, topic in [
-            (ann, cyd, HUB.aggregator(0, "cyd", "ann")),
-            (cyd, ann, HUB.inbox("ann", "cyd")),
-        ]:
-            speaker.publish(topic, b"plain")
-            assert {topic for topic, _ in listener.hear_up_to(b"plain")} <= {HUB.coordinator}
-
-
 def test_a_site_cannot_speak_for_anothers_clients_or_read_their_mail(estate, tmp_path):
     for name, text in estate.brokers["north"].secrets.items():
         (tmp_path / name).write_text(text)
     (tmp_path / "ca.crt").write_bytes((estate.done.broker_folder() / "ca.crt").read_bytes())
-    foreign = [SOUTH.member("cyd"), NORTH.member("cyd"), HUB.member("cyd"), NORTH.inbox(COORDINATOR, "dan")]
+    foreign = [
+        HUB.member("ann"),
+        SOUTH.member("cyd"),
+        NORTH.member("cyd"),
+        HUB.member("cyd"),
+        NORTH.inbox(COORDINATOR, "dan"),
+    ]
     with (
         Party(estate.done.url, ["sdflmq/v1/default/down/#", HUB.role("+")], tmp_path) as north,
         estate.party(COORDINATOR, HUB.from_sites(), HUB.member("+")) as coordinator,
@@ -92,7 +87,7 @@ def test_a_site_cannot_speak_for_anothers_clients_or_read_their_mail(estate, tmp
 
 def test_a_client_cannot_speak_for_its_neighbour(estate):
     with estate.party("ann") as ann:
-        for topic in (NORTH.member("bob"), NORTH.aggregator(0, "ann", "bob"), NORTH.model):
+        for topic in (NORTH.member("bob"), NORTH.aggregator(0, "ann", "bob"), NORTH.model, HUB.member("ann")):
             ann.publish(topic, b"forged")
             assert topic in str(ann.errors.get(timeout=10))
 
@@ -116,9 +111,6 @@ def test_a_secret_that_is_replaced_stays_at_its_site_and_a_revoked_site_takes_it
     assert provision(tmp_path, revoke=["sites/north"]).register.clients == ["cyd"]
     assert "north" not in (tmp_path / "broker" / "acl").read_text()
     assert not list((tmp_path / "sites").iterdir())
-    # What version 0.1 reads, which refuses any other key.
-    keys = {"format", "federation", "auth", "hosts", "port", "identities", "revoked_serials"}
-    assert json.loads((tmp_path / "authority" / "register.json").read_text()).keys() == keys
 
 
 def test_each_broker_gets_the_paths_of_its_own_system(tmp_path):

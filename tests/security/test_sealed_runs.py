@@ -2,17 +2,13 @@
 
 import json
 import shutil
-import subprocess
-import sys
 import time
 import zlib
 
 import numpy as np
 import pytest
-from typer.testing import CliRunner
 
 import sdflmq_pso as fl
-from sdflmq_pso.cli import app
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol.topics import COORDINATOR
 from sdflmq_pso.runtime import watch
@@ -21,7 +17,6 @@ from sdflmq_pso.security.seal.envelope import Envelope
 from sdflmq_pso.security.seal.key_files import load_keys
 from sdflmq_pso.transport.address import Address
 from tests.brokers.servers import Party, background, federate, plain, running, until
-from tests.release.released import installed
 
 NAMES = ["ann", "bob", "cyd"]
 SIZE = 40_000
@@ -160,40 +155,6 @@ def test_a_client_that_requires_the_seal_sends_nothing_to_a_job_without(open_):
     assert "requires seal, but the job runs without --seal" in str(client.exception(60))
 
 
-def released(script, *words):
-    return subprocess.run(
-        [sys.executable, "-c", script, *map(str, words)],
-        cwd=installed(),
-        capture_output=True,
-        text=True,
-        timeout=120,
-    )
-
-
-def test_a_folder_of_the_release_gains_keys_and_keeps_the_rest(tmp_path):
-    script = (
-        "import sys, pathlib, sdflmq_pso.testbed.provision as p\n"
-        "p.provision(pathlib.Path(sys.argv[1]), sys.argv[2:3], sys.argv[3:])"
-    )
-    assert not released(script, tmp_path, "ann").stderr
-    ann = tmp_path / "clients" / "ann"
-    before = {path: path.read_bytes() for path in ann.iterdir()}
-    with pytest.raises(InputError, match="has no keys for seal: run provision"):
-        load_keys(ann, "ann")
-    output = CliRunner().invoke(app, ["provision", str(tmp_path)], catch_exceptions=False).output
-    assert "ann: for --seal, copy seal.key and seal.json from" in output
-    assert before.items() < {path: path.read_bytes() for path in ann.iterdir()}.items()
-    signer = load_keys(ann, "ann").signer()
-    load_keys(tmp_path / COORDINATOR, COORDINATOR).check_signer(signer, "client", "ann")
-    assert not provision(tmp_path).resealed
-
-    # The release can still revoke, and the key follows at the next provision.
-    assert not released(script, tmp_path, "bob", "ann").stderr
-    provision(tmp_path)
-    with pytest.raises(InputError, match="its key was revoked"):
-        load_keys(tmp_path / COORDINATOR, COORDINATOR).check_signer(signer, "client", "ann")
-
-
 def test_a_replaced_coordinator_is_revoked_in_each_clients_folder(tmp_path):
     ann = provision(tmp_path, ["ann"]).credentials("ann")
     old = load_keys(tmp_path / COORDINATOR, COORDINATOR).signer()
@@ -219,19 +180,3 @@ def test_files_that_are_damaged_missing_or_anothers_are_named(tmp_path, file):
         load_keys(path.parent, "ann")
     path.write_bytes(b"\xef\xbb\xbf" + sound.replace(b"\n", b"\r\n"))
     assert load_keys(path.parent, "ann").name == "ann"
-
-
-def test_without_cryptography_a_client_joins_only_unsealed_jobs(open_):
-    script = (
-        "import sys; sys.modules['cryptography'] = None\n"
-        "import numpy, sdflmq_pso as fl\n"
-        "for require in (None, 'seal'):\n"
-        "    options = dict(model={'w': numpy.zeros(3)}, credentials=sys.argv[2], require=require)\n"
-        "    with fl.join(sys.argv[1], name='ann', **options) as member:\n"
-        "        for step in member.rounds(): step.submit(1)"
-    )
-    run = background(open_.coordinate, min_clients=1, rounds=1, seal=False)
-    words = [sys.executable, "-c", script, open_.url, open_.of("ann")]
-    done = subprocess.run(words, capture_output=True, text=True, timeout=120)
-    assert run.result(60).status == "finished"
-    assert done.stderr.endswith("seal needs the cryptography package: pip install cryptography\n")

@@ -9,6 +9,7 @@ from typing import Self
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 # Access ends by revocation. An expiry would strand devices that nobody visits.
@@ -29,11 +30,9 @@ class Pair:
     def certificate_pem(self) -> str:
         return self.certificate.public_bytes(_PEM).decode()
 
-    @property
-    def key_pem(self) -> str:
-        return self.key.private_bytes(
-            _PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-        ).decode()
+
+def key_pem(key: PrivateKeyTypes) -> str:
+    return key.private_bytes(_PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()).decode()
 
 
 class Authority(Pair):
@@ -62,7 +61,7 @@ class Authority(Pair):
         )
 
     def for_user(self, username: str) -> Pair:
-        """It is good for clients only, so a member cannot pose as the broker."""
+        """The certificate is good for clients only, so a member cannot pose as the broker."""
         return self._issue(username, x509.ExtendedKeyUsage([ExtendedKeyUsageOID.CLIENT_AUTH]))
 
     def revocations(self, serials: Iterable[int]) -> str:

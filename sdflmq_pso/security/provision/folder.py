@@ -1,10 +1,10 @@
 """Makes and keeps the folder of a closed federation: a CA, the identities and the broker's files."""
 
 import os
-import re
 import secrets
 import shutil
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
@@ -16,25 +16,28 @@ from pydantic import ValidationError
 
 from sdflmq_pso.errors import InputError, explain
 from sdflmq_pso.protocol.fields import MAX_MEMBERS
-from sdflmq_pso.protocol.topics import COORDINATOR, check_name
-from sdflmq_pso.security.provision import mosquitto
-from sdflmq_pso.security.provision.authority import Authority
-from sdflmq_pso.security.provision.key_register import KeyRegister
+from sdflmq_pso.protocol.topics import check_name
+from sdflmq_pso.security.provision import migration
+from sdflmq_pso.security.provision.authority import Authority, key_pem
+from sdflmq_pso.security.provision.broker_files import editable_files
+from sdflmq_pso.security.provision.identities import Files, issue_login, issue_seal_keys
 from sdflmq_pso.security.provision.register import (
+    AUTHORITY,
+    PENDING,
     Broker,
-    Identity,
     Register,
     SiteBroker,
     escaped,
+    read_json,
     remote_path,
 )
 from sdflmq_pso.security.roles import OPERATOR, STAFF
 from sdflmq_pso.transport.address import is_loopback
 from sdflmq_pso.transport.bridge import check_bridged
-from sdflmq_pso.transport.credentials import CA, CERTIFICATE, KEY, PASSWORD, SEAL_CERTIFICATE, SITE, USERNAME
+from sdflmq_pso.transport.credentials import CA, SITE
 
-AUTHORITY, BROKER, CLIENTS, SITES = "authority", "broker", "clients", "sites"
-_REGISTER, _KEY_REGISTER = "register.json", "seals.json"
+BROKER, CLIENTS, SITES = "broker", "clients", "sites"
+_REGISTER = "register.json"
 
 
 @dataclass(frozen=True)
@@ -82,8 +85,8 @@ def provision(
     those in `add` are at that site from now on, and `site_settings` are fields of its `Broker`.
     """
 
-    def plan() -> tuple[Provisioned, dict[str, str | None]]:
-        register = _read(folder)
+    def plan(stored: Register) -> tuple[Provisioned, dict[str, str | None]]:
+        register = stored.model_copy(deep=True, update={"format": 2})
         if register.identities and settings.get("auth") not in (None, register.auth):
             raise InputError(
                 f"{folder} uses {register.auth}s, and that cannot change: provision a new folder"
@@ -99,11 +102,11 @@ def provision(
 
     try:
         # Checked before the lock too, so that bad input leaves no folder behind.
-        plan()
+        plan(_read(folder))
         (folder / AUTHORITY).mkdir(mode=0o700, parents=True, exist_ok=True)
         with FileLock(folder / AUTHORITY / "lock"):
-            done, places = plan()
-            _carry_out(done, places)
+            done, places = plan(stored := _read(folder))
+            _carry_out(done, places, stored)
     except OSError as error:
         raise InputError(f"cannot use {error.filename or folder}: {error.strerror}") from error
     return done
@@ -112,17 +115,18 @@ def provision(
 def _revoke(folder: Path, register: Register, names: Sequence[str], renewed: str | None) -> list[str]:
     """A site goes with its clients, unless it is `renewed`, which only replaces its bridge's secret."""
     revoked = dict.fromkeys(names)
-    identities: list[Identity | None] = []
-    for name in names:
+    gone = {}
+    for name in dict.fromkeys(names):
         if (site := name.removeprefix(f"{SITES}/")) != name and site in register.sites:
-            identities.append(register.sites[site].identity)
+            gone[name] = register.sites[site].identity
             register.sites[site].identity = None
             revoked |= {} if site == renewed else dict.fromkeys(register.at(site))
         elif name not in register.identities:
             raise InputError(f"cannot revoke {name!r:.80}: {folder} has no such identity")
-    identities += [register.identities.pop(name, None) for name in revoked]
+    gone |= {name: register.identities.pop(name) for name in revoked if name in register.identities}
     register.sites = {name: site for name, site in register.sites.items() if site.identity or name == renewed}
-    register.revoked_serials += [identity.serial for identity in identities if identity and identity.serial]
+    register.revoked_serials += [one.serial for one in gone.values() if one and one.serial]
+    register.revoked_keys |= {one.seal_key: name for name, one in gone.items() if one and one.seal_key}
     return list(revoked)
 
 
@@ -146,7 +150,7 @@ def _configure(
             if check_bridged(site) not in register.sites:
                 register.sites[site] = SiteBroker()
                 if not site_settings.get("hosts"):
-                    # It is on this machine, perhaps beside the others.
+                    # The site is on this machine, where the other brokers may be too.
                     register.sites[site].port = (
                         max(one.port for one in (register, *register.sites.values())) + 1
                     )
@@ -189,76 +193,81 @@ def _read(folder: Path) -> Register:
         if (folder / AUTHORITY / "ca.key").exists():
             raise InputError(f"{path} is missing: restore it, or name a new folder")
         return Register()
-    try:
-        return Register.model_validate_json(path.read_bytes())
-    except ValidationError as error:
-        raise InputError(f"{path} is damaged: {error.errors()[0]['msg']}") from error
+    register = read_json(Register, path)
+    if register.format == 1:
+        migration.merge_keys(folder, register)
+    return register
 
 
-def _carry_out(plan: Provisioned, places: Mapping[str, str | None]) -> None:
-    """The register is stored last, so the same command mends an interrupted one."""
+def _carry_out(plan: Provisioned, places: Mapping[str, str | None], stored: Register) -> None:
+    """An error in the input changes no file. The register is last, so a repeat mends an interruption."""
     folder, register = plan.folder, plan.register
     authority = _authority(folder / AUTHORITY)
-    keys = _key_register(folder)
+    pending = list((folder / AUTHORITY).glob(PENDING.format("*")))
+    earlier = [stored, *(read_json(Register, path) for path in pending)]
+    files = _identity_files(plan, places, authority, stored.revoked_keys if stored.format > 1 else {})
+    for site in (None, *register.sites):
+        files[plan.broker_folder(site)] = _broker_files(plan, site, authority, earlier)
+
+    pending.append(folder / AUTHORITY / PENDING.format(secrets.token_hex(8)))
+    _write(folder / AUTHORITY, {pending[-1].name: register.dump()})
     _write(folder, {".gitignore": "*\n"})
     for name in plan.revoked:
         if (site := name.removeprefix(f"{SITES}/")) == name:
             shutil.rmtree(plan.credentials(name), ignore_errors=True)
         elif site not in register.sites:
             shutil.rmtree(plan.broker_folder(site), ignore_errors=True)
+    for path, texts in files.items():
+        _write(path, texts)
+    for site in (None, *register.sites):
+        (plan.broker_folder(site) / "conf.d").mkdir(exist_ok=True)
+    pending.pop().replace(folder / AUTHORITY / _REGISTER)
+    for path in (*pending, folder / AUTHORITY / migration.KEY_REGISTER):
+        path.unlink(missing_ok=True)
+
+
+def _identity_files(
+    plan: Provisioned, places: Mapping[str, str | None], authority: Authority, announced: Mapping[str, str]
+) -> dict[Path, Files]:
+    """Also enters the new identities in the register."""
+    register, files = plan.register, defaultdict[str, Files](dict)
     for name in plan.issued:
-        register.identities[name], files = _issue(name, register, authority)
-        _write(plan.credentials(name), files | {CA: authority.certificate_pem})
+        register.identities[name], files[name] = issue_login(name, register, authority)
+        files[name][CA] = authority.certificate_pem
     for name, place in places.items():
         register.identities[name].site = place
-        if place:
-            _write(plan.credentials(name), {SITE: f"{place}\n"})
+        files[name] |= {SITE: f"{place}\n"} if place else {}
     for site, broker in register.sites.items():
         if not broker.identity:
             # No client's name begins with an underscore.
-            broker.identity, broker.secrets = _issue(f"_site-{site}", register, authority)
-    for place in (None, *register.sites):
-        _write_broker(plan, place, authority)
-    for name, files in keys.follow(register, authority):
-        _write(plan.credentials(name), files)
-        if name not in plan.issued:
-            plan.resealed[name] = list(files)
-    _write(folder / AUTHORITY, {_KEY_REGISTER: keys.model_dump_json(indent=1), _REGISTER: register.dump()})
+            broker.identity, broker.secrets = issue_login(f"_site-{site}", register, authority)
+    for name, seal_files in issue_seal_keys(register, authority, announced):
+        if CA not in files[name]:
+            plan.resealed[name] = list(seal_files)
+        files[name] |= seal_files
+    return {plan.credentials(name): texts for name, texts in files.items() if texts}
 
 
-def _key_register(folder: Path) -> KeyRegister:
-    path = folder / AUTHORITY / _KEY_REGISTER
-    if not path.exists():
-        # Starting afresh would leave the keys that are out there beyond revoking.
-        if (folder / COORDINATOR / SEAL_CERTIFICATE).exists():
-            raise InputError(f"{path} is missing: restore it, or name a new folder")
-        _write(path.parent, {path.name: KeyRegister().model_dump_json()})
-    return KeyRegister.read(path)
-
-
-def _write_broker(plan: Provisioned, site: str | None, authority: Authority) -> None:
+def _broker_files(
+    plan: Provisioned, site: str | None, authority: Authority, earlier: list[Register]
+) -> Files:
     register = plan.register
     server = authority.for_broker((register.sites[site] if site else register).hosts)
     files = {
         CA: authority.certificate_pem,
         "server.crt": server.certificate_pem,
-        "server.key": server.key_pem,
-        "acl": mosquitto.acl(register, site),
-        "mosquitto.conf": mosquitto.configuration(register, plan.broker_path(site), site),
+        "server.key": key_pem(server.key),
     }
-    if register.auth == "password":
-        files["passwords"] = mosquitto.passwords(register, site)
-    else:
+    if register.auth == "certificate":
         files["revoked.crl"] = authority.revocations(register.revoked_serials)
         files |= register.sites[site].secrets if site else {}
-    _write(plan.broker_folder(site), files)
-    (plan.broker_folder(site) / "conf.d").mkdir(exist_ok=True)
+    return files | editable_files(plan.broker_folder(site), plan.broker_path(site), site, register, earlier)
 
 
 def _authority(folder: Path) -> Authority:
     if not (folder / _REGISTER).exists():
         authority = Authority.create()
-        files = {CA: authority.certificate_pem, "ca.key": authority.key_pem}
+        files = {CA: authority.certificate_pem, "ca.key": key_pem(authority.key)}
         _write(folder, files | {_REGISTER: Register().dump()})
     try:
         return Authority.load((folder / CA).read_bytes(), (folder / "ca.key").read_bytes())
@@ -266,21 +275,8 @@ def _authority(folder: Path) -> Authority:
         raise InputError(f"{CA} and ca.key in {folder} are damaged, or not as they were written") from error
 
 
-def _issue(name: str, register: Register, authority: Authority) -> tuple[Identity, dict[str, str]]:
-    if register.auth == "password":
-        password = secrets.token_urlsafe(32)
-        identity = Identity(username=escaped(name), password_hash=mosquitto.password_hash(password))
-        return identity, {USERNAME: f"{identity.username}\n", PASSWORD: f"{password}\n"}
-    # A revocation list stops only new connections. With a user name that is never used again, the ACL
-    # stops an open one too, even if the client is added again. A common name holds 64 bytes.
-    username = f"{re.sub(r'[^A-Za-z0-9_-]', '_', name)[:47]}.{secrets.token_hex(8)}"
-    pair = authority.for_user(username)
-    files = {CERTIFICATE: pair.certificate_pem, KEY: pair.key_pem}
-    return Identity(username=username, serial=pair.certificate.serial_number), files
-
-
-def _write(folder: Path, files: dict[str, str]) -> None:
-    """Each file appears whole, and only its owner can ever read it."""
+def _write(folder: Path, files: Files) -> None:
+    """Each file appears whole and is never a link, as Mosquitto 2.1 needs. Only its owner can read it."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     for name, text in files.items():
         descriptor, draft = tempfile.mkstemp(dir=folder, prefix=".")

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import PurePath, PureWindowsPath
 
 from sdflmq_pso.security.provision import rights
-from sdflmq_pso.security.provision.register import Broker, Register, remote_path
+from sdflmq_pso.security.provision.register import Broker, Identity, Register, remote_path
 from sdflmq_pso.transport.address import is_loopback
 from sdflmq_pso.transport.bridge import bridge
 from sdflmq_pso.transport.credentials import CA, CERTIFICATE, KEY, PASSWORD, USERNAME
@@ -26,16 +26,21 @@ def password_hash(password: str) -> str:
 
 
 def passwords(register: Register, site: str | None = None) -> str:
-    return "".join(f"{one.username}:{one.password_hash}\n" for one, _ in rights.of_users(register, site))
+    return "".join(f"{one.username}:{one.password_hash}\n" for _, one, _ in rights.of_users(register, site))
 
 
 def acl(register: Register, site: str | None = None) -> str:
     """Each user has its own lines. A `pattern` would also hold for the operator, and for the revoked."""
-    lines = ["# Written by sdflmq-pso provision, which overwrites it. What is not listed is denied."]
-    for identity, (reads, writes) in rights.of_users(register, site):
-        lines += ["", f"user {identity.username}"]
-        lines += [*(f"topic read {topic}" for topic in reads), *(f"topic write {topic}" for topic in writes)]
-    return "\n".join(lines) + "\n"
+    lines = ["# Written by sdflmq-pso provision, which keeps the lines that you add. All else is denied.", ""]
+    for _, identity, allowed in rights.of_users(register, site):
+        lines += user_lines(identity, allowed)
+    return "\n".join(lines)
+
+
+def user_lines(identity: Identity, allowed: rights.Rights) -> Iterator[str]:
+    yield f"user {identity.username}"
+    yield from (f"topic read {topic}" for topic in allowed.reads)
+    yield from (f"topic write {topic}" for topic in allowed.writes)
 
 
 def configuration(register: Register, folder: PurePath, site: str | None = None) -> str:
@@ -52,7 +57,7 @@ def run_as_owner() -> Iterator[str]:
 
 
 def _configuration(register: Register, broker: Broker, folder: PurePath) -> Iterator[str]:
-    yield "# Written by sdflmq-pso provision, which overwrites it. Settings of your own go in conf.d/*.conf."
+    yield "# Written by sdflmq-pso provision, which keeps the lines that you add, and conf.d/*.conf."
     yield from run_as_owner()
     if all(map(is_loopback, broker.hosts)):
         for host in sorted({"127.0.0.1" if host == "localhost" else host for host in broker.hosts}):
@@ -91,9 +96,4 @@ def _bridge(register: Register, site: str, folder: PurePath) -> Iterator[str]:
         login |= {"remote_username": files[USERNAME].strip(), "remote_password": files[PASSWORD].strip()}
     else:
         login |= {"bridge_certfile": folder / CERTIFICATE, "bridge_keyfile": folder / KEY}
-    yield from bridge(site, [register.node], login)
-    yield "# For a client or coordinator that knows nothing of sites."
-    for name in register.at(site):
-        reads, writes = rights.across_a_bridge(register, name)
-        for way, topics in (("in", reads), ("out", writes)):
-            yield from (f"topic {topic} {way} 0" for topic in topics if " " not in topic)
+    return bridge(site, [register.node], login)

@@ -2,18 +2,22 @@
 
 import re
 from ipaddress import ip_address
-from pathlib import PurePath, PurePosixPath, PureWindowsPath
-from typing import Annotated, Literal
+from pathlib import Path, PurePath, PurePosixPath, PureWindowsPath
+from typing import Annotated, Literal, TypeVar
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol.topics import DEFAULT_FEDERATION, check_name
 from sdflmq_pso.security.roles import STAFF
+from sdflmq_pso.security.seal.key_messages import Key
 from sdflmq_pso.transport.address import Node
 from sdflmq_pso.transport.bridge import check_bridged
 
-Auth = Literal["password", "certificate"]
+AUTHORITY = "authority"
+# The register of a command that has not finished. It tells the next command which lines are not the user's.
+PENDING = "pending-{}.json"
+Record = TypeVar("Record", bound=BaseModel)
 
 
 def _host(text: str) -> str:
@@ -46,13 +50,15 @@ Line = Annotated[str, AfterValidator(_line)]
 
 
 class Identity(BaseModel):
-    """It has the hash of a password, or the serial number of a certificate."""
+    """A login has either the hash of a password, or the serial number of a certificate."""
 
     username: Line
     password_hash: Line | None = None
     serial: int | None = None
     # The site at whose broker a client is let in. Without one, that is the hub.
     site: str | None = None
+    # The public key for sealing. A bridge has none.
+    seal_key: Key | None = None
 
 
 class Broker(BaseModel):
@@ -77,23 +83,25 @@ class SiteBroker(Broker):
     """A site's broker, and its identity at the hub."""
 
     identity: Identity | None = None
-    # The files of that identity. Its password stands in a configuration that is written anew each time.
+    # The files of that identity. They are stored because the bridge's configuration holds its password.
     secrets: dict[str, str] = {}
 
 
 class Register(Broker):
-    """Its own address is the hub's."""
+    """The fields that it inherits from `Broker` are the hub's."""
 
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     federation: Annotated[str, AfterValidator(lambda name: check_name(name, "federation"))] = (
         DEFAULT_FEDERATION
     )
-    auth: Auth = "password"
+    auth: Literal["password", "certificate"] = "password"
     identities: dict[
         Annotated[str, AfterValidator(lambda name: name if name in STAFF else check_name(name))], Identity
     ] = {}
     sites: dict[Annotated[str, AfterValidator(check_bridged)], SiteBroker] = {}
     revoked_serials: list[int] = []
+    # Seal keys, and whose they were.
+    revoked_keys: dict[Key, str] = {}
 
     @property
     def clients(self) -> list[str]:
@@ -103,8 +111,14 @@ class Register(Broker):
         return {name: identity for name, identity in self.identities.items() if identity.site == site}
 
     def dump(self) -> str:
-        """Without sites, it is a register that version 0.1 reads too."""
-        return self.model_dump_json(indent=1, exclude_none=True, exclude=None if self.sites else {"sites"})
+        return self.model_dump_json(indent=1, exclude_none=True)
+
+
+def read_json(kind: type[Record], path: Path) -> Record:
+    try:
+        return kind.model_validate_json(path.read_bytes())
+    except ValidationError as error:
+        raise InputError(f"{path} is damaged: {error.errors()[0]['msg']}") from error
 
 
 def escaped(name: str) -> str:

@@ -1,4 +1,4 @@
-"""Who may read and write which topics. Each has one writer, whose name `Topics.origin` reads from it."""
+"""Who may read and write which topics. Each topic has one writer, which `Topics.origin` names."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -14,44 +14,30 @@ class Rights(NamedTuple):
     writes: list[str]
 
 
-def of_users(register: Register, site: str | None) -> Iterator[tuple[Identity, Rights]]:
-    """The users of a site's broker, or with None those of the hub."""
-    topics = Topics(register.federation)
+def of_users(register: Register, site: str | None) -> Iterator[tuple[str, Identity, Rights]]:
+    """The users of a site's broker, or with None those of the hub, where a bridge is named sites/NAME."""
+    topics = Topics(register.federation, site)
     for name, identity in register.at(site).items():
         if name == COORDINATOR:
-            yield identity, _coordinator([topics, *map(topics.at, register.sites)])
-        elif name == OPERATOR:
-            yield identity, _operator(topics)
-        elif site:
-            # Under a coordinator that knows nothing of sites, it uses the plain topics.
-            announcement = Rights([f"{ANNOUNCEMENTS}/{site}"], [])
-            yield identity, _union(_client(topics.at(site), name), _client(topics, name), announcement)
+            yield name, identity, _coordinator([topics, *map(topics.at, register.sites)])
         else:
-            yield identity, _client(topics, name)
+            yield name, identity, _operator(topics) if name == OPERATOR else of_client(topics, name)
     for name, broker in () if site else register.sites.items():
         if broker.identity:
-            yield broker.identity, _bridge(register, name)
+            yield f"sites/{name}", broker.identity, _bridge(register, name)
 
 
-def across_a_bridge(register: Register, name: str) -> Rights:
-    """The plain topics of a client at a site.
-
-    `trainer/model` is not among them: it would cross every site's link whenever any client has no site. A
-    client that misses it gets the model through its inbox.
-    """
-    topics = Topics(register.federation)
-    reads, writes = _client(topics, name)
-    return Rights([topic for topic in reads if topic not in (topics.model, topics.coordinator)], writes)
-
-
-def _client(topics: Topics, name: str) -> Rights:
-    own = [
+def of_client(topics: Topics, name: str) -> Rights:
+    reads = topics.of_client(name)
+    writes = [
         topics.member(name),
         topics.timing(name),
         topics.aggregator("+", "+", name),
         topics.inbox("+", name),
     ]
-    return Rights(topics.of_client(name), [*own, topics.inbox(COORDINATOR, name)] if topics.site else own)
+    if topics.site:
+        return Rights([*reads, f"{ANNOUNCEMENTS}/{topics.site}"], [*writes, topics.inbox(COORDINATOR, name)])
+    return Rights(reads, writes)
 
 
 def _coordinator(places: list[Topics]) -> Rights:
@@ -69,13 +55,8 @@ def _operator(topics: Topics) -> Rights:
 def _bridge(register: Register, site: str) -> Rights:
     """Each client is listed, since `up/SITE/#` would let a site speak under any client's name."""
     topics = Topics(register.federation, site)
-    parts = [Rights([topics.coordinator, topics.model, topics.at(None).model], [])]
+    reads, writes = [topics.coordinator, topics.model], []
     for name in register.at(site):
-        down = [topics.role(name), topics.inbox(name, COORDINATOR)]
-        up = [topics.member(name), topics.timing(name), topics.inbox(COORDINATOR, name)]
-        parts += [Rights(down, up), across_a_bridge(register, name)]
-    return _union(*parts)
-
-
-def _union(*parts: Rights) -> Rights:
-    return Rights(*(list(dict.fromkeys(topic for part in parts for topic in part[way])) for way in (0, 1)))
+        reads += [topics.role(name), topics.inbox(name, COORDINATOR)]
+        writes += [topics.member(name), topics.timing(name), topics.inbox(COORDINATOR, name)]
+    return Rights(reads, writes)

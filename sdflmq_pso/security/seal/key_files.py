@@ -57,14 +57,12 @@ def load_keys(folder: Path | None, name: str) -> "Keys":
             f"{folder} has no keys for seal: run provision on the federation's folder again, "
             f"and copy this identity's {SEAL_KEY} and {SEAL_CERTIFICATE} here"
         )
-    try:
-        from cryptography.exceptions import UnsupportedAlgorithm
-        from cryptography.hazmat.primitives.asymmetric import ec, ed25519
-        from cryptography.hazmat.primitives.serialization import load_pem_private_key
+    from cryptography.exceptions import UnsupportedAlgorithm
+    from cryptography.hazmat.primitives.asymmetric import ec, ed25519
+    from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
-        from sdflmq_pso.security.seal.keys import Keys
-    except ImportError:
-        raise InputError("seal needs the cryptography package: pip install cryptography") from None
+    from sdflmq_pso.security.seal.keys import Keys
+
     certificate, pem = Certificate.read(folder), _read(folder / SEAL_KEY)
     if certificate.name != name:
         raise InputError(f"the keys in {folder} are those of {certificate.name!r:.80}, not of {name!r}")
