@@ -46,7 +46,7 @@ def merge_keys(folder: Path, register: Register) -> None:
 
 def dropped_acl(register: Register, site: str | None) -> str:
     """Format 1 also lets a site's clients use the hub's topics, at the site and through its bridge."""
-    lines = []
+    lines: list[str] = []
     for name, client in register.identities.items():
         if client.site and (user := client if site else register.sites[client.site].identity):
             lines += mosquitto.user_lines(user, rights.of_client(Topics(register.federation), name))
