@@ -14,6 +14,7 @@ from tests.brokers.servers import Party, mosquitto, running, until
 from tests.security.test_provision import contents
 
 GRAFANA = f"grafana:{password_hash('hunter2')}"
+TLS = "certfile /etc/hub/server.crt\nkeyfile /etc/hub/server.key"
 
 
 def append(path, *lines):
@@ -112,6 +113,7 @@ def test_edits_of_the_configuration_outlast_a_move_and_a_new_port(tmp_path):
     ("ours", "theirs"),
     [
         ("listener 8883 127.0.0.1", "listener 8883 127.0.0.2"),
+        ("listener 8883 127.0.0.1", f"listener 8883 127.0.0.2\n{TLS}\n\nlistener 8883 127.0.0.3"),
         ("max_queued_messages 10000", "max_queued_messages 50000"),
         ("certfile /etc/hub/server.crt", "certfile /etc/ssl/public.crt"),
     ],

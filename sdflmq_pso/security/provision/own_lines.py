@@ -55,6 +55,7 @@ def configuration(found: str, earlier: Sequence[str], new: str) -> str:
     starts = "listener ", "connection "
     sections, merged, written = (_split(texts, *starts) for texts in ([found], [new], [*earlier, new]))
     listeners = [header for header in merged if header.startswith("listener")]
+    missing = [header for header in listeners if header not in sections]
     # A listener that the user has put above the general options has those in its section.
     in_place = [line for header in sections.keys() & written.keys() for line in sections[header]]
     general, theirs = _without(_general(written), in_place), []
@@ -62,10 +63,11 @@ def configuration(found: str, earlier: Sequence[str], new: str) -> str:
         own = _without(lines, written.get(header, []) + general)
         if header in written:
             _override(merged[header if header in merged else listeners[-1]], own)
-        elif edited := [one for one in listeners if one not in sections and one.split()[1] in header.split()]:
-            # The user has bound this listener to another address.
-            merged[edited[0]][0] = header
-            _override(merged[edited[0]], _without(own, [header, *written[edited[0]]]))
+        elif same_port := [one for one in missing if one.split()[:2] == header.split()[:2]]:
+            # The user has bound a written listener to another address.
+            missing.remove(edited := same_port[0])
+            merged[edited][0] = header
+            _override(merged[edited], _without(own, [header, *written[edited]]))
         else:
             theirs.append(own)
     return _join([*merged.values(), *theirs])
