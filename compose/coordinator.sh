@@ -16,10 +16,9 @@ in_runs() {
 }
 
 [ -d "$out" ] || in_runs mkdir "$out"
-# The host's user has the folder from the start, and so can delete it even if this container is killed.
-mode=$(stat -c %a "$out")
+# The host's user has the folder from the start, and so can read it even if this container is killed.
 hand-over "$(id -u)" "$out"
-chmod g+rwx "$out"
+chmod 770 "$out"
 hand-over "${owner%:*}:$(id -g)" "$out"
 
 set +e
@@ -30,7 +29,7 @@ trap 'kill $coordinator' INT TERM
 while wait $coordinator; status=$?; kill -0 $coordinator 2>/dev/null; do :; done
 
 hand-over "$(id -u)" "$out"
-chmod "$mode" "$out"
+chmod -R go= "$out"
 hand-over -R -h "$owner" "$out"
 if [ -z "$RUN_NAME" ] && [ -z "$(ls -A "$out")" ]; then in_runs rmdir "$out"; fi
 exit $status

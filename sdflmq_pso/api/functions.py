@@ -39,13 +39,8 @@ def run(
     For a model of your own, `client` is a function of a `Site`, which each of the `clients` runs.
     With `executor` they run there, and otherwise in child processes.
     """
-    return Launch(
-        "run",
-        config,
-        settings | {"task": task, "configure": configure, "evaluate": evaluate},
-        client,
-        executor,
-    ).carry_out(on_round)
+    settings |= {"task": task, "configure": configure, "evaluate": evaluate}
+    return _carry_out(Launch("run", config, settings, client, executor), on_round)
 
 
 def coordinate(
@@ -58,9 +53,8 @@ def coordinate(
     **settings: Any,
 ) -> Run:
     """Coordinate the clients that join at `broker`, once there are `min_clients` of them."""
-    return Launch(
-        "coordinator", config, settings | {"broker": broker, "configure": configure, "evaluate": evaluate}
-    ).carry_out(on_round)
+    settings |= {"broker": broker, "configure": configure, "evaluate": evaluate}
+    return _carry_out(Launch("coordinator", config, settings), on_round)
 
 
 def tune(
@@ -79,13 +73,14 @@ def tune(
 
     `space` gives each parameter a range or choices, as in `{"lr": "1e-4:0.1:log", "batch_size": [32, 64]}`.
     """
-    return Launch(
-        "tune",
-        config,
-        settings | {"task": task, "configure": configure, "evaluate": evaluate},
-        client,
-        executor,
-    ).carry_out(on_round, on_trial)
+    settings |= {"task": task, "configure": configure, "evaluate": evaluate}
+    return _carry_out(Launch("tune", config, settings, client, executor), on_round, on_trial)
+
+
+def _carry_out(launch: Launch, on_round: OnRound | None, on_trial: OnTrial | None = None) -> Run:
+    result = launch.carry_out(on_round, on_trial)
+    launch.lines.end(result)
+    return result
 
 
 class Background:
@@ -125,7 +120,7 @@ class Background:
 
     def _serve(self, on_round: OnRound | None, on_trial: OnTrial | None) -> None:
         try:
-            self._outcome.set_result(self._launch.carry_out(on_round, on_trial))
+            self._outcome.set_result(_carry_out(self._launch, on_round, on_trial))
         except BaseException as error:
             # The caller may be in a training loop, and would not ask for a long time.
             log.error("the coordinator failed: %s", error)
@@ -149,9 +144,5 @@ def start_coordinator(
 
     Bad settings are raised here. The callbacks run on that thread.
     """
-    arguments = (
-        settings
-        | {"broker": broker, "configure": configure, "evaluate": evaluate}
-        | ({"search": search} if search else {})
-    )
-    return Background(Launch("tune" if search else "coordinator", config, arguments), on_round, on_trial)
+    settings |= {"broker": broker, "search": search, "configure": configure, "evaluate": evaluate}
+    return Background(Launch("tune" if search else "coordinator", config, settings), on_round, on_trial)

@@ -18,7 +18,6 @@ from sdflmq_pso.simulation.clients import ProcessLauncher
 from sdflmq_pso.simulation.clients_executor import ExecutorLauncher
 from sdflmq_pso.simulation.launcher import ClientError, ClientFunction, Launcher, Placing
 from sdflmq_pso.tasks import Seat, get_task
-from sdflmq_pso.transport.address import Address
 
 log = logging.getLogger(__name__)
 
@@ -34,9 +33,10 @@ class LocalFederation:
         self, settings: Settings, client: ClientFunction | None = None, executor: Executor | None = None
     ) -> None:
         self._settings, self._own_clients = settings, client is not None
-        if settings.seal:
+        if settings.seal or settings.credentials:
             raise InputError(
-                "seal needs credentials, which clients on this machine lack: use the coordinator command"
+                "clients on this machine have no credentials, so this run can neither use any nor seal: "
+                "start a coordinator and each client with their own"
             )
         self.seats = _task_seats(settings) if client is None else _own_seats(settings, client)
         names = [check_name(seat.name) for seat in self.seats]
@@ -49,7 +49,8 @@ class LocalFederation:
         )
 
     @contextmanager
-    def started(self, coordination: Coordination) -> Iterator[Address]:
+    def started(self, coordination: Coordination) -> Iterator[str]:
+        """Gives the broker's URL."""
         settings, seats = self._settings, self.seats
         with ExitStack() as stack:
             url = settings.broker
@@ -67,7 +68,7 @@ class LocalFederation:
             ends = _Ends(coordination, [seat.name for seat in seats], settings.quorum, self._own_clients)
             let_leave = stack.enter_context(self._launcher.launch(placings, ends.note))
             try:
-                yield Address.parse(url)
+                yield url
             except Error:
                 ends.raise_cause(_TRAILING_SECONDS if self._own_clients else 0)
                 raise

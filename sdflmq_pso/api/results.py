@@ -35,7 +35,7 @@ class Run:
 
     @property
     def metrics(self) -> dict[str, Any]:
-        """The last evaluation. After a finished search, the winner's on the test data."""
+        """The last evaluation. After a search, the winner's on the test data, less `validation_metrics`."""
         return dict(self.summary["metrics"])
 
     @property

@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from sdflmq_pso.aggregation.optimisers import OPTIMISERS
+from sdflmq_pso.api.protections import weakens
 from sdflmq_pso.api.settings import Settings
-from sdflmq_pso.api.sources import check, with_params
+from sdflmq_pso.api.sources import Given, check, completed
 from sdflmq_pso.api.tune_settings import TuneSettings
 from sdflmq_pso.coordinator.selection import SelectionConfig
 from sdflmq_pso.errors import InputError
+from sdflmq_pso.security.seal.key_files import must_seal
 from sdflmq_pso.store.audit import audit, resumable_summary
 from sdflmq_pso.store.folder import RUNS
 from sdflmq_pso.store.reading import SUMMARY, read_summary
@@ -21,9 +23,11 @@ log = logging.getLogger(__name__)
 
 # The params of a built-in task that say how to train, and neither what the model is nor how data is read.
 _TRAINING_PARAMS = ("lr", "lr_decay", "epochs", "steps", "batch_size", "mu")
-# A model of the user's own is known to depend on these alone. Any other misfit shows when its clients join.
+# Of a user's own model, only these are known to set the shape. Any other misfit shows when its clients join.
 _SHAPE_PARAMS = ("layers", "neurons")
 _ALWAYS_STORED = ("task", "params", "placement", "optimiser", "seed", "rounds", "federation")
+# Programs pass these as None to mean "not given", so only `unset` takes them away.
+_NEVER_CLEARED = ("task", "init", "data", "clients", "min_clients", "broker", "credentials", "seal")
 
 
 @dataclass(frozen=True)
@@ -40,15 +44,19 @@ class Resolved:
             log.info("%s changes from %.80r to %.80r", name, old, new)
             change = {"after_round": round, "setting": name, "from": old, "to": new}
             summary["changes"] = [*summary.get("changes", ()), change]
-        if not isinstance(self.settings, TuneSettings):  # There they are those of the trial.
+        if not isinstance(self.settings, TuneSettings):  # A search's summary has its trial's params.
             summary["params"] = self.settings.params
         if self.extended:
             summary["extended_after"] = round
 
 
-def resumed(kind: type[Settings], folder: Path, given: dict[str, Any], more: int | None) -> Resolved:
-    """The run's own settings under the `given` ones, and with `more` rounds than it has."""
-    stored = _stored_settings(kind, folder)
+def resumed(
+    kind: type[Settings], folder: Path, stored: Given, given: Given, cleared: list[str], more: int | None
+) -> Resolved:
+    """The run's `stored` settings under the `given` ones, and with `more` rounds than it has.
+
+    `cleared` are the keywords that were passed as None.
+    """
     if stored["optimiser"] not in OPTIMISERS and ":" not in stored["optimiser"] and "optimiser" not in given:
         raise InputError(
             f"the run in {folder} needs its optimiser again: pass optimiser={stored['optimiser']}(...)"
@@ -63,14 +71,23 @@ def resumed(kind: type[Settings], folder: Path, given: dict[str, Any], more: int
     }
     if more:
         given["rounds"] = audit(folder).round + more
-    settings = with_params(check(kind, stored | given | {"out": folder}))
-    # A setting or param that is younger than the run counts as its default.
+    switches = [name for name, field in kind.model_fields.items() if field.default is None]
+    off = {name: None for name in cleared if name in switches and name not in _NEVER_CLEARED}
+    # An unsealed run is sealed from now on if it has keys, as a new one would be.
+    settings = check(kind, stored | {"seal": stored.get("seal") or None} | given | off | {"out": folder})
+    seal = must_seal(settings.credentials, settings.seal)
+    settings = completed(settings.model_copy(update={"seal": seal}))
+    # A setting or param that the folder lacks counts as its default.
     before = kind().stored() | stored
     if stored["task"]:
         before["params"] = get_task(stored["task"]).params(stored["params"])
     changes = _differences(before, settings.stored())
+    if refused := [change for change in changes if weakens(*change)]:
+        raise _refusal(folder, refused, "be weakened")
     if refused := [change for change in changes if not _may_change(settings, change[0])]:
         raise _refusal(folder, refused)
+    if settings.task and not before["min_clients"] and bool(before["data"]) != bool(settings.data):
+        raise InputError(f"generated and real data never mix: start a new run, with --init {folder}")
     return Resolved(settings, tuple(changes), bool(more))
 
 
@@ -96,7 +113,7 @@ def last_run(federation: str, kind: type[Settings], *, also_finished: bool) -> P
     raise InputError(f"{RUNS}/ has no {what} of federation {federation!r}: name one with --out")
 
 
-def _stored_settings(kind: type[Settings], folder: Path) -> dict[str, Any]:
+def stored_settings(kind: type[Settings], folder: Path) -> dict[str, Any]:
     stored: dict[str, Any] = resumable_summary(folder)["settings"]
     if ("search" in stored) != (kind is TuneSettings):
         command = "tune" if "search" in stored else "run or coordinator"
@@ -123,10 +140,10 @@ def _differences(before: dict[str, Any], now: dict[str, Any]) -> list[tuple[str,
     return found
 
 
-def _refusal(folder: Path, changes: list[tuple[str, Any, Any]]) -> InputError:
+def _refusal(folder: Path, changes: list[tuple[str, Any, Any]], what: str = "change") -> InputError:
     names = " and ".join(dict.fromkeys(name.partition(".")[0] for name, _, _ in changes))
     details = "; ".join(f"{name} is {old!r:.80}, not {new!r:.80}" for name, old, new in changes)
-    return InputError(f"{names} cannot change when a run is resumed: in {folder}, {details}")
+    return InputError(f"{names} cannot {what} when a run is resumed: in {folder}, {details}")
 
 
 def _may_change(settings: Settings, name: str) -> bool:

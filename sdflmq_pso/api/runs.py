@@ -4,14 +4,17 @@ import logging
 import secrets
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, Literal
 
+from sdflmq_pso import report
 from sdflmq_pso.aggregation.masking.graph import FEWEST_CLIENTS
 from sdflmq_pso.aggregation.optimisers import Optimiser
 from sdflmq_pso.api.local import LocalFederation
+from sdflmq_pso.api.progress import Lines
+from sdflmq_pso.api.protections import readers
 from sdflmq_pso.api.resolve import resolve_run
 from sdflmq_pso.api.results import Run, load_run
 from sdflmq_pso.api.resuming import selection_of
@@ -26,9 +29,11 @@ from sdflmq_pso.coordinator.training_loop import RunConfig, TrainingLoop
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.placement import Strategy, create_strategy
 from sdflmq_pso.protocol.topics import Topics
+from sdflmq_pso.report import trackers
 from sdflmq_pso.runtime.coordination import Coordination
 from sdflmq_pso.simulation.launcher import ClientFunction
 from sdflmq_pso.store.audit import Stored, audit
+from sdflmq_pso.store.files import make_private
 from sdflmq_pso.store.folder import RunFolder
 from sdflmq_pso.store.initial import InitialModel
 from sdflmq_pso.store.kept import check_best
@@ -66,23 +71,26 @@ class Launch:
             config, arguments, local=local, tune=command == "tune", own_model=client is not None
         )
         settings = self.settings = resolved.settings
+        self.lines = Lines(settings)
         if settings.task and self._hooks.configure:
             raise InputError("configure= is for a model of your own; a built-in task has the param lr_decay")
         local = local or (isinstance(settings, TuneSettings) and settings.local)
         self._local = LocalFederation(settings, client, executor) if local else None
         if not (self._local or (settings.broker and settings.min_clients)):
             raise InputError(f"a coordinator needs {'--min-clients' if settings.broker else '--broker'}")
-        self._address = None if self._local else _address(settings)
-        self._tuning = tuning_of(settings) if isinstance(settings, TuneSettings) else None
+        if settings.broker:
+            _address(settings, settings.broker)  # Bad credentials are refused before anything starts.
+        evaluates = bool(self._hooks.evaluate)
+        self._tuning = (
+            tuning_of(settings, has_evaluate=evaluates) if isinstance(settings, TuneSettings) else None
+        )
         # The most that there can be.
         self.trials = self._tuning.search.most_trials if self._tuning else 0
         self._strategy = _strategy(
             settings, self._tuning.search.most_rounds if self._tuning else settings.rounds
         )
         for name in settings.trackers:
-            from sdflmq_pso.report.trackers import require
-
-            require(name)
+            trackers.require(name)
         about = {"task": settings.task, "params": settings.params, "settings": settings.stored()}
         self._folder = RunFolder(settings.out, about)
         self._coordination = None if self._is_over() else self._prepare()
@@ -95,13 +103,15 @@ class Launch:
         folder = self._folder
         if not self._coordination:
             log.info("the run in %s has finished already", folder.path)
+            make_private(folder.path)
             _draw(folder.path)
             return load_run(folder.path)
         folder.held.wanted = on_round is not None
         try:
             on_round, on_trial = _function("on_round", on_round), _function("on_trial", on_trial)
-            with self._listener(on_round, on_trial) as on_news, self._reach(self._coordination) as address:
-                self._coordination.run(address, on_news)
+            with self._listener(on_round, on_trial) as on_news, self._reach(self._coordination) as url:
+                self.lines.say(f"who can read a client's update: {readers(self.settings)}")
+                self._coordination.run(_address(self.settings, url), on_news)
         except KeyboardInterrupt:
             if folder.exists:
                 rounds = folder.summary["rounds"]
@@ -117,7 +127,7 @@ class Launch:
         return load_run(folder.path)
 
     def _is_over(self) -> bool:
-        """Its clients have left, so there is nobody to wait for."""
+        """Whether a resumed run has nothing left to do. Its clients have left then, so it must not wait."""
         path = self._folder.path
         if not self.settings.resume or read_summary(path)["status"] != "finished":
             return False
@@ -169,6 +179,11 @@ class Launch:
 
     def _prepare(self) -> Coordination:
         settings, folder = self.settings, self._folder
+        if settings.epsilon and settings.best and not self._hooks.evaluate:
+            raise InputError(
+                "under epsilon clients release no figures, so best and early_stop need the coordinator's own "
+                "evaluate=: pass that, or add --unset best,early_stop"
+            )
         stored = self._open_folder()
         try:
             config = self._run_config(stored)
@@ -183,7 +198,7 @@ class Launch:
             secrets.token_hex(8),
             settings.round_timeout,
             settings.codec,
-            seal=settings.seal,
+            seal=bool(settings.seal),
         )
 
         def plan(state: CoordinatorState) -> Steps[None]:
@@ -194,39 +209,40 @@ class Launch:
         return Coordination(session, folder, plan)
 
     @contextmanager
-    def _reach(self, coordination: Coordination) -> Iterator[Address]:
+    def _reach(self, coordination: Coordination) -> Iterator[str]:
+        """Gives the broker's URL."""
         if self._local:
-            with self._local.started(coordination) as address:
-                yield address
+            with self._local.started(coordination) as url:
+                yield url
         else:
-            assert self._address
             name, broker, count = self.settings.federation, self.settings.broker, self.settings.min_clients
             log.info("federation %r at %s waits for %d clients", name, broker, count)
-            yield self._address
+            yield str(broker)
 
     @contextmanager
     def _listener(
         self, on_round: OnRound | None, on_trial: OnTrial | None
     ) -> Iterator[Callable[[Record | Trial], None]]:
-        listeners = [on_round] if on_round else []
-        waiting = list(self.settings.trackers)
+        settings, folder = self.settings, self._folder
 
         def hear(news: Record | Trial) -> None:
             if isinstance(news, Trial):
+                self.lines.trial(news)
                 if on_trial:
                     on_trial(news)
                 return
-            # A tracker needs the run folder, which is not there before the run has begun.
-            while waiting:
-                from sdflmq_pso.report.trackers import track
-
-                tracker = track(waiting.pop(), self._folder.path, self.settings.stored())
-                listeners.append(stack.enter_context(tracker))
-            with self._folder.held.showing(self._folder.path, news.round):
-                for listener in listeners:
-                    listener(news)
+            self.lines.round(news)
+            for tracker in tracking:
+                tracker.add(folder.path, news)
+            if on_round:
+                with folder.held.showing(folder.path, news.round):
+                    on_round(news)
 
         with ExitStack() as stack:
+            tracking = [
+                stack.enter_context(closing(trackers.Tracker(name, settings.stored())))
+                for name in settings.trackers
+            ]
             yield hear
 
 
@@ -248,9 +264,9 @@ def _optimiser(given: str | Optimiser) -> str | Optimiser:
     raise InputError(f"optimiser {given!r} is not a subclass of fl.Optimiser")
 
 
-def _address(settings: Settings) -> Address:
+def _address(settings: Settings, url: str) -> Address:
     own = settings.model_dump(include={"credentials", "client_id", "publish_rate"})
-    return Address.parse(settings.broker or "", **own)
+    return Address.parse(url, **own)
 
 
 def _strategy(settings: Settings, rounds: int) -> Strategy:
@@ -262,8 +278,6 @@ def _strategy(settings: Settings, rounds: int) -> Strategy:
 
 def _draw(folder: Path) -> None:
     try:
-        from sdflmq_pso.report import write_report
-
-        write_report(folder)
+        report.write_report(folder)
     except Exception as error:  # The results are on disk, and a picture of them is not worth the run.
         log.warning("could not draw the report: %.300s", error)

@@ -3,16 +3,12 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
-from pydantic import AfterValidator, Field, field_serializer
+from pydantic import AfterValidator, BeforeValidator, Field, field_serializer
 
 from sdflmq_pso.protocol.topics import DEFAULT_FEDERATION, check_name
 from sdflmq_pso.settings import checks
-from sdflmq_pso.settings.checks import AnyCase as AnyCase
-from sdflmq_pso.settings.checks import Positive as Positive
-from sdflmq_pso.settings.checks import UserPath, at_most, checked_by, one_of
-from sdflmq_pso.settings.group import FEDERATION, FOLDER, LOCAL, MODELS, PLACEMENT, REMOTE
-from sdflmq_pso.settings.group import TRAINING as TRAINING
-from sdflmq_pso.settings.group import option as option
+from sdflmq_pso.settings.checks import AnyCase, Positive, UserPath, at_most, checked_by, one_of
+from sdflmq_pso.settings.group import FEDERATION, FOLDER, LOCAL, MODELS, PLACEMENT, REMOTE, option
 from sdflmq_pso.settings.run import RunSettings
 
 if TYPE_CHECKING:
@@ -86,6 +82,10 @@ class Settings(RunSettings):
         FOLDER,
         "Go on with the run in --out, or start it if there is none. Without --out: the last unfinished one.",
     )
+    unset: Annotated[list[str], BeforeValidator(checks.setting_names)] = option(
+        [], FOLDER, "A setting to put back to its default, as on a resume. May be repeated."
+    )
+    quiet: bool = option(False, FOLDER, "Print no line for each round.")
     track: Annotated[str, AnyCase] | None = option(
         None, FOLDER, "Also send each round's figures to tensorboard, mlflow, or both with a comma."
     )
@@ -96,7 +96,8 @@ class Settings(RunSettings):
 
     def stored(self) -> dict[str, Any]:
         """As the run folder keeps them."""
-        return self.model_dump(mode="json", exclude={"out", "resume"}) | {"mask": self.masked}
+        stored = self.model_dump(mode="json", exclude={"out", "resume", "unset", "quiet"})
+        return stored | {"mask": self.masked, "seal": bool(self.seal)}
 
     @property
     def trackers(self) -> list[str]:

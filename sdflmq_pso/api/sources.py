@@ -1,7 +1,6 @@
 """Where settings come from. An argument beats the environment, which beats the config file."""
 
-import tomllib
-from os import PathLike
+import os
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -9,17 +8,30 @@ from sdflmq_pso.api.settings import Settings
 from sdflmq_pso.api.tune_settings import TuneSettings
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.settings import checks
+from sdflmq_pso.settings.config_file import read_config
 from sdflmq_pso.tasks import get_task
 
 Kind = TypeVar("Kind", bound=Settings)
+Given = dict[str, Any]
+
+# These lead to a federation whose clients are elsewhere.
+_REMOTE = ("broker", "federation", "min_clients", "credentials", "client_id", "publish_rate", "byte_rate")
 
 
-def gather(kind: type[Settings], config: Path | str | None, arguments: dict[str, Any]) -> dict[str, Any]:
-    """All that the user has set. An argument of None is not set, and tables are merged key by key."""
-    if not isinstance(config, str | PathLike | None):
-        raise InputError(f"config must be the path of a TOML file, got {config!r:.80}")
-    given: dict[str, Any] = {}
-    for layer in (_read(Path(config)) if config else {}, kind.environment(), arguments):
+def gather(kind: type[Settings], config: Path | str | None, arguments: Given, *, local: bool) -> Given:
+    """All that the user has set. An argument of None is not set, and tables are merged key by key.
+
+    A machine's variables may be meant for a real federation, which a `local` run must not join by chance.
+    The same holds for a config that only `SDFLMQ_CONFIG` names.
+    """
+    file, environment = read_config(config), kind.environment()
+    from_variable = config and Path(config) == Path(os.getenv("SDFLMQ_CONFIG", ""))
+    for name in _REMOTE if local else ():
+        environment.pop(name, None)
+        if from_variable:
+            file.pop(name, None)
+    given: Given = {}
+    for layer in (file, environment, arguments):
         if isinstance(fixed := layer.get("params"), dict) and isinstance(given.get("space"), dict):
             given["space"] = {name: spec for name, spec in given["space"].items() if name not in fixed}
         short = {key: layer[key] for key in kind.shorthands if layer.get(key) is not None}
@@ -32,35 +44,20 @@ def gather(kind: type[Settings], config: Path | str | None, arguments: dict[str,
     return given
 
 
-def check(kind: type[Kind], given: dict[str, Any]) -> Kind:
-    if unknown := sorted(given.keys() - kind.model_fields.keys()):
+def check(kind: type[Kind], given: Given) -> Kind:
+    """The settings that are given, less those that `unset` names."""
+    unset = kind.checked({"unset": given.get("unset", [])}).unset
+    if unknown := sorted({*given, *unset} - kind.model_fields.keys()):
         if unknown[0] in TuneSettings.model_fields:
             raise InputError(f"{unknown[0]!r} is a setting of tune alone")
-        raise InputError(f"{unknown[0]!r} is not a known setting; a task's own go under [params]")
-    return kind.checked(given)
+        raise InputError(f"{unknown[0]!r:.80} is not a known setting; a task's own go under [params]")
+    return kind.checked({name: value for name, value in given.items() if name not in unset})
 
 
-def with_params(settings: Kind) -> Kind:
+def completed(settings: Kind) -> Kind:
     """With all params of its task, and checked for what a run folder and the wire can hold."""
     if settings.task:
         settings = settings.model_copy(update={"params": get_task(settings.task).params(settings.params)})
     for name, value in settings:
         checks.storable(name, value)
-    return settings
-
-
-def _read(config: Path) -> dict[str, Any]:
-    try:
-        table = tomllib.loads(config.expanduser().read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"cannot read the config {config}: {error.strerror}") from error
-    except RecursionError:
-        raise InputError(
-            f"the config {config} is nested more than {checks.MAX_NESTING} levels deep"
-        ) from None
-    except ValueError as error:
-        raise InputError(f"the config {config} is not TOML in UTF-8: {error}") from error
-    settings = {key.lower().replace("-", "_"): value for key, value in table.items()}
-    if len(settings) < len(table):
-        raise InputError(f"the config {config} has one setting twice, in two spellings")
     return settings

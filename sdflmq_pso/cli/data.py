@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from sdflmq_pso.console import write
 from sdflmq_pso.errors import InputError
 
 
@@ -25,7 +26,7 @@ def data(
     if unknown := [name for name in names or [] if name not in DATA_SETS]:
         raise InputError(f"unknown data set {unknown[0]!r}: choose from {', '.join(DATA_SETS)}")
     for name in names or DATA_SETS:
-        typer.echo(DATA_SETS[name].credit)
+        write(DATA_SETS[name].credit)
         for path, fetched in fetch(DATA_SETS[name], out / name, mirror):
-            typer.echo(f"{'fetched' if fetched else 'checked'} {path}")
-        typer.echo(f"Train on it with: sdflmq-pso run --task {name} --data {out / name}")
+            write(f"{'fetched' if fetched else 'checked'} {path}")
+        write(f"Train on it with: sdflmq-pso run --task {name} --data {out / name}")

@@ -14,5 +14,5 @@ def export(
     from sdflmq_pso.tasks.export import export as write
 
     for line in write(run_folder, onnx):
-        typer.echo(line)
-    typer.echo(f"wrote {typer.format_filename(onnx)}")
+        write(line)
+    write(f"wrote {typer.format_filename(onnx)}")

@@ -9,7 +9,8 @@ from typing import Annotated, Any
 import typer
 
 from sdflmq_pso.cli.options import as_arguments, with_options
-from sdflmq_pso.errors import InputError, RunError
+from sdflmq_pso.console import write
+from sdflmq_pso.errors import InputError, RunError, require_extras
 
 
 class Action(StrEnum):
@@ -26,6 +27,7 @@ _FIXED = (
     "broker",
     "federation",
     "resume",
+    "unset",
     "clients",
     "engine",
     "emulate_slow",
@@ -43,7 +45,9 @@ def fleet(
         typer.Argument(metavar="[FLEET]", envvar="SDFLMQ_FLEET", help="default, edge, paper or a YAML file."),
     ] = "default",
     name: Annotated[str, typer.Option(help="Tells fleets that run at the same time apart.")] = "fleet",
-    base: Annotated[str | None, typer.Option(envvar="SDFLMQ_BASE", help="A stand-in base image.")] = None,
+    base: Annotated[
+        str | None, typer.Option(envvar="SDFLMQ_BASE", help="A base image in place of the official ones.")
+    ] = None,
     build: Annotated[bool, typer.Option("--build", help="Build the images even if they exist.")] = False,
     detach: Annotated[bool, typer.Option("--detach", help="Start the fleet and leave it running.")] = False,
     **given: Any,
@@ -53,6 +57,7 @@ def fleet(
     `check` says what the host lacks for a fleet. `up` starts the fleet, watches it and removes it.
     After `up --detach`, `watch` and `down` do the other two steps.
     """
+    require_extras("fleet", "docker")
     from sdflmq_pso.api.resolve import resolve
     from sdflmq_pso.simulation.fleet import Deployment
     from sdflmq_pso.simulation.fleet_file import find_project, load_fleet
@@ -62,11 +67,11 @@ def fleet(
         raise InputError(f"name must be up to 40 letters, digits, '-' or '_', got {name!r}")
     if action is Action.DOWN:
         with connect() as engine:
-            print(f"Removed {Deployment(engine, name).remove()} containers of the fleet {name!r}")
+            write(f"Removed {Deployment(engine, name).remove()} containers of the fleet {name!r}")
         return
     if action is Action.WATCH:
         with connect() as engine:
-            print(f"The run is in {Deployment(engine, name).watch(typer.echo)}")
+            write(f"The run is in {Deployment(engine, name).watch(write)}")
         return
 
     settings = resolve(given.pop("config"), as_arguments(given), local=True)
@@ -79,11 +84,11 @@ def fleet(
         if fatal := [lack.what for lack in found if lack.fatal]:
             raise RunError(f"this host cannot run the fleet {which}: {'; '.join(fatal)}")
         for lack in found:
-            typer.echo(f"Warning: {lack.what}", err=True)
+            write(f"Warning: {lack.what}", "stderr")
         if action is Action.CHECK:
-            print(f"This host can run the fleet {which}")
+            write(f"This host can run the fleet {which}")
             return
-        images = prepare_images(engine, described, project, base, typer.echo, rebuild=build)
+        images = prepare_images(engine, described, project, base, write, rebuild=build)
         deployment = Deployment(engine, name)
         deployment.start(
             described,
@@ -93,9 +98,9 @@ def fleet(
             settings.data,
         )
         if detach:
-            print(f"Started the fleet {name!r}")
+            write(f"Started the fleet {name!r}")
             return
         try:
-            print(f"The run is in {deployment.watch(typer.echo)}")
+            write(f"The run is in {deployment.watch(write)}")
         finally:
             deployment.remove()

@@ -112,10 +112,11 @@ def _sign(function: Function, parameters: list[inspect.Parameter]) -> Function:
 
 
 def as_arguments(given: dict[str, Any]) -> dict[str, Any]:
-    """Turn the options into settings. Those that may be repeated are tables."""
+    """The options that are set, as settings. Those that take KEY=VALUE become tables."""
     return {
-        name: _pairs(name, value) or None if isinstance(value, list | tuple) else value
+        name: _pairs(name, value) if name in ("params", "space", "emulate_slow") else value
         for name, value in given.items()
+        if value not in (None, [], ())
     }
 
 

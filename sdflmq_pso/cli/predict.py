@@ -1,12 +1,12 @@
 """`sdflmq-pso predict`"""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from sdflmq_pso.errors import InputError
+from sdflmq_pso.console import write
+from sdflmq_pso.errors import InputError, require_extras
 
 
 def predict(
@@ -22,15 +22,20 @@ def predict(
     ] = None,
 ) -> None:
     """Apply a trained built-in model to new rows, and write CSV in your own units and labels."""
+    require_extras("predict", "tables")
+    from sdflmq_pso.store.files import open_private
     from sdflmq_pso.tasks.predict import predict as apply
     from sdflmq_pso.tasks.predict import without_formulas
 
     if bare := [pair for pair in param or [] if "=" not in pair]:
         raise InputError(f"--param must be KEY=VALUE, got {bare[0]!r}")
     rows = apply(run_folder, file, dict(pair.split("=", 1) for pair in param or []))
+    text = without_formulas(rows).to_csv(index=False, lineterminator="\n")
+    if out is None:
+        write(text.removesuffix("\n"))
+        return
     try:
-        without_formulas(rows).to_csv(out or sys.stdout, index=False, mode="x")
+        with open(out, "x", encoding="utf-8", opener=open_private) as new:
+            new.write(text)
     except OSError as error:
-        if out is None:
-            raise
         raise InputError(f"cannot write {out}: {error.strerror or error}") from None

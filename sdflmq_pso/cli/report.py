@@ -3,6 +3,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from sdflmq_pso.console import write
 from sdflmq_pso.errors import InputError
 
 
@@ -20,6 +21,6 @@ def report(
     if out and out.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--out must name an .html file, got {out}")
     if len(folders) == 1:
-        print(write_report(folders[0], out))
+        write(write_report(folders[0], out))
     else:
-        print(write_comparison(folders, out or Path("comparison.html")))
+        write(write_comparison(folders, out or Path("comparison.html")))

@@ -1,6 +1,7 @@
 from typing import Any, Literal
 
 from sdflmq_pso.cli.options import as_arguments, with_options
+from sdflmq_pso.console import write
 
 
 @with_options(without=("min_clients", "credentials", "client_id", "publish_rate"))
@@ -16,10 +17,11 @@ def coordinator(**given: Any) -> None:
 
 
 def carry_out(command: Literal["run", "coordinator", "tune"], given: dict[str, Any]) -> None:
+    from sdflmq_pso.api.progress import describe
     from sdflmq_pso.api.runs import Launch
-    from sdflmq_pso.cli.progress import describe, progress
+    from sdflmq_pso.cli.progress import progress_bar
 
     launch = Launch(command, given.pop("config"), as_arguments(given))
-    with progress(launch.settings, launch.trials) as (on_round, on_trial):
-        result = launch.carry_out(on_round, on_trial)
-    print(describe(result))
+    with progress_bar(launch.settings, launch.trials) as on_round:
+        result = launch.carry_out(on_round)
+    write(describe(result))

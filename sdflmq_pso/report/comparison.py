@@ -9,8 +9,8 @@ from typing import Any
 
 from sdflmq_pso.report.charts import Chart, Series, curves, retries
 from sdflmq_pso.report.links import total
-from sdflmq_pso.report.outcome import shortfalls
-from sdflmq_pso.report.pages import flatten, numbers, seconds, size, write_page
+from sdflmq_pso.report.outcome import final_figures, shortfalls
+from sdflmq_pso.report.pages import flatten, seconds, size, write_page
 from sdflmq_pso.report.roles import count_clients
 from sdflmq_pso.report.search import best_so_far, describe, goal
 from sdflmq_pso.report.shares import never_counted, privacy_spent
@@ -40,7 +40,7 @@ def write_comparison(folders: Sequence[Path], out: Path) -> Path:
         labels=list(runs),
         tables={
             "Outcome": _rows(outcomes),
-            "Final metrics": _rows([numbers(summary["metrics"]) for summary in summaries]),
+            "Final metrics": _rows([final_figures(summary) for summary in summaries]),
             "Settings that differ": differing,
         },
         searches=[Chart(title, series, "trial") for title, series in searches.items()],

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sdflmq_pso.report.pages import natural
+from sdflmq_pso.report.pages import natural, numbers
 from sdflmq_pso.store.records import Record
 from sdflmq_pso.tasks.baseline import losses
 
@@ -29,6 +29,12 @@ class Shortfall:
 
     headline: str
     details: list[tuple[str, str]]
+
+
+def final_figures(summary: Mapping[str, Any]) -> dict[str, float]:
+    """A figure that chose a search's winner is no test figure, and its name says so."""
+    chose = summary.get("validation_metrics", ())
+    return {f"validation {n}" if n in chose else n: v for n, v in numbers(summary["metrics"]).items()}
 
 
 def best_record(summary: Mapping[str, Any], records: Sequence[Record]) -> Record | None:

@@ -3,7 +3,6 @@
 import re
 import secrets
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from rich.cells import cell_len, set_cell_size
 from rich.filesize import decimal
 
 from sdflmq_pso.errors import InputError
+from sdflmq_pso.store.files import replace_file
 
 
 def numbers(metrics: Mapping[str, Any]) -> dict[str, float]:
@@ -85,12 +85,8 @@ def _templates() -> Environment:
 def write_page(template: str, path: Path, **values: Any) -> Path:
     """An earlier page stays whole until the new one is. Two writers may be at work on a live run."""
     page = _templates().get_template(template).render(**values)
-    partial = path.with_name(f".report-{secrets.token_hex(4)}.partial")
     try:
-        partial.write_text(page, encoding="utf-8", errors="replace")
-        partial.replace(path)
+        replace_file(path, page.encode(errors="replace"), writer=f"report-{secrets.token_hex(4)}")
     except OSError as error:
-        with suppress(OSError):
-            partial.unlink()
         raise InputError(f"cannot write {path}: {error.strerror}") from error
     return path

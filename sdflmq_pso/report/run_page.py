@@ -10,7 +10,7 @@ from sdflmq_pso.errors import InputError
 from sdflmq_pso.report.charts import Chart, Series, retries
 from sdflmq_pso.report.learning import learning_charts
 from sdflmq_pso.report.links import by_link, client_charts, site_charts, total
-from sdflmq_pso.report.outcome import Scores, best_record, last_scores, shortfalls
+from sdflmq_pso.report.outcome import Scores, best_record, final_figures, last_scores, shortfalls
 from sdflmq_pso.report.pages import figure, flatten, natural, numbers, seconds, size, write_page
 from sdflmq_pso.report.roles import count_clients, survey
 from sdflmq_pso.report.search import draw_search, trial_curves
@@ -31,7 +31,7 @@ def write_report(folder: Path, out: Path | None = None) -> Path:
     searched = "trials" in summary
     beliefs, unread = _beliefs(folder)
     site_loads = by_link(record.site_bytes for record in records)
-    seated = Counter(client.site for client in clients if client.site)
+    sited = Counter(client.site for client in clients if client.site)
     counts = shares(records)
     curves = (
         trial_curves(summary, records) if searched else learning_charts(records, summary.get("best_round"))
@@ -62,7 +62,7 @@ def write_report(folder: Path, out: Path | None = None) -> Path:
         highest=_highest(beliefs),
         loads=by_link(record.bytes for record in records),
         traffic=client_charts(records),
-        sites={site: seated[site] for site in sorted({*seated, *site_loads}, key=natural)},
+        sites={site: sited[site] for site in sorted({*sited, *site_loads}, key=natural)},
         site_loads=site_loads,
         site_traffic=site_charts(records),
         unread=unread,
@@ -88,7 +88,7 @@ def _tiles(summary: dict[str, Any], records: Sequence[Record]) -> list[tuple[str
         tiles.append(("epsilon spent", spent))
     if best := best_record(summary, records):
         tiles.append(("best round", f"{best.round:,}"))
-    return tiles + [(name, figure(value)) for name, value in numbers(summary["metrics"]).items()][:4]
+    return tiles + [(name, figure(value)) for name, value in final_figures(summary).items()][:4]
 
 
 def _delays(records: Sequence[Record]) -> Chart:

@@ -80,6 +80,14 @@ def patterns(value: Any) -> list[str] | None:
     return found
 
 
+def setting_names(value: Any) -> Any:
+    """From a list, or from text with commas. A name may be written as its option is."""
+    texts = [value] if isinstance(value, str) else value
+    if not (isinstance(texts, list | tuple) and all(isinstance(text, str) for text in texts)):
+        return value
+    return [name.lstrip("-").replace("-", "_").lower() for name in " ".join(texts).replace(",", " ").split()]
+
+
 def bounded(name: str, value: Any) -> None:
     """Refuse what could not even be quoted in an error. This must not recurse, as the value may be deep."""
     level = [value]

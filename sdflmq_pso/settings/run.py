@@ -94,7 +94,13 @@ class StragglerSettings(Group):
 
 
 class PrivacySettings(Group):
-    seal: bool = option(False, PRIVACY, "Encrypt and sign from end to end. Needs --credentials.")
+    seal: bool | None = option(
+        None,
+        PRIVACY,
+        "Encrypt and sign from end to end.",
+        shown="if --credentials has keys",
+        flag="seal/--no-seal",
+    )
     mask: bool = option(False, PRIVACY, "Let no party see one client's update, examples or metrics.")
     epsilon: Annotated[FiniteFloat, Field(ge=0.01, le=1000)] | None = option(
         None, PRIVACY, "The run's budget of differential privacy. Needs --delta and --clip; implies --mask."

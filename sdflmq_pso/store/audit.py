@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from sdflmq_pso.aggregation.masking import accounting
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.store.checkpoints import Origin, checkpoint_name, read_pair
 from sdflmq_pso.store.reading import JOURNAL, MODEL, SUMMARY, read_rounds, read_summary
@@ -49,7 +50,7 @@ def audit(folder: Path) -> Stored:
     summary, records = resumable_summary(folder), read_rounds(folder)
     checkpoint, origin = read_pair(folder) or (None, None)
     stored = Stored(summary, records, checkpoint)
-    if fault := _fault(stored, origin):
+    if fault := _fault(stored, origin) or _ledger_fault(stored):
         raise InputError(f"{folder} is damaged: {fault}")
     return stored
 
@@ -73,4 +74,24 @@ def _fault(stored: Stored, origin: Origin | None) -> str | None:
     # Without a hash, this is the one kind of harm to a model that shows.
     if not origin and not any(pool.any() for pool in checkpoint.model.pools.values()):
         return f"its {MODEL} holds nothing but zeros"
+    return None
+
+
+def _ledger_fault(stored: Stored) -> str | None:
+    """The ledger is charged before a sum is opened, so it never shows less than any other record does."""
+    summary, settings = stored.summary, stored.summary["settings"]
+    records = [*stored.records, *([stored.checkpoint.record] if stored.checkpoint else [])]
+    shown = [summary.get("epsilon"), *(record.epsilon for record in records)]
+    opened = settings.get("epsilon") and any(record.contributors for record in records)
+    if not (opened or any(shown) or "privacy" in summary):
+        return None
+    try:
+        noise, sums, delta = summary["privacy"]["noise"], summary["privacy"]["sums"], settings["delta"]
+        if not (settings["epsilon"] and 0 < noise < math.inf and sums >= 0):
+            raise ValueError
+        charged, spent = accounting.epsilon(noise, sums, delta), max(own or 0 for own in shown)
+    except (KeyError, TypeError, ValueError, OverflowError):
+        return f"its {SUMMARY} lacks the ledger of the privacy that the run has spent, or its epsilon"
+    if not charged >= spent * (1 - 1e-9):
+        return f"the ledger in its {SUMMARY} shows an epsilon of {charged:.4g}, but {spent:.4g} is spent"
     return None

@@ -50,7 +50,7 @@ def write_checkpoint(folder: Path, checkpoint: Checkpoint, origin: Origin) -> No
 
 
 def read_pair(folder: Path) -> tuple[Checkpoint, Origin | None] | None:
-    """A checkpoint of the first release has no hashes and no origin."""
+    """The latest checkpoint, if there is one. Its hashes and its origin are optional in format 1."""
     if not (folder / MODEL).exists():
         return None
     path = folder / MODEL

@@ -1,4 +1,4 @@
-"""Writes and reads single files so that a crash at any point leaves each one whole."""
+"""Writes and reads single files so that a crash leaves each one whole, and other users can read none."""
 
 import os
 import time
@@ -49,8 +49,9 @@ def append_line(path: Path, line: bytes) -> None:
         raise
 
 
-def replace_file(path: Path, content: bytes) -> None:
-    partial = path.with_name(partial_name(path.name))
+def replace_file(path: Path, content: bytes, writer: str = "") -> None:
+    """Where several processes may replace one file at once, each names itself as its `writer`."""
+    partial = path.with_name(partial_name(writer or path.name))
     try:
         _write(partial, "wb", content)
         patiently(lambda: partial.replace(path))
@@ -58,8 +59,31 @@ def replace_file(path: Path, content: bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
+def _is_lent(folder: Path) -> bool:
+    """Whether another user has opened the folder to our group alone, as a host's user does for a container.
+
+    The folder itself then keeps strangers out, and its owner must be able to read what is in it.
+    """
+    own = folder.stat()
+    ours = os.name != "posix" or own.st_uid == os.geteuid()
+    return not ours and own.st_gid == os.getegid() and not own.st_mode & 0o007
+
+
+def open_private(path: str | Path, flags: int) -> int:
+    """An opener for `open`, whose new files are closed to other users whatever the umask."""
+    return os.open(path, flags, 0o644 if _is_lent(Path(path).parent) else 0o600)
+
+
+def make_private(folder: Path) -> None:
+    """Close a folder and all in it to other users, as far as it is ours. Links are not followed."""
+    for path in () if _is_lent(folder) else (folder, *folder.rglob("*")):
+        with suppress(OSError):
+            if path is folder or not path.is_symlink():
+                path.chmod(path.stat().st_mode & 0o700)
+
+
 def _write(path: Path, mode: str, content: bytes) -> None:
-    with path.open(mode) as file:
+    with open(path, mode, opener=open_private) as file:
         file.write(content)
         file.flush()
         os.fsync(file.fileno())

@@ -90,6 +90,7 @@ class RunFolder:
             if not self._lock:
                 self._create()
             if not self._written:
+                files.make_private(self.path)
                 files.cut_torn_line(self.path / JOURNAL)
             self._written = True
             # A resumed run may yet evaluate the round that waits, unless it goes on or ends without.
@@ -137,17 +138,17 @@ class RunFolder:
 
     def _create(self) -> None:
         if self._named:
-            self.path.mkdir(parents=True, exist_ok=True)
+            self.path.mkdir(0o700, parents=True, exist_ok=True)
         else:
             stem = time.strftime("%Y%m%d-%H%M%S")
             for number in itertools.count(1):
                 with suppress(FileExistsError):
                     self.path = RUNS / (stem if number == 1 else f"{stem}-{number}")
-                    self.path.mkdir(parents=True)
+                    self.path.mkdir(0o700, parents=True)
                     break
         self._acquire()
         self.check_free()
-        (self.path / JOURNAL).touch()
+        os.close(files.open_private(self.path / JOURNAL, os.O_CREAT | os.O_WRONLY))
 
     def _acquire(self) -> None:
         lock = FileLock(self.path / LOCK, thread_local=False)

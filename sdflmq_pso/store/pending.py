@@ -34,7 +34,7 @@ class Pending(Attachment):
         if self.arrays is None:
             path.unlink(missing_ok=True)
             return
-        path.parent.mkdir(exist_ok=True)
+        path.parent.mkdir(0o700, exist_ok=True)
         about = orjson.dumps({"key": self.key, "hash": model_hash(self.arrays), "about": self.about})
         files.replace_file(path, pack(self.arrays, pending=about.decode()))
         files.sync_folder(path.parent)

@@ -5,8 +5,8 @@ import logging
 import pytest
 
 from sdflmq_pso import load_run
+from sdflmq_pso.api.progress import Lines, describe
 from sdflmq_pso.api.settings import Settings
-from sdflmq_pso.cli.progress import describe, progress
 from sdflmq_pso.report import write_comparison, write_report
 from tests.report.folders import record, write_run
 from tests.report.test_page import MARKUP, READ_STRIPS, cells, fits
@@ -27,7 +27,8 @@ def last_lines(folder):
 
 
 def test_a_rounds_line_names_the_exceptions_and_rounds_epsilon_up(caplog):
-    with caplog.at_level(logging.INFO), progress(Settings(), 0) as (on_round, _):
+    with caplog.at_level(logging.INFO):
+        on_round = Lines(Settings()).round
         for one in [*with_a_slow_kiln()[::2], record(5, FAST, capped=["press"], epsilon=1.2341)]:
             on_round(one)
     assert [message.split("  ")[3:-1] for message in caplog.messages] == [
@@ -94,7 +95,8 @@ def test_a_masked_run_shows_the_most_that_it_has_spent_and_no_weights(tmp_path):
 @pytest.mark.parametrize("parent", [{}, ALL], ids=["no tree", "a tree"])
 def test_a_round_without_a_sum_says_so_and_calls_nobody_late(visit, tmp_path, caplog, parent):
     shut = record(2, parent, contributors=[], missed=list(ALL), examples=0, epsilon=2.0)
-    with caplog.at_level(logging.INFO), progress(Settings(), 0) as (on_round, _):
+    with caplog.at_level(logging.INFO):
+        on_round = Lines(Settings()).round
         on_round(shut)
     assert "0 of 3 clients  no sum, so the model stays" in caplog.text
     assert "without" not in caplog.text

@@ -4,8 +4,8 @@ import logging
 import re
 
 from sdflmq_pso import load_run
+from sdflmq_pso.api.progress import Lines, describe
 from sdflmq_pso.api.settings import Settings
-from sdflmq_pso.cli.progress import describe, progress
 from sdflmq_pso.report import write_report
 from tests.report.folders import record, write_run
 
@@ -20,7 +20,8 @@ def warned(folder):
 
 def test_a_round_counts_those_who_were_not_drawn_its_roots_and_its_bytes(caplog):
     counts = {name: {"up": 500_000 * (name in "abc"), "down": 500_000} for name in "abcdef"}
-    with caplog.at_level(logging.INFO), progress(Settings(rounds=2), 0) as (on_round, _):
+    with caplog.at_level(logging.INFO):
+        on_round = Lines(Settings(rounds=2)).round
         on_round(record(1, PAIR | {"c": None}, bytes=counts))
         on_round(record(2, {"a": None, "b": None}, site_bytes={"mill": {"up": 2000, "down": 3000}}))
     assert [message.split("  ")[3:] for message in caplog.messages] == [
@@ -33,7 +34,8 @@ def test_a_trial_that_paused_counts_its_own_rounds_also_after_a_resume(caplog, t
     records = [record(number, PAIR, trial=trial) for number, trial in enumerate([1, 2, 1, 2, 2], 1)]
     write_run(tmp_path, records)
     settings = Settings(rounds=9, resume=True, out=tmp_path)
-    with caplog.at_level(logging.INFO), progress(settings, 2) as (on_round, _):
+    with caplog.at_level(logging.INFO):
+        on_round = Lines(settings).round
         for one in records[2:]:
             on_round(one)
     assert [message[:18] for message in caplog.messages] == [

@@ -1,6 +1,7 @@
 """A damaged run folder is repaired exactly, or refused by name and left as it is."""
 
 import json
+import os
 import random
 import shutil
 import subprocess
@@ -141,7 +142,7 @@ def test_no_flipped_bit_of_a_model_or_checkpoint_changes_what_is_resumed(tmp_pat
     assert refused > 250
 
 
-def test_a_folder_of_the_first_release_opens_but_not_with_a_zeroed_model(tmp_path):
+def test_a_folder_without_hashes_opens_but_not_with_a_zeroed_model(tmp_path):
     folder = shutil.copytree(ROOT / "tests/release/stored/1f472e6/run", tmp_path / "run")
     assert audit(folder).round == 2
     save_file(
@@ -187,3 +188,67 @@ def test_bfloat16_is_read_by_a_process_that_has_not_met_it(tmp_path):
         "print(files.read_tensors(sys.argv[1])[0]['w'].sum())"
     )
     assert subprocess.check_output([sys.executable, "-c", code, tmp_path / "model"]).strip() == b"3"
+
+
+def lower_sums(summary):
+    summary["privacy"]["sums"] = 1
+    summary["epsilon"] = 1.0
+
+
+LEDGER_HARMS = {
+    "no ledger": lambda summary: summary.pop("privacy"),
+    "no trace of it": lambda summary: [summary.pop(key) for key in ("privacy", "epsilon", "delta")],
+    "empty": lambda summary: summary.update(privacy={}),
+    "null": lambda summary: summary.update(privacy=None, epsilon=None),
+    "fewer sums": lower_sums,
+    "sums as text": lambda summary: summary["privacy"].update(sums="2"),
+    "more noise": lambda summary: summary["privacy"].update(noise=5.0),
+    "no noise": lambda summary: summary["privacy"].update(noise=0),
+    "a wider delta": lambda summary: summary["settings"].update(delta=0.1),
+    "no budget": lambda summary: summary["settings"].update(epsilon=None, delta=None),
+}
+
+
+@pytest.mark.parametrize("name", LEDGER_HARMS)
+def test_a_ledger_that_shows_less_than_was_spent_is_damage(tmp_path, name):
+    folder = shutil.copytree(ROOT / "tests/release/stored/43cb51b/private", tmp_path / "run")
+    summary = json.loads((folder / "summary.json").read_text())
+    LEDGER_HARMS[name](summary)
+    (folder / "summary.json").write_text(json.dumps(summary))
+    before = contents(folder)
+    with pytest.raises(fl.InputError, match=r"damaged: .*ledger"):
+        fl.run(resume=True, out=folder, rounds=5)
+    assert contents(folder) == before
+
+
+def open_to_others(folder):
+    return [path.name for path in (folder, *folder.rglob("*")) if path.stat().st_mode & 0o077]
+
+
+@pytest.fixture
+def _no_umask():
+    before = os.umask(0)
+    yield
+    os.umask(before)
+
+
+@pytest.mark.usefixtures("clients_on_threads", "_no_umask")
+@pytest.mark.parametrize("out", [None, "new/run", "."])
+def test_a_run_is_private_whatever_the_umask(tmp_path, monkeypatch, out):
+    monkeypatch.chdir(tmp_path)
+    tmp_path.chmod(0o777)
+    run = fl.run(clients=3, rounds=2, neurons=2, best="loss:min", keep_every=1, mask=True, out=out)
+    assert (run.folder / "report.html").exists()
+    assert open_to_others(run.folder) == []
+
+
+@pytest.mark.usefixtures("clients_on_threads", "_no_umask")
+@pytest.mark.parametrize("name", ["run", "unfinished"])
+def test_a_stored_run_becomes_private_when_it_is_resumed(tmp_path, name):
+    folder = shutil.copytree(ROOT / "tests/release/stored/43cb51b" / name, tmp_path / "run")
+    (tmp_path / "notes").touch(0o644)
+    (folder / "link").symlink_to(tmp_path / "notes")
+    for path in (folder, *folder.glob("*.*")):
+        path.chmod(0o777)
+    assert fl.run(resume=True, out=folder).status == "finished"
+    assert open_to_others(folder) == ["link"]
