@@ -23,7 +23,6 @@ INSTALL_MOSQUITTO = (
     "or see https://mosquitto.org/download"
 )
 _START_SECONDS = 60
-# Where this machine reaches a broker that listens everywhere.
 _OWN_SIDE = {"0.0.0.0": HOST, "::": "::1"}
 # Packages put Mosquitto where an ordinary user's PATH does not look.
 _SYSTEM_FOLDERS = ("/usr/sbin", "/usr/local/sbin", "/opt/homebrew/sbin")
@@ -49,6 +48,13 @@ def free_port(wanted: int = 0, host: str = HOST) -> int:
         raise InputError(f"cannot listen on port {wanted} of {host!r:.80}: {error}") from error
 
 
+def node_at(host: str, port: int) -> Node:
+    """Where this machine will reach a broker that listens on `host`."""
+    if not re.fullmatch(r"[\w.:-]+", host):
+        raise InputError(f"the host must be a name or an address of this machine, got {host!r:.80}")
+    return Node(_OWN_SIDE.get(host, host), free_port(port, host), tls=False)
+
+
 @contextmanager
 def local_broker(
     engine: Engine = "auto", port: int = 0, host: str = HOST, settings: str = ""
@@ -57,9 +63,7 @@ def local_broker(
     mosquitto = None if engine == "amqtt" else find_mosquitto()
     if engine == "mosquitto" and not mosquitto:
         raise InputError(f"Mosquitto is not installed: {INSTALL_MOSQUITTO}, or choose the engine amqtt")
-    if not re.fullmatch(r"[\w.:-]+", host):
-        raise InputError(f"the host must be a name or an address of this machine, got {host!r:.80}")
-    node = Node(_OWN_SIDE.get(host, host), free_port(port, host), tls=False)
+    node = node_at(host, port)
     name = "Mosquitto" if mosquitto else "amqtt"
     orders = {"mosquitto": mosquitto, "host": host, "port": node.port, "settings": settings}
     process = spawn("sdflmq_pso.brokers.process", orders)

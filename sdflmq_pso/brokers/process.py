@@ -7,6 +7,7 @@ import subprocess
 import tempfile
 import threading
 from pathlib import Path
+from typing import Any
 
 from sdflmq_pso.brokers.children import allow_many_files, read_commands, wait_for_dismissal
 
@@ -32,7 +33,16 @@ def _run_mosquitto(program: str, host: str, port: int, settings: str) -> None:
 
 async def _run_amqtt(host: str, port: int) -> None:
     from amqtt.broker import Broker
+    from amqtt.errors import MQTTError
+    from amqtt.mqtt.connect import ConnectPayload
 
+    async def read_payload(reader: Any, fixed: Any, header: Any) -> Any:
+        """Left alone, amqtt misreads a CONNECT of MQTT 5, and keeps the client waiting."""
+        if header.proto_level != 4:
+            raise MQTTError("only MQTT 3.1.1 is spoken")
+        return await read_as_311(reader, fixed, header)
+
+    read_as_311, ConnectPayload.from_stream = ConnectPayload.from_stream, read_payload
     # It reports every client that first asks for MQTT 5 as an error.
     logging.disable(logging.CRITICAL)
     config = {

@@ -1,118 +1,119 @@
-"""Ties clients that know nothing of sites, at a site's broker, to the hub.
+"""Carries between a site's broker and the hub what a Mosquitto bridge cannot.
 
-Their topics name no site, so a bridge could carry them only by taking in all of the hub's traffic. This
-forwards by name instead, for each client while its presence shows at the site.
+That is an operator's request to stop, and the traffic of clients with several broker URLs. Their topics name
+no site, so they are forwarded by name, from a client's first presence to its farewell or last will. Where
+the hub needs more than an address, the site's own topics take this way too.
 """
 
 import logging
 import threading
-import time
 from contextlib import suppress
-from typing import NamedTuple
+from functools import lru_cache
 
-from sdflmq_pso.errors import Error, InputError
+from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol import wire
 from sdflmq_pso.protocol.messages import Presence
 from sdflmq_pso.protocol.topics import COORDINATOR, PREFIX, Topics
 from sdflmq_pso.transport.address import Address
 from sdflmq_pso.transport.connection import Connection
+from sdflmq_pso.transport.site import ANNOUNCEMENTS
 
 log = logging.getLogger(__name__)
 
-_PLAIN = ("member/+", "timing/+", "inbox/+/+", "aggregator/+/+/+", "control/+")
-# A client's last will ends its forwarding. This is for one whose will was missed.
-_FORGET_SECONDS = 600.0
-
-
-class _Seen(NamedTuple):
-    at: float
-    incarnation: str
-    presence: bytes
+_WITHOUT_A_SITE = ("member/+", "timing/+", "inbox/+/+", "aggregator/+/+/+", "control/+")
 
 
 class Forwarder:
-    def __init__(self, site: Address, hub: Address) -> None:
+    """Beside a bridge, it dials the hub only once it has something to forward."""
+
+    def __init__(self, site: str, local: Address, hub: Address, *, bridged: bool) -> None:
+        self._announcement, self._hub_address, self._bridged = f"{ANNOUNCEMENTS}/{site}", hub, bridged
         self._lock = threading.Lock()
-        # By federation and name.
-        self._clients: dict[tuple[str, str], _Seen] = {}
+        # Each client's last presence, parsed and as it came, by federation and name.
+        self._clients: dict[tuple[str, str], tuple[Presence, bytes]] = {}
         self._followed: set[str] = set()
-        self._needed, self._closed = threading.Event(), threading.Event()
+        # The state of this connection to the hub, and the last one that was logged, as they are announced.
+        self._state, self._logged = b"0", b""
+        self._dialling = False
+        up = _WITHOUT_A_SITE if bridged else (*_WITHOUT_A_SITE, f"up/{site}/#")
+        down = () if bridged else (COORDINATOR, f"down/{site}/#")
         self._site = Connection(
-            site,
-            [f"{PREFIX}/+/{tail}" for tail in _PLAIN],
-            on_message=self._from_site,
-            on_state=lambda _: None,
-            on_error=_complain,
+            local, [self._announcement, *(f"{PREFIX}/+/{tail}" for tail in up)], on_message=self._from_site
         )
         self._hub = Connection(
             hub,
-            [],
+            [f"{PREFIX}/+/{tail}" for tail in down],
             on_message=self._from_hub,
-            on_state=self._introduce,
-            on_error=_complain,
+            on_state=self._hub_changed,
+            on_error=lambda error: _warn_once(str(error)),
         )
         self._site.open()
-        threading.Thread(target=self._dial_hub, name="sdflmq-forwarder", daemon=True).start()
+        if not bridged:
+            self._dial()
+            self._announce()
 
     def close(self) -> None:
-        self._closed.set()
-        self._needed.set()
-        self._site.close()
         self._hub.close()
+        self._site.close()
 
-    def _dial_hub(self) -> None:
-        """A site without such clients has no second connection on its link."""
-        self._needed.wait()
-        while not self._closed.is_set():
-            try:
-                self._hub.open()
-                return
-            except Error as error:
-                _complain(error)
-                self._closed.wait(10 if isinstance(error, InputError) else 0)
+    def _dial(self) -> None:
+        if not self._dialling:
+            self._dialling = True
+            self._hub.open_in_background()
 
-    def _introduce(self, online: bool) -> None:
-        """What a client said while the hub was out of reach is lost, and its next word may be seconds off."""
+    def _announce(self) -> None:
+        self._site.publish(self._announcement, self._state, retain=True)
+
+    def _hub_changed(self, online: bool) -> None:
         with self._lock:
-            for (federation, name), seen in self._clients.items() if online else ():
-                self._hub.publish(Topics(federation).member(name), seen.presence, qos=0)
+            self._state = b"1" if online else b"0"
+            if not self._bridged:
+                self._announce()
+            # What a client said while the hub was out of reach is lost, and an idle one says no more.
+            for (federation, name), (_, payload) in self._clients.items():
+                self._hub.publish(Topics(federation).member(name), payload, qos=0)
 
     def _from_site(self, topic: str, payload: bytes) -> None:
-        federation, kind, *levels = topic.removeprefix(f"{PREFIX}/").split("/")
-        sender, recipient = levels[-1], levels[-2] if len(levels) > 1 else COORDINATOR
         with self._lock:
-            ours = kind == "control" or (federation, sender) in self._clients
-            if kind == "member":
-                with suppress(InputError):
-                    if isinstance(presence := wire.parse(payload), Presence):
-                        self._note(Topics(federation), sender, presence, payload)
-                        ours = True
-            # What came from the hub has a sender that is not ours, so nothing circles.
-            if ours and (federation, recipient) not in self._clients:
-                self._needed.set()
-                self._hub.publish(topic, payload, qos=0)
+            if topic != self._announcement:
+                self._send_up(topic, payload)
+            elif not self._bridged and payload != self._state:
+                self._announce()
+            elif payload != self._logged:
+                self._logged, state = payload, "up" if payload == b"1" else "not up; trying"
+                log.info("the link to the hub at %s is %s", self._hub_address, state)
+
+    def _send_up(self, topic: str, payload: bytes) -> None:
+        federation, kind, *levels = topic.removeprefix(f"{PREFIX}/").split("/")
+        if kind == "member":
+            with suppress(InputError):
+                if isinstance(presence := wire.parse(payload), Presence):
+                    self._note(Topics(federation), levels[0], presence, payload)
+        # What came from the hub is for a client here, or from one that is not, so nothing circles.
+        here = [(federation, name) in self._clients for name in levels[-2:]]
+        if kind in ("up", "member", "control") or here in ([True], [False, True]):
+            self._dial()
+            self._hub.publish(topic, payload, qos=0)
 
     def _from_hub(self, topic: str, payload: bytes) -> None:
         federation, kind, *levels = topic.removeprefix(f"{PREFIX}/").split("/")
         # The hub returns what was sent up for a neighbour that had not shown itself yet.
-        if kind in ("role", "trainer") or (federation, levels[-1]) not in self._clients:
-            self._site.publish(topic, payload, qos=0)
+        if kind not in ("inbox", "aggregator") or (federation, levels[-1]) not in self._clients:
+            self._site.publish(topic, payload, retain=kind == COORDINATOR, qos=0)
 
     def _note(self, topics: Topics, name: str, presence: Presence, payload: bytes) -> None:
-        key, now = (topics.federation, name), time.monotonic()
+        last = self._clients.get(key := (topics.federation, name))
         if presence.state == "here":
-            known = key in self._clients
-            self._clients[key] = _Seen(now, presence.incarnation, payload)
-            if known:
+            self._clients[key] = presence, payload
+            if last:
                 return
         # The will of an earlier process may come after its successor's first word.
-        elif key in self._clients and self._clients[key].incarnation == presence.incarnation:
+        elif last and last[0].incarnation == presence.incarnation:
             del self._clients[key]
-        self._clients = {key: seen for key, seen in self._clients.items() if now - seen.at < _FORGET_SECONDS}
         wanted = set()
         for federation, client in self._clients:
             topics = Topics(federation)
-            # The bridge brings the coordinator's status.
+            # The coordinator's status comes with the site's own topics.
             wanted |= set(topics.of_client(client)) - {topics.coordinator}
         for topic in wanted - self._followed:
             self._hub.subscribe(topic)
@@ -121,5 +122,6 @@ class Forwarder:
         self._followed = wanted
 
 
-def _complain(error: Error) -> None:
-    log.warning("cannot forward for clients without a site: %s", error)
+@lru_cache(100)
+def _warn_once(text: str) -> None:
+    log.warning("cannot forward to the hub: %s", text)

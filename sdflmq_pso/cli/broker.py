@@ -28,6 +28,15 @@ def broker(
     credentials: Annotated[
         Path | None, Option(envvar="SDFLMQ_CREDENTIALS", help="A folder with the site's identity at the hub.")
     ] = None,
+    client_id: Annotated[
+        str | None, Option(envvar="SDFLMQ_CLIENT_ID", help="The site's MQTT client id at the hub.")
+    ] = None,
+    publish_rate: Annotated[
+        float | None, Option(envvar="SDFLMQ_PUBLISH_RATE", help="The hub's quota of messages a second.")
+    ] = None,
+    byte_rate: Annotated[
+        float | None, Option(envvar="SDFLMQ_BYTE_RATE", help="The hub's quota of bytes a second.")
+    ] = None,
 ) -> None:
     """Run an MQTT broker without passwords, until Ctrl-C: alone, or as a site's with a bridge to the hub."""
     import logging
@@ -44,7 +53,10 @@ def broker(
     elif engine == Engine.amqtt:
         raise InputError("a site's broker needs Mosquitto, since amqtt has no bridge")
     else:
-        starting = site_broker(site, Address.parse(hub, credentials), port, host)
+        address = Address.parse(
+            hub, credentials, client_id=client_id, publish_rate=publish_rate, byte_rate=byte_rate
+        )
+        starting = site_broker(site, address, port, host)
     with starting as running:
         if not is_loopback(host):
             logging.getLogger(__name__).warning(

@@ -17,7 +17,6 @@ from sdflmq_pso.protocol.topics import COORDINATOR, Topics
 from sdflmq_pso.transport.address import Address
 from sdflmq_pso.transport.connection import Connection
 from sdflmq_pso.transport.link import TOPIC_BYTES
-from sdflmq_pso.transport.throttle import WINDOW_SECONDS
 
 _PATIENCE = 60.0
 _OVERTAKING_SECONDS = 1.0
@@ -38,9 +37,6 @@ def largest_chunk(address: Address, topics: Topics, incarnation: str) -> int:
             found = next(size for size in sizes if size <= _SMALL_BYTES or prober.passes(size))
     if not found:
         raise RunError(f"the broker at {address} does not pass on even a chunk of {sizes[-1]:,} bytes")
-    if address.publish_rate:
-        # The next connection counts its messages from nothing.
-        time.sleep(WINDOW_SECONDS)
     return found
 
 
@@ -76,8 +72,6 @@ class _Prober:
         try:
             while not self._online:
                 self._next(deadline)
-            if len(large) > (self._connection.packet_limit or len(large)):
-                return False
             began = time.monotonic()
             # At QoS 1, a refusal of the large one would be an error.
             self._connection.publish(self._topic, large, qos=0)

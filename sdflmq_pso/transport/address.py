@@ -13,6 +13,8 @@ from sdflmq_pso.protocol.topics import check_site
 _PORTS = {"mqtt": 1883, "mqtts": 8883, "ws": 80, "wss": 443}
 _MAX_ID = 256
 _MAX_RATE = 1_000_000
+# One chunk must fit into a second.
+_MIN_BYTE_RATE = 128_000
 
 
 class Node(NamedTuple):
@@ -39,8 +41,9 @@ class Address:
     credentials: Path | None = None
     site: str | None = None
     client_id: str | None = None
-    # Messages in any one second.
+    # The broker's quotas: messages, and bytes, in any one second.
     publish_rate: float | None = None
+    byte_rate: float | None = None
 
     @classmethod
     def parse(
@@ -51,6 +54,7 @@ class Address:
         site: str | None = None,
         client_id: str | None = None,
         publish_rate: float | None = None,
+        byte_rate: float | None = None,
     ) -> Self:
         if not isinstance(urls, str):
             raise InputError(f"the broker must be a URL as text, got a {type(urls).__name__}")
@@ -70,6 +74,7 @@ class Address:
             site if site is None else check_site(site),
             client_id if client_id is None else check_client_id(client_id),
             publish_rate if publish_rate is None else check_publish_rate(publish_rate),
+            byte_rate if byte_rate is None else check_byte_rate(byte_rate),
         )
 
     @property
@@ -89,6 +94,12 @@ def check_client_id(client_id: str) -> str:
 def check_publish_rate(rate: float) -> float:
     if isinstance(rate, bool) or not isinstance(rate, int | float) or not 1 <= rate <= _MAX_RATE:
         raise InputError(f"publish_rate must be 1 to {_MAX_RATE:,} messages a second, got {rate!r:.80}")
+    return rate
+
+
+def check_byte_rate(rate: float) -> float:
+    if not (isinstance(rate, int | float) and rate >= _MIN_BYTE_RATE):
+        raise InputError(f"byte_rate must be at least {_MIN_BYTE_RATE:,} bytes a second, got {rate!r:.80}")
     return rate
 
 

@@ -15,10 +15,8 @@ def check_bridged(name: str) -> str:
 
 
 def bridge(site: str, hub: Sequence[Node], login: Mapping[str, object]) -> Iterator[str]:
-    """`login` holds Mosquitto's options for passwords and TLS. Further `topic` lines may follow."""
+    """`login` holds Mosquitto's options for passwords and TLS."""
     check_bridged(site)
-    if any(node.path for node in hub):
-        raise InputError("a Mosquitto bridge cannot use WebSockets: give the hub as mqtt:// or mqtts://")
     yield "\nconnection hub"
     yield "addresses " + " ".join(f"{node.host}:{node.port}" for node in hub)
     for key, value in {"remote_clientid": f"sdflmq-site-{site}", **login}.items():
@@ -26,7 +24,7 @@ def bridge(site: str, hub: Sequence[Node], login: Mapping[str, object]) -> Itera
             raise InputError(f"Mosquitto's {key} cannot hold a control character, or a space at one end")
         yield f"{key} {text}"
     yield "# The protocol repeats what was lost, so a backlog from an outage would only be stale."
-    yield "cleansession true\nrestart_timeout 1 2\nkeepalive_interval 15\nbridge_attempt_unsubscribe false"
+    yield "cleansession true\nrestart_timeout 1 2\nkeepalive_interval 60\nbridge_attempt_unsubscribe false"
     yield "# Clients learn their site from this retained message. It is 1 while the link is up, and else 0."
     yield f"notification_topic {ANNOUNCEMENTS}/{site}\nnotifications_local_only true"
     yield "# At QoS 0 nothing waits for the hub's acknowledgement."

@@ -3,8 +3,11 @@
 import errno
 import re
 from collections.abc import Iterable
+from typing import Any
 
-from sdflmq_pso.errors import InputError, RunError
+from paho.mqtt.reasoncodes import ReasonCode
+
+from sdflmq_pso.errors import Error, InputError, RunError
 from sdflmq_pso.transport.address import Node
 
 # The limit of AWS IoT Core and Azure Event Grid.
@@ -45,23 +48,40 @@ def from_tls(node: Node, reason: str) -> DoubtfulError:
     return DoubtfulError(f"TLS with the broker at {node} failed: {words}; {hint}")
 
 
+def from_connack(node: Node, code: ReasonCode, properties: Any, username: str | None) -> Error | None:
+    broker = f"the broker at {node}"
+    if code == "Retain not supported" or not getattr(properties, "RetainAvailable", True):
+        return InputError(f"{broker} keeps no retained messages, which a federation needs")
+    if code == "QoS not supported" or not getattr(properties, "MaximumQoS", 1):
+        return InputError(f"{broker} does not offer QoS 1, which a federation needs")
+    if code in ("Bad user name or password", "Not authorized", "Banned"):
+        if username:
+            hint = f"the password of user {username!r} is wrong, or the user is unknown or revoked"
+        else:
+            hint = "give --credentials, or SDFLMQ_USERNAME and SDFLMQ_PASSWORD, or --client-id"
+        return InputError(f"{broker} refused the connection ({code}): {hint}")
+    if code == "Client identifier not valid":
+        return DoubtfulError(f"{broker} refused the client id: see --client-id")
+    if code in ("Quota exceeded", "Connection rate exceeded", "Server busy"):
+        return UnreachableError(f"it refuses the connection: {code}")
+    return NotSpokenError(f"it refuses the connection: {code}") if code.is_failure else None
+
+
 def hung_up(node: Node) -> str:
-    if node.tls:
-        return "it closes the connection; it may have no TLS, or refuse this certificate"
-    return (
-        f"it closes the connection; it may need {'wss:// or mqtt://' if node.path else 'mqtts:// or ws://'}"
-    )
+    scheme = "wss:// or mqtt://" if node.path else "mqtts:// or ws://"
+    guess = "have no TLS or refuse this certificate" if node.tls else f"need {scheme}"
+    return f"it closes the connection; it may {guess}, or lack last wills, retained messages or QoS 1"
 
 
-def suspicion(topics: Iterable[str]) -> str:
-    """What some brokers refuse in one of these topics, although MQTT allows it; or else nothing."""
+def suspect(text: str, topics: Iterable[str]) -> str:
+    """`text`, followed by anything in these topics that some brokers refuse although MQTT allows it."""
     for topic in topics:
         if (size := len(topic.encode())) > HOSTED_TOPIC_BYTES:
             return (
-                f"the topic {topic} has {size} bytes, and hosted brokers allow {HOSTED_TOPIC_BYTES}: "
+                f"{text}; the topic {topic} has {size} bytes, and hosted brokers allow {HOSTED_TOPIC_BYTES}: "
                 "shorten the federation's and the clients' names"
             )
         if found := re.search(r"[^/]*([. ])[^/]*", topic):
             what = "a dot, which NATS and RabbitMQ" if found[1] == "." else "a space, which NATS"
-            return f"the name {found[0]!r} holds {what} cannot carry in a topic: use - or _"
-    return ""
+            return f"{text}; the name {found[0]!r} holds {what} cannot carry in a topic: use - or _"
+    return text

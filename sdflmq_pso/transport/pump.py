@@ -1,7 +1,8 @@
 """The thread that moves one link's bytes. It alone calls paho, so no caller waits for paho's locks.
 
 paho's own loop cannot watch a descriptor past 1,023, and gives up a link whose PINGRESP is behind a backlog.
-Messages that come in, and those that leave at QoS 0, bypass it for speed.
+Messages that come in, and those that leave at QoS 0, bypass paho for speed. All this needs private members
+of paho's client, so pyproject.toml allows only the release that the tests ran on.
 """
 
 import logging
@@ -12,15 +13,17 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import paho.mqtt.client as paho
 from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode, MQTTProtocolVersion
 
 from sdflmq_pso.transport.packets import Incoming, Splitter, publish_packet
-from sdflmq_pso.transport.throttle import Throttle
+from sdflmq_pso.transport.quota import Retainer, Throttle
 
 log = logging.getLogger(__name__)
 
@@ -28,39 +31,45 @@ log = logging.getLogger(__name__)
 MAX_IN_FLIGHT = 10
 # A link that closes waits for its last messages while something moves, and at most the longer time.
 _FAREWELL_SECONDS, _LONGEST_FAREWELL = 2.0, 15.0
+# How soon the thread looks again while a message waits for a quota, or the link is closing.
+_RECHECK_SECONDS = 0.02
 # Less than this in the socket is no backlog, only an acknowledgement that is under way.
 _BACKLOG_BYTES = 2_000
 _READ_BYTES = 2**19
 
 
-class Pump(paho.Client):
-    """It ends the link after `silence` seconds in which no byte came and no backlog drained."""
+@dataclass
+class Pace:
+    """When a connection's links may send, and when they ping."""
 
-    def __init__(
-        self,
-        stream: Any,
-        client_id: str,
-        version: MQTTProtocolVersion,
-        silence: float,
-        throttle: Throttle | None,
-    ) -> None:
+    # A link is given up after so many seconds in which a ping is unanswered and no backlog drains.
+    silence: float
+    throttle: Throttle | None
+    retainer: Retainer = field(default_factory=Retainer)
+
+
+class Pump(paho.Client):
+    """After any traffic, one ping checks that the link is alive. An idle link pings once a keepalive."""
+
+    def __init__(self, stream: Any, client_id: str, version: MQTTProtocolVersion, pace: Pace) -> None:
         super().__init__(CallbackAPIVersion.VERSION2, client_id, protocol=version, reconnect_on_failure=False)
         self.on_incoming: Callable[[Incoming], None] | None = None
-        self._v5 = version == paho.MQTTv5
-        self._splitter = Splitter(v5=self._v5)
-        # What paho gets when it reads: the rest of one packet, or why the stream has ended.
-        self._for_paho: bytes | OSError = b""
         self.max_inflight_messages = MAX_IN_FLIGHT
         # Without this callback, paho writes inside whichever call made the packet.
         self.on_socket_register_write = lambda *_: None
-        self._stream, self._silence, self._throttle = stream, silence, throttle
-        self._calls: deque[tuple[Callable[[], object], bool]] = deque()
+        self._stream, self._pace, self._v5 = stream, pace, version == paho.MQTTv5
+        self._splitter = Splitter(v5=self._v5)
+        # What paho gets when it reads: the rest of one packet.
+        self._for_paho = b""
+        # Each with the bytes that it publishes, or 0.
+        self._calls: deque[tuple[Callable[[], object], int]] = deque()
         self.heard = self._wrote = self._fed = time.monotonic()
-        self._asked: float | None = None
+        self._pinged: float | None = None
+        # True if there has been traffic since the last ping.
+        self._used = False
         self._backlog = 0
         self._leaving: float | None = None
         self._left = False
-        self._worker: threading.Thread | None = None
         with ExitStack() as resources:
             resources.callback(stream.close)
             self._selector = resources.enter_context(selectors.DefaultSelector())
@@ -71,33 +80,37 @@ class Pump(paho.Client):
         self._ringing = threading.Lock()
         self._rung = False
 
-    def start(self, on_end: Callable[[MQTTErrorCode], None]) -> None:
+    def start(self, on_end: Callable[[MQTTErrorCode | OSError], None]) -> None:
         self._worker = threading.Thread(target=self._run, args=[on_end], name="sdflmq-link", daemon=True)
         self._worker.start()
 
-    def call(self, function: Callable[[], object], *, publishes: bool = False) -> None:
+    def call(self, function: Callable[[], object], size: int = 0) -> None:
         """Have the thread call `function`, after all that were given before it."""
-        self._calls.append((function, publishes))
+        self._calls.append((function, size))
         self._wake()
 
     def post(self, topic: str, payload: bytes, qos: int, retain: bool) -> None:
         """Publish. Only the thread may call this."""
+        retain = retain and self._pace.retainer.take(topic, payload, time.monotonic())
         if qos:
             self.publish(topic, payload, qos, retain)
         else:
-            # Under no command's number, paho writes it in its turn, and does nothing else about it.
+            # With command and number 0, paho writes the packet in its turn, and keeps no record of it.
             self._packet_queue(0, publish_packet(topic, payload, retain, v5=self._v5), 0, 0)
+
+    def limit_in_flight(self, most: int) -> None:
+        self._max_inflight_messages = min(most, MAX_IN_FLIGHT)
 
     def leave(self, *, patiently: bool) -> None:
         """Send DISCONNECT and wait for the thread's end. A patient pump first delivers what it has."""
         self._leaving = time.monotonic() - (0 if patiently else _LONGEST_FAREWELL)
         self._wake()
-        if self._worker and self._worker is not threading.current_thread():
+        if self._worker is not threading.current_thread():
             # The thread may be in a callback, waiting for a lock that the caller holds.
             self._worker.join(_LONGEST_FAREWELL * patiently + 2 * _FAREWELL_SECONDS)
 
     def unacknowledged(self, number: int | None = None) -> paho.MQTTMessage | None:
-        """The message with this number, or else the oldest. A broker says no more of one that it refuses."""
+        """The message with this number, or else the oldest."""
         with self._out_message_mutex:
             return self._out_messages.get(number or next(iter(self._out_messages), 0))
 
@@ -105,10 +118,7 @@ class Pump(paho.Client):
         return self._stream
 
     def _sock_recv(self, bufsize: int) -> bytes:
-        rest, self._for_paho = self._for_paho, b""
-        if isinstance(rest, OSError):
-            raise rest
-        if not rest:
+        if not (rest := self._for_paho):
             raise BlockingIOError
         self._for_paho = rest[bufsize:]
         return rest[:bufsize]
@@ -119,46 +129,50 @@ class Pump(paho.Client):
             with self._ringing, suppress(OSError):
                 self._bell.send(b"\0")
 
-    def _run(self, on_end: Callable[[MQTTErrorCode], None]) -> None:
+    def _run(self, on_end: Callable[[MQTTErrorCode | OSError], None]) -> None:
         try:
-            code = self._move()
+            cause: MQTTErrorCode | OSError = self._move()
+        except OSError as error:
+            cause = error
         except Exception:
             log.debug("paho failed", exc_info=True)
-            code = MQTTErrorCode.MQTT_ERR_PROTOCOL
+            cause = MQTTErrorCode.MQTT_ERR_PROTOCOL
         with self._ringing:
             self._resources.close()
         self._calls.clear()
-        on_end(code)
+        on_end(cause)
+        # The callbacks tie this pump to its link in a cycle, and the pump holds unsent messages.
+        self.on_connect = self.on_subscribe = self.on_disconnect = self.on_publish = self.on_incoming = None
 
     def _move(self) -> MQTTErrorCode:
         descriptor, pending = self._stream.fileno(), getattr(self._stream, "pending", int)
         self._selector.register(self._alarm, selectors.EVENT_READ)
         self._selector.register(descriptor, selectors.EVENT_READ)
-        code, now = MQTTErrorCode.MQTT_ERR_SUCCESS, time.monotonic()
+        code, now, pace = MQTTErrorCode.MQTT_ERR_SUCCESS, time.monotonic(), self._pace
         while not code and self.socket():
-            wait = min(self._feed(), self._silence / 20)
+            self._feed()
             if self._leaving is not None:
-                wait = min(wait, 0.05)
                 self._see_off(self._leaving, now)
-            if self.want_write():
-                self._write()
+            self._write()
             if not self.socket():
                 break
             self._selector.modify(
                 descriptor, selectors.EVENT_READ | selectors.EVENT_WRITE * self.want_write()
             )
-            readable = pending()
+            readable, waiting = pending(), self._calls or pace.retainer.owed or self._leaving is not None
             # Taken before the look at the socket, so that a pause of this process never counts as silence.
             now = time.monotonic()
-            for key, events in self._selector.select(0 if readable else wait):
+            wait = 0 if readable else _RECHECK_SECONDS if waiting else pace.silence / 20
+            for key, events in self._selector.select(wait):
                 if key.fd != descriptor:
                     self._alarm.recv(4096)
                     self._rung = False
                 elif events & selectors.EVENT_READ:
                     readable = True
             if readable:
-                self.heard, self._asked = time.monotonic(), None
+                self._used |= self._pinged is None
                 code = self._read()
+                self.heard, self._pinged = time.monotonic(), None
             code = code or self._keep_alive(now)
         return code
 
@@ -169,44 +183,47 @@ class Pump(paho.Client):
                 if (code := self.loop_read()) or not self.socket():
                     return code
                 continue
+            if self._pace.throttle:
+                self._pace.throttle.received.add(1, time.monotonic())
             if self.on_incoming:
                 self.on_incoming(packet)
             if packet.number is not None:
                 self._send_puback(packet.number)
         return MQTTErrorCode.MQTT_ERR_SUCCESS
 
-    def _next_packets(self) -> Sequence[Incoming | bytes | OSError]:
+    def _next_packets(self) -> list[Incoming | bytes]:
         try:
             while data := self._stream.recv(_READ_BYTES):
                 if packets := self._splitter.feed(data):
                     return packets
         except (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError):
             return []
-        except OSError as error:
-            return [error]
-        return [ConnectionResetError()]
+        raise ConnectionResetError
 
     def _write(self) -> None:
         """If it fails, paho closes the socket."""
-        self._wrote = time.monotonic()
-        self.loop_write()
+        if self.want_write():
+            self._wrote = time.monotonic()
+            self.loop_write()
 
-    def _feed(self) -> float:
-        """Make the calls that are due, and return the seconds until the next is."""
+    def _feed(self) -> None:
+        """Make the calls that the quotas allow, in order."""
+        throttle, retainer = self._pace.throttle, self._pace.retainer
+        if retainer.owed and self.is_connected():
+            # A repeat goes ahead of the waiting calls, since those may hold a later payload.
+            for topic, payload in retainer.repeats(time.monotonic()):
+                self._calls.appendleft((partial(self.post, topic, payload, 1, True), len(payload) + 1))
         while self._calls and not self._left:
-            function, publishes = self._calls[0]
-            if publishes and self._throttle:
+            function, size = self._calls[0]
+            if size and throttle:
                 # A message that waited inside paho would leave at a time that nobody counted.
-                if self.want_write():
-                    self._write()
-                if self.want_write() or len(self._out_messages) >= MAX_IN_FLIGHT:
-                    break
-                if wait := self._throttle.take(time.monotonic()):
-                    return wait
+                self._write()
+                full = self.want_write() or len(self._out_messages) >= self.max_inflight_messages
+                if full or not throttle.take(size, time.monotonic()):
+                    return
             self._calls.popleft()
-            self._fed = time.monotonic()
+            self._fed, self._used = time.monotonic(), True
             function()
-        return self._silence
 
     def _see_off(self, since: float, now: float) -> None:
         if self._left:
@@ -214,21 +231,23 @@ class Pump(paho.Client):
             if now - since > _FAREWELL_SECONDS:
                 self._sock_close()
             return
+        done = not (self._calls or self._out_messages or self._pace.retainer.owed)
         stuck = now - max(since, self.heard, self._fed) > _FAREWELL_SECONDS
-        if not (self._calls or self._out_messages) or stuck or time.monotonic() - since >= _LONGEST_FAREWELL:
+        if done or stuck or time.monotonic() - since >= _LONGEST_FAREWELL:
             self._left, self._leaving = True, time.monotonic()
             self.disconnect()
 
     def _keep_alive(self, now: float) -> MQTTErrorCode:
-        if self._asked is None:
-            quiet = now - self.heard > self._silence / 4
-            if self.is_connected() and (quiet or now - self._wrote > (self.keepalive or self._silence) / 2):
-                self._asked, self._backlog = time.monotonic(), 0
+        silence = self._pace.silence
+        if self._pinged is None:
+            in_doubt = self._used and now - self.heard > silence / 4
+            if (in_doubt or 0 < 0.98 * self.keepalive < now - self._wrote) and self.is_connected():
+                self._pinged, self._used, self._backlog = time.monotonic(), False, 0
                 self._send_pingreq()
         elif self._draining():
             # What has left the socket may still lie in a proxy's buffers, ahead of the PINGREQ.
-            self._asked = now + self._silence
-        elif now - self._asked > self._silence * 3 / 4:
+            self._pinged = now + silence
+        elif now - self._pinged > silence * 3 / 4:
             return MQTTErrorCode.MQTT_ERR_KEEPALIVE
         return MQTTErrorCode.MQTT_ERR_SUCCESS
 

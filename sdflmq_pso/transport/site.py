@@ -2,8 +2,6 @@
 
 from contextlib import closing
 
-from paho.mqtt.client import MQTTv5, MQTTv311
-
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol.topics import check_site
 from sdflmq_pso.transport.address import Address
@@ -33,19 +31,13 @@ def _provisioned(address: Address) -> str | None:
 
 def _announced(address: Address) -> str | None:
     # A client that may fail over to another broker could not reach its site's aggregators from there.
-    if len(address.nodes) > 1:
+    # A broker that prescribes client ids is a hosted one, which would refuse the question.
+    if len(address.nodes) > 1 or address.client_id:
         return None
     topics: set[str] = set()
-    connection = Connection(
-        address,
-        [],
-        on_message=lambda topic, _: topics.add(topic),
-        on_state=lambda _: None,
-        on_error=lambda _: None,
-        # The second has no messages. Mosquitto confirms it after the retained messages of the first.
-        optional=[f"{ANNOUNCEMENTS}/+", ANNOUNCEMENTS],
-        versions=(MQTTv311, MQTTv5),
-    )
+    # The second has no messages. Mosquitto confirms it after the retained messages of the first.
+    filters = [f"{ANNOUNCEMENTS}/+", ANNOUNCEMENTS]
+    connection = Connection(address, [], on_message=lambda topic, _: topics.add(topic), optional=filters)
     with closing(connection):
         connection.open()
     names = sorted(topic.rpartition("/")[2] for topic in topics - {ANNOUNCEMENTS})

@@ -39,7 +39,8 @@ class WebSocket:
         # How much of the caller's data is in `_outgoing`.
         self._framed = 0
         # The bytes of an unfinished frame that have come since the last nudge.
-        self._unfinished = 0
+        self._unnudged = 0
+        self._nudge = Frame(Opcode.PONG, b"").serialize(mask=True)
         protocol.send_request(protocol.connect())
         sock.sendall(b"".join(protocol.data_to_send()))
         while protocol.state is State.CONNECTING and not protocol.handshake_exc:
@@ -61,15 +62,17 @@ class WebSocket:
         if not self._incoming:
             if self._protocol.state is not State.OPEN or not (data := self._sock.recv(_READ_BYTES)):
                 return b""
+            # Nudging before the parse lets the broker send its next piece meanwhile.
+            if nudged := self._unnudged + len(data) >= _NUDGE_BYTES:
+                self._flush(self._nudge)
+            self._unnudged = (self._unnudged + len(data)) % _NUDGE_BYTES
             self._protocol.receive_data(data)
             for event in self._protocol.events_received():
                 if isinstance(event, Frame) and event.opcode in (Opcode.BINARY, Opcode.CONT):
                     self._incoming += event.data
-            self._unfinished = 0 if self._incoming else self._unfinished + len(data)
-            if self._unfinished >= _NUDGE_BYTES and self._protocol.state is State.OPEN:
-                self._unfinished %= _NUDGE_BYTES
-                self._protocol.send_pong(b"")
-            self._flush()
+                    self._unnudged = 0
+            # The broker also sleeps after the last piece of a long frame.
+            self._flush(self._nudge if len(self._incoming) >= _NUDGE_BYTES and not nudged else b"")
             if not self._incoming and self._protocol.state is State.OPEN:
                 raise BlockingIOError
         data = bytes(self._incoming[:size])
@@ -89,8 +92,8 @@ class WebSocket:
         sent, self._framed = self._framed, 0
         return sent
 
-    def _flush(self) -> None:
-        self._outgoing += b"".join(self._protocol.data_to_send())
+    def _flush(self, frame: bytes = b"") -> None:
+        self._outgoing += frame + b"".join(self._protocol.data_to_send())
         with suppress(*_LATER):
             while self._outgoing:
                 del self._outgoing[: self._sock.send(self._outgoing)]

@@ -56,6 +56,7 @@ def test_whatever_is_accepted_survives_being_written(hosts):
 @pytest.mark.parametrize(
     ("key", "value"),
     [
+        *(("byte_rate", rate) for rate in (0, 127_999, float("nan"), "500000", True)),
         *(("publish_rate", rate) for rate in (0, 0.5, float("nan"), float("inf"), "100", True)),
         *(("client_id", text) for text in ("", "a\0", "a" * 257, 7)),
         *(("site", name) for name in ("", "a/b", "a" * 33)),

@@ -15,6 +15,10 @@ from sdflmq_pso.transport.address import Address
 from tests.brokers.servers import Party, background, federate, plain, running, until
 
 
+def node(party):
+    return (link := party.connection._link) and link.node
+
+
 def no_delay(party):
     return party.connection._link._pump.socket().getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
 
@@ -57,9 +61,9 @@ def test_parties_spread_over_the_nodes_that_answer_and_leave_a_dead_one(tmp_path
         urls = f"mqtt://127.0.0.1:{free_port()},{one.url},{two.url}"
         # All 30 choose alike once in 500 million times.
         parties = [stack.enter_context(Party(urls, ["t"])) for _ in range(30)]
-        assert {party.connection.node.port for party in parties} == {one.port, two.port}
+        assert {node(party).port for party in parties} == {one.port, two.port}
         one.kill()
-        until(lambda: {str(party.connection.node) for party in parties} == {two.url})
+        until(lambda: {str(node(party)) for party in parties} == {two.url})
         parties[0].publish("t", b"all here")
         assert {party.hear() for party in parties} == {("t", b"all here")}
 
@@ -68,9 +72,9 @@ def test_a_frozen_node_is_left(tmp_path, monkeypatch):
     monkeypatch.setattr(connection, "FAILOVER_SECONDS", 1)
     one, two = plain(tmp_path), plain(tmp_path, name="other")
     with running(one, two), Party(f"{one.url},{two.url}", ["t"]) as party:
-        used, other = (one, two) if party.connection.node.port == one.port else (two, one)
+        used, other = (one, two) if node(party).port == one.port else (two, one)
         used.process.send_signal(signal.SIGSTOP)
-        until(lambda: str(party.connection.node) == other.url)
+        until(lambda: str(node(party)) == other.url)
 
 
 @pytest.mark.parametrize("limit", ["max_packet_size", "message_size_limit"])

@@ -1,4 +1,4 @@
-"""The rules of hosted brokers, played by a relay in front of Mosquitto."""
+"""What hosted brokers refuse, and how that is reported. Their quotas are in test_quotas.py."""
 
 import resource
 import time
@@ -6,44 +6,16 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from sdflmq_pso.errors import InputError
+from sdflmq_pso.errors import InputError, RunError
 from sdflmq_pso.protocol.topics import Topics
 from sdflmq_pso.runtime import probe
 from sdflmq_pso.transport import connection
 from sdflmq_pso.transport.address import Address
 from sdflmq_pso.transport.site import site_of
-from sdflmq_pso.transport.throttle import Throttle
 from tests.brokers import servers
 from tests.brokers.relay import CONNECT, PUBLISH, SUBSCRIBE, Relay, kind, packets, until_one
 from tests.brokers.servers import Party, await_passage, plain, running, shipped
-
-
-@given(st.floats(1, 20), st.lists(st.floats(0, 0.3), min_size=30, max_size=80))
-def test_no_second_holds_more_than_the_rate(rate, gaps):
-    throttle, now, sent = Throttle(rate), 0.0, []
-    for gap in gaps:
-        now += gap
-        while wait := throttle.take(now):
-            now += wait + 1e-9
-        sent.append(now)
-    assert max(sum(start <= time <= start + 1 for time in sent) for start in sent) <= rate
-    assert now <= sum(gaps) + 1.11 * len(gaps) / int(rate)
-
-
-def test_a_publish_rate_keeps_the_order_and_loses_nothing_at_the_close(mosquitto, federation):
-    payloads = [b"%d" % number for number in range(130)]
-    with Party(mosquitto, [federation]) as listener:
-        with Party(mosquitto, [], publish_rate=50) as speaker:
-            began = time.monotonic()
-            for number, payload in enumerate(payloads):
-                speaker.publish(federation, payload, qos=int(number % 13 > 0))
-        assert time.monotonic() - began > 2
-        heard = [int(listener.hear()[1]) for _ in payloads]
-        # MQTT keeps the order within each QoS, and lets QoS 0 pass what awaits an acknowledgement.
-        assert sorted(heard, key=lambda n: n % 13 > 0) == sorted(range(130), key=lambda n: n % 13 > 0)
 
 
 def test_every_connection_has_the_given_client_id(each_broker, federation):
@@ -94,7 +66,8 @@ def test_the_probe_waits_for_a_large_message_that_a_small_one_has_overtaken(mosq
         assert probe.largest_chunk(Address.parse(relay.url), Topics(federation), "probe") == 120_000
 
 
-def test_a_topic_of_over_256_bytes_is_named(mosquitto, caplog):
+def test_a_topic_of_over_256_bytes_is_named(mosquitto, caplog, monkeypatch):
+    monkeypatch.setattr(connection, "CONNECT_SECONDS", 1)
     topic = Topics("工" * 64).member("厂" * 30)
     with Relay(mosquitto, until_one(lambda packet: topic.encode() in packet)) as relay:
         with pytest.raises(InputError, match="has 300 bytes, and hosted brokers allow 256"):
@@ -113,14 +86,15 @@ def test_what_a_broker_lacks_is_named(tmp_path, setting, cause):
         Party(server.url, ["t"]).connection.open()
 
 
-def test_a_broker_that_refuses_a_will_without_a_word_is_not_called_absent(mosquitto, monkeypatch):
-    monkeypatch.setattr(connection, "CONNECT_SECONDS", 2)
+def test_a_broker_that_refuses_a_will_without_a_word_is_suspected_of_that(mosquitto, monkeypatch):
+    monkeypatch.setattr(connection, "CONNECT_SECONDS", 1)
     refusing = Relay(mosquitto, until_one(lambda packet: b"last words" in packet))
-    with refusing, pytest.raises(InputError, match="must offer retained messages, last wills and QoS 1"):
+    with refusing, pytest.raises(RunError, match="lack last wills, retained messages or QoS 1"):
         Party(refusing.url, ["t"], will=("t", b"last words", True)).connection.open()
 
 
-def test_a_name_that_nats_cannot_carry_is_named(tmp_path):
+def test_a_name_that_nats_cannot_carry_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(connection, "CONNECT_SECONDS", 2)
     (server,) = shipped(servers.nats, tmp_path, "nats-1.conf")
     config = tmp_path / "nats-1.conf"
     config.write_text(config.read_text().partition("cluster {")[0])

@@ -1,5 +1,6 @@
 """`broker --site`: what crosses its link, and how its clients learn where they are."""
 
+import io
 import subprocess
 import sys
 
@@ -19,9 +20,9 @@ from tests.brokers.servers import Party, await_passage, federate, plain, running
 SITE = "Süd-1"
 
 
-@pytest.fixture(scope="module")
-def site(mosquitto):
-    with site_broker(SITE, Address.parse(mosquitto)) as broker:
+@pytest.fixture(scope="module", params=[None, "given"], ids=["bridged", "forwarded"])
+def site(mosquitto, request):
+    with site_broker(SITE, Address.parse(mosquitto, client_id=request.param)) as broker:
         yield broker.url
 
 
@@ -113,16 +114,26 @@ def test_clients_at_a_site_at_the_hub_and_at_both_make_one_model(tmp_path, site,
     federate(tmp_path / "run", mosquitto, clients, size=50_000, federation=federation)
 
 
-def test_it_starts_before_its_hub_and_outlives_it(tmp_path):
+@pytest.mark.parametrize("client_id", [None, "given"], ids=["bridged", "forwarded"])
+def test_it_starts_before_its_hub_and_outlives_it(tmp_path, client_id):
     hub = plain(tmp_path)
     topic = Topics("default", "a").member("x")
-    with site_broker("a", Address.parse(hub.url)) as broker, Party(broker.url, []) as speaker:
+    address = Address.parse(hub.url, client_id=client_id)
+    with site_broker("a", address) as broker, Party(broker.url, ["sdflmq/site/a"]) as speaker:
         assert site_of(Address.parse(broker.url)) == "a"
         for _ in range(2):
+            speaker.hear_up_to(b"0")
             with running(hub), Party(hub.url, [topic]) as listener:
+                speaker.hear_up_to(b"1")
                 await_passage(speaker, listener, topic)
     with running(hub):
         assert site_of(Address.parse(hub.url)) is None
+
+
+def test_a_forwarded_site_is_announced_from_its_brokers_first_moment(mosquitto, monkeypatch):
+    monkeypatch.setattr(sites, "Forwarder", lambda *_, **__: io.StringIO())
+    with site_broker("early", Address.parse(mosquitto, publish_rate=100)) as broker:
+        assert site_of(Address.parse(broker.url)) == "early"
 
 
 def test_a_site_that_stops_leaves_no_announcement_at_the_hub(mosquitto):
@@ -142,7 +153,6 @@ def test_a_site_that_stops_leaves_no_announcement_at_the_hub(mosquitto):
         ("north plant", "mqtt://127.0.0.1:1", "space"),
         ("a\nlistener 1", "mqtt://127.0.0.1:1", "control character"),
         ("a/#", "mqtt://127.0.0.1:1", "meaning in MQTT"),
-        ("a", "ws://127.0.0.1:1", "WebSockets"),
     ],
 )
 def test_what_a_bridge_cannot_carry_is_refused(name, hub, cause):

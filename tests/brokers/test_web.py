@@ -4,17 +4,18 @@ import os
 import socket
 import ssl
 from base64 import b64encode
-from contextlib import suppress
+from contextlib import closing, suppress
 from threading import Thread
 
 import pytest
+from websockets.frames import Frame, Opcode
 from websockets.sync.server import serve
 
 from sdflmq_pso.brokers.local import free_port
 from sdflmq_pso.brokers.sites import site_broker
 from sdflmq_pso.errors import Error, InputError
 from sdflmq_pso.protocol.topics import Topics
-from sdflmq_pso.security.authority import Authority
+from sdflmq_pso.security.provision.authority import Authority, key_pem
 from sdflmq_pso.transport.address import Address
 from sdflmq_pso.transport.credentials import Credentials
 from sdflmq_pso.transport.dial import dial, proxy_for
@@ -33,7 +34,7 @@ def keys(tmp_path_factory):
     folder, authority = tmp_path_factory.mktemp("keys"), Authority.create()
     pair = authority.for_broker(["127.0.0.1"])
     (folder / "ca.crt").write_text(authority.certificate_pem)
-    (folder / "server.pem").write_text(pair.certificate_pem + pair.key_pem)
+    (folder / "server.pem").write_text(pair.certificate_pem + key_pem(pair.key))
     return folder
 
 
@@ -60,14 +61,32 @@ def test_a_run_over_all_four_schemes(tmp_path, urls, keys, federation):
     federate(tmp_path, urls["ws"], clients, size=200_000, codec="binary", federation=federation)
 
 
-def test_a_sites_broker_reaches_a_hub_over_tls(urls, keys, federation):
+@pytest.mark.parametrize("scheme", ["mqtts", "wss"])
+def test_a_sites_broker_reaches_a_hub_over_tls(urls, keys, federation, scheme):
     topic = Topics(federation, "far").member("a")
     with (
-        site_broker("far", Address.parse(urls["mqtts"], keys)) as site,
+        site_broker("far", Address.parse(urls[scheme], keys)) as site,
         Party(site.url, []) as speaker,
         Party(urls["mqtt"], [topic]) as listener,
     ):
         await_passage(speaker, listener, topic)
+
+
+def test_the_last_piece_of_a_long_frame_is_followed_by_a_nudge(urls, federation):
+    """Mosquitto would sleep for 100 ms before the next frame."""
+    (node,) = Address.parse(urls["ws"]).nodes
+    stream, (near, far) = dial(node, None, 30), socket.socketpair()
+    with closing(stream), near, far:
+        stream._sock = near
+        far.settimeout(30)
+        frame = Frame(Opcode.BINARY, bytes(5000)).serialize(mask=False)
+        far.sendall(frame[:4116])
+        with pytest.raises(BlockingIOError):
+            stream.recv(10_000)
+        assert far.recv(100)[0] == 0x80 | Opcode.PONG
+        far.sendall(frame[4116:])
+        assert stream.recv(10_000) == bytes(5000)
+        assert far.recv(100)[0] == 0x80 | Opcode.PONG
 
 
 def test_frames_survive_a_full_socket(urls, federation):
@@ -165,3 +184,16 @@ def test_alpn(keys, monkeypatch, port, given, chosen):
         (node,) = Address.parse(f"mqtts://127.0.0.1:{listener.getsockname()[1]}").nodes
         with dial(node, context, 30), accepted.result(30) as peer:
             assert peer.selected_alpn_protocol() == chosen
+
+
+def test_a_sites_broker_offers_alpn_to_its_hub(keys, monkeypatch):
+    monkeypatch.setenv("SDFLMQ_ALPN", "x, own")
+    server = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    server.load_cert_chain(keys / "server.pem")
+    server.set_alpn_protocols(["own"])
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.settimeout(30)
+        hub = Address.parse(f"mqtts://127.0.0.1:{listener.getsockname()[1]}", keys)
+        with site_broker("far", hub), server.wrap_socket(listener.accept()[0], server_side=True) as peer:
+            assert peer.selected_alpn_protocol() == "own"
+            assert b"sdflmq-site-far" in peer.recv(1000)
