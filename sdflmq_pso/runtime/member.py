@@ -2,10 +2,10 @@
 
 import atexit
 import logging
-import os
 import queue
 import threading
 import time
+import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack
 from types import TracebackType
@@ -15,37 +15,42 @@ import xxhash
 
 from sdflmq_pso.aggregation.update import Update
 from sdflmq_pso.client.commands import Command, Load, Loaded, Prepare, Prepared, Work, Worked
-from sdflmq_pso.client.machine import DEFAULT_PATIENCE
-from sdflmq_pso.client.requirements import Require, requirements
 from sdflmq_pso.errors import Error, InputError, RunError
 from sdflmq_pso.metrics import Metric
 from sdflmq_pso.protocol.events import End, Quit
 from sdflmq_pso.protocol.messages import Job
-from sdflmq_pso.protocol.topics import check_name
 from sdflmq_pso.runtime import turns
 from sdflmq_pso.runtime.client_driver import client_driver
 from sdflmq_pso.runtime.pace import paced
+from sdflmq_pso.runtime.privacy_budget import PrivacyBudget
 from sdflmq_pso.runtime.step import Metrics, Step, as_count, as_metrics
+from sdflmq_pso.settings.client import ClientSettings
 from sdflmq_pso.tasks.base import Split
 from sdflmq_pso.tensors.adapter import ModelAdapter
 from sdflmq_pso.tensors.schema import Schema
 from sdflmq_pso.tensors.weights import Weights
-from sdflmq_pso.transport.address import Address
 
-__all__ = ["Host", "Member", "Scores", "Step"]
+__all__ = ["Member", "ModelSource", "Scores", "Step", "undo_training"]
 
 log = logging.getLogger(__name__)
 
-# An evaluation's metrics, alone or after the number of examples that they are over.
+# An evaluation's metrics, or the number of examples and the metrics.
 Scores = Metrics | tuple[SupportsIndex, Metrics]
+# The errors of these packages name files, columns, tensors and metrics, and never quote a value.
+_DISCREET = ("sdflmq_pso.errors", "sdflmq_pso.runtime", "sdflmq_pso.tasks", "sdflmq_pso.tensors")
+# By a model's id, the member that has handed it to the user's code since it last held the global weights.
+_TRAINING: dict[int, "Member"] = {}
 
 
-class Host(Protocol):
+class ModelSource(Protocol):
     """Where a member's model comes from: the user, or a built-in task."""
 
+    # False if nobody sees the model outside its steps. The member then keeps no copy of the global weights.
+    keeps_model: bool
+
     @property
-    def keeps_model(self) -> bool:
-        """Whether anyone looks at the model after the run. Then the global weights are worth a copy."""
+    def splits(self) -> tuple[Split, ...]:
+        """The data that the model can be evaluated on."""
 
     def survey(self, job: Job) -> dict[str, Any] | None: ...
 
@@ -55,49 +60,32 @@ class Host(Protocol):
 
 
 class Member:
-    """A connected client. It aggregates behind the loop, and errors from there surface at the next call."""
+    """A connected client. It aggregates behind the loop, and errors from there surface at the next call.
 
-    def __init__(
-        self,
-        address: Address,
-        federation: str,
-        name: str,
-        host: Host,
-        *,
-        aggregates: bool = True,
-        patience: float = DEFAULT_PATIENCE,
-        slowdown: float = 1.0,
-        require: Require = None,
-    ) -> None:
-        # Finding the site connects to the broker, so a bad name is refused first.
-        self.name = check_name(name)
-        check_name(federation, "federation")
+    Training leaves a client only as a step's update. So the global weights are put back into the model before
+    it is evaluated, sent as first weights, trained again, or left to the user at the end.
+    """
+
+    _job: Job
+
+    def __init__(self, settings: ClientSettings, source: ModelSource) -> None:
+        self.name = settings.name
         self.model: Any = None
         self.config: dict[str, Any] = {}
-        self._host, self._slowdown = host, slowdown
-        self._trial = self._rounds_before = self._seed = 0
+        self._source, self._slowdown, self._budget = source, settings.slowdown, PrivacyBudget(settings)
         self._adapter: ModelAdapter | None = None
         # Updates go out in the layout that the global model came in.
         self._layout: Schema | None = None
         self._global: Weights | None = None
-        # Whether a step has had the model since the last global one was loaded.
-        self._trained = False
+        # True while the model may differ from the global one.
+        self._changed = False
         self._fresh = True
-        self._examples = 1
+        self._examples = 0
         self._pace = ExitStack()
         self._commands: queue.SimpleQueue[Command | End] = queue.SimpleQueue()
         self._end: End | None = None
         self._ended = threading.Event()
-        self._driver = client_driver(
-            address,
-            federation,
-            name,
-            self._take,
-            aggregates=aggregates,
-            patience=patience,
-            slowdown=slowdown,
-            require=requirements(os.environ.get("SDFLMQ_REQUIRE") if require is None else require),
-        )
+        self._driver = client_driver(settings, self._take)
         self._driver.start()
         # A script without a `with` may end right after its last `submit`.
         atexit.register(self.close)
@@ -109,19 +97,19 @@ class Member:
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
         if error:
-            self.abandon(_fit_to_tell(error))
+            self._leave(error)
         else:
             self.close()
 
     def close(self) -> None:
         """Leave the federation, once an update that was submitted has been delivered."""
         try:
-            if self._trained and not self._end:
+            if self._changed and not self._end:
                 self._driver.dispatch(Quit(finish=True))
                 with turns.waiting():
                     self._ended.wait()
         finally:
-            self.abandon()
+            self._leave()
 
     def abandon(self, error: Error | None = None) -> None:
         """Leave at once. Any thread may call this."""
@@ -130,76 +118,104 @@ class Member:
 
     def rounds(self) -> Iterator[Step]:
         """A step for each round that this client trains in. Afterwards the model holds the global weights."""
-        while not (self._end and self._commands.empty()):
-            try:
-                step = self._carry_out(self._next_command())
-            except Exception as error:
-                # Without a `with`, the heartbeats would go on, and the coordinator wait out the round.
-                self.abandon(_fit_to_tell(error))
-                raise
-            if step:
-                yield step
-                if step._hand_in:
-                    raise InputError(
-                        f"round {step.round} was not submitted; with nothing to add, submit examples=0"
-                    )
-        self._raise_if_failed()
-        if self._trained and self._global:
-            # The run was stopped in a round that this client had trained for.
-            self._load(self._global)
+        step = None
+        while step := self._next_step(step):
+            yield step
         self._global = None
 
-    def _next_command(self) -> Command | End:
-        with turns.waiting():
-            return self._commands.get()
+    def _next_step(self, previous: Step | None) -> Step | None:
+        try:
+            if previous and previous._hand_in:
+                hint = "with nothing to add, submit examples=0"
+                raise InputError(f"round {previous.round} was not submitted; {hint}")
+            while not (self._end and self._commands.empty()):
+                with turns.waiting():
+                    command = self._commands.get()
+                if step := self._carry_out(command):
+                    return step
+            self._raise_if_failed()
+            self._put_back()
+            return None
+        except BaseException as error:
+            # Without a `with`, the heartbeats would go on, and the coordinator wait out the round.
+            self._leave(error)
+            raise
+
+    def _leave(self, error: BaseException | None = None) -> None:
+        self.abandon(_without_data(error) if isinstance(error, Exception) else None)
+        try:
+            self._put_back()
+        except Exception as failure:  # It must not hide the error that ended the loop.
+            log.warning("%s: the model still holds its own training: %r", self.name, failure)
 
     def _carry_out(self, command: Command | End) -> Step | None:
         self._raise_if_failed()
+        if isinstance(command, Load):
+            self._load(command.weights)
+            self._driver.dispatch(Loaded())
+        if self._end or not isinstance(command, Prepare | Work):
+            return None
+        self._put_back()
         match command:
-            case Load(weights):
-                self._load(weights)
-                self._driver.dispatch(Loaded())
-            case _ if self._end:
-                pass
             case Prepare(job):
                 self._driver.dispatch(self._prepare(job))
             case Work("train"):
                 return self._begin_step(command)
             case Work("seed"):
-                self._hand_in(1, {})
-            case Work("sync"):
-                self._hand_in(0, {})
-            case Work("validation" | "test" as split):
-                self._evaluate(split)
+                if self._changed:
+                    self._prepare(self._job)  # A built-in task has no copy to put back, and builds anew.
+                self._hand_in(Update(self._read(), 1))
+            case Work("validation" | "test" as split) if split in self._source.splits and not self._changed:
+                self._evaluate(split, command)
+            case _:
+                self._hand_in(Update())
         return None
 
     def _prepare(self, job: Job) -> Prepared:
-        self._trial, self._rounds_before, self._seed = job.trial, job.rounds_before, job.seed
+        self._budget.admit(job)
+        self._job = job
         try:
             if job.agreed is None:
-                return Prepared(survey=self._host.survey(job))
+                return Prepared(survey=self._source.survey(job))
             # Two models at once may not fit a small device.
             self.model = self._adapter = self._layout = self._global = None
-            adapter = self._adapter = self._host.build(job)
-            self.model, self.config, self._fresh = adapter.model, job.params, True
+            adapter = self._adapter = self._source.build(job)
+            self.model, self.config, self._fresh, self._changed = adapter.model, job.params, True, False
             return Prepared(
-                schema=adapter.schema, first_weights=adapter.weights_hash(), frozen_base=adapter.frozen_base
+                schema=adapter.schema,
+                first_weights=adapter.weights_hash(),
+                frozen_base=adapter.frozen_base,
+                evaluates=self._source.splits,
             )
         except Exception as error:
-            if not self._trial:
+            if not job.trial:
                 raise
             return Prepared(failure=self._trial_failure(error))
 
     def _load(self, weights: Weights) -> None:
         assert self._adapter
         self._adapter.write(weights)
-        self._layout, self._trained = weights.schema, False
-        self._global = weights if self._host.keeps_model else None
+        self._layout, self._changed = weights.schema, False
+        self._global = weights if self._source.keeps_model else None
+        _TRAINING.pop(id(self.model), None)
+
+    def _note_change(self) -> None:
+        """Call this before the model goes to code that may change it."""
+        self._changed = True
+        if self._source.keeps_model:
+            self._global = self._global or self._read()
+            _TRAINING[id(self.model)] = self
+
+    def _put_back(self) -> None:
+        if self._changed and self._global:
+            self._load(self._global)
 
     def _begin_step(self, work: Work) -> Step:
-        round = work.round - self._rounds_before
-        seed = xxhash.xxh32_intdigest(f"{self._seed}/{self.name}/{round}".encode())
-        self._trained, self._pace = True, ExitStack()
+        self._budget.charge(self._job, commit=False)
+        self._note_change()
+        round = work.round - self._job.rounds_before
+        seed = xxhash.xxh32_intdigest(f"{self._job.seed}/{self.name}/{round}".encode())
+        self._pace = ExitStack()
         self._pace.enter_context(paced(self._slowdown))
         fresh, self._fresh = self._fresh, False
         # An emulated slow device computes at full speed, and then waits out the rest of its time.
@@ -208,41 +224,53 @@ class Member:
         return Step(round, self.model, config, self._submit, self._give_up, seed, fresh, deadline)
 
     def _submit(self, examples: int, metrics: dict[str, Metric], steps: int | None) -> None:
+        assert self._adapter
+        self._note_change()  # Another thread may have closed this member in mid-step.
         if self._slowdown > 1:
             with turns.waiting():
                 self._pace.close()
-        self._hand_in(examples, metrics, steps)
+        self._raise_if_failed()
+        if self._job.noise and (name := self._adapter.unfrozen()):
+            raise InputError(f"under epsilon, tensor {name!r} cannot be trained: it was frozen at the start")
+        update = Update(self._read() if examples else None, examples, metrics, steps=steps)
+        if not self._end:
+            self._budget.charge(self._job, commit=True)
+        self._hand_in(update)
         self._examples = examples or self._examples
 
-    def _evaluate(self, split: Split) -> None:
+    def _evaluate(self, split: Split, work: Work) -> None:
+        if self._source.keeps_model:
+            self._note_change()  # A user's scorer moves BatchNorm's statistics if it forgets `eval()`.
         try:
-            scores = self._host.evaluate(split)
+            scores = self._source.evaluate(split)
         except Exception as error:
             if not self._give_up(error):
                 raise
-        else:
-            match scores:
-                case (examples, metrics):
-                    self._hand_in(0, as_metrics(metrics, as_count(examples)))
-                case _:
-                    self._hand_in(0, as_metrics(scores, self._examples))
+            return
+        match scores:
+            case (examples, metrics):
+                self._hand_in(Update(metrics=as_metrics(metrics, as_count(examples))))
+            case _:
+                self._hand_in(Update(metrics=as_metrics(scores, self._examples or work.mean_examples or 1)))
 
     def _give_up(self, error: Exception) -> bool:
         """Fail the trial, if there is one."""
-        if not self._trial or self._end:
+        if not self._job.trial or self._end:
             return False
         self._driver.dispatch(Worked(Update(failure=self._trial_failure(error))))
         return True
 
     def _trial_failure(self, error: Exception) -> str:
-        log.warning("%s: trial %d failed: %r", self.name, self._trial, error)
-        return str(_fit_to_tell(error))
+        log.warning("%s: trial %d failed: %r", self.name, self._job.trial, error)
+        return str(_without_data(error))
 
-    def _hand_in(self, examples: int, metrics: dict[str, Metric], steps: int | None = None) -> None:
-        self._raise_if_failed()
+    def _read(self) -> Weights:
         assert self._adapter
-        weights = self._adapter.read(self._layout) if examples else None
-        self._driver.dispatch(Worked(Update(weights, examples, metrics, steps=steps)))
+        return self._adapter.read(self._layout)
+
+    def _hand_in(self, update: Update) -> None:
+        self._raise_if_failed()
+        self._driver.dispatch(Worked(update))
 
     def _take(self, effect: Command | End) -> None:
         if isinstance(effect, End):
@@ -255,8 +283,18 @@ class Member:
             raise self._end.error
 
 
-def _fit_to_tell(error: BaseException) -> Error:
-    """The text of a user's own exception may hold their data, so only its kind is told."""
-    if isinstance(error, ImportError) and error.name:
-        return RunError(f"it raised {type(error).__name__} for {error.name!r}")
-    return error if isinstance(error, Error) else RunError(f"it raised {type(error).__name__}")
+def undo_training(model: object) -> None:
+    """Put the global weights back into a model whose earlier member was left in mid-round and not closed."""
+    if member := _TRAINING.get(id(model)):
+        member._put_back()
+
+
+def _without_data(error: Exception) -> Error:
+    """What the coordinator may hear of an error. Any text but our own may hold the user's data."""
+    modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)]
+    # It must have been raised in those packages, and have passed through no other of ours, as `predict` does.
+    checked = [*modules[-1:], *(module for module in modules if module.startswith("sdflmq_pso."))]
+    if isinstance(error, Error) and checked and all(module.startswith(_DISCREET) for module in checked):
+        return error
+    missing = f" for {error.name!r}" if isinstance(error, ImportError) and error.name else ""
+    return RunError(f"it raised {type(error).__name__}{missing}")

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from types import TracebackType
 from typing import Any, Self, SupportsFloat, SupportsIndex
 
@@ -14,6 +15,7 @@ Metrics = Mapping[str, SupportsFloat | Metric]
 HandIn = Callable[[int, dict[str, Metric], int | None], None]
 
 
+@dataclass(eq=False, repr=False)
 class Step:
     """One round of training. `model` holds the global weights, and `config` this round's hyperparameters.
 
@@ -23,21 +25,15 @@ class Step:
     at which to stop training.
     """
 
-    def __init__(
-        self,
-        round: int,
-        model: Any,
-        config: dict[str, Any],
-        hand_in: HandIn,
-        give_up: Callable[[Exception], bool],
-        seed: int = 0,
-        fresh: bool = False,
-        deadline: float | None = None,
-    ) -> None:
-        self.round, self.model, self.config = round, model, config
-        self.seed, self.fresh, self.deadline = seed, fresh, deadline
-        self._hand_in: HandIn | None = hand_in
-        self._give_up = give_up
+    round: int
+    model: Any
+    config: dict[str, Any]
+    # None once the step is over.
+    _hand_in: HandIn | None
+    _give_up: Callable[[Exception], bool]
+    seed: int = 0
+    fresh: bool = False
+    deadline: float | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -64,20 +60,22 @@ class Step:
         self._hand_in = None
 
 
+# The errors from here on reach the coordinator, so they name a value's type and do not quote it.
 def as_count(given: Any, what: str = "examples") -> int:
     try:
         count = operator.index(given)
     except TypeError:
         count = -1
     if not 0 <= count <= MAX_EXAMPLES:
-        raise InputError(f"{what} must be a whole number from 0 to {MAX_EXAMPLES:,}, got {given!r:.80}")
+        got = f"{type(given).__name__}{' out of that range' * isinstance(given, int)}"
+        raise InputError(f"{what} must be a whole number from 0 to {MAX_EXAMPLES:,}, got {got}")
     return count
 
 
 def as_metrics(given: object, examples: int) -> dict[str, Metric]:
     """A plain number becomes a mean over `examples`."""
     if not isinstance(given, Mapping):
-        raise InputError(f"metrics must be a dict by name, got {given!r:.80}")
+        raise InputError(f"metrics must be a dict by name, got {type(given).__name__}")
     metrics = {}
     for name, value in given.items():
         if isinstance(value, Metric):
@@ -86,6 +84,6 @@ def as_metrics(given: object, examples: int) -> dict[str, Metric]:
             try:
                 number = float(value.item() if hasattr(value, "item") else value)
             except (TypeError, ValueError, RuntimeError, OverflowError):
-                raise InputError(f"metric {name!r} must be one number, got {value!r:.80}") from None
+                raise InputError(f"metric {name!r} must be one number, got {type(value).__name__}") from None
             metrics[str(name)] = Mean(number * examples, examples)
     return metrics

@@ -3,20 +3,18 @@
 import logging
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from sdflmq_pso.client.machine import DEFAULT_PATIENCE
-from sdflmq_pso.client.requirements import Require
 from sdflmq_pso.errors import Error, InputError, RunError
-from sdflmq_pso.metrics import Metric
+from sdflmq_pso.metrics import Metric, figures
 from sdflmq_pso.protocol.messages import Job
 from sdflmq_pso.runtime.member import Member
-from sdflmq_pso.tasks import BudgetedLearner, Learner, Seat, Task, Trained, get_task
+from sdflmq_pso.settings.client import ClientSettings
+from sdflmq_pso.tasks import BudgetedLearner, ClientData, Learner, Task, Trained, get_task
 from sdflmq_pso.tasks.base import Split
 from sdflmq_pso.tensors.adapter import ModelAdapter
 from sdflmq_pso.tensors.models import adapt
-from sdflmq_pso.transport.address import Address
 
 log = logging.getLogger(__name__)
 
@@ -27,22 +25,23 @@ _COMPUTING = threading.Lock()
 
 class TaskHost:
     keeps_model = False
+    splits: tuple[Split, ...] = ("validation", "test")
 
-    def __init__(self, seat: Seat) -> None:
-        if seat.data and not seat.data.exists():
-            raise InputError(f"there is no data at {seat.data}")
-        self._seat = seat
+    def __init__(self, data: ClientData) -> None:
+        if data.data and not data.data.exists():
+            raise InputError(f"there is no data at {data.data}")
+        self._data = data
         self._learner: Learner | None = None
 
     def survey(self, job: Job) -> dict[str, Any]:
         with _COMPUTING:
             task = _task_of(job)
-            return task.survey(self._seat, task.params(job.params))
+            return task.survey(self._data, task.params(job.params))
 
     def build(self, job: Job) -> ModelAdapter:
         with _COMPUTING:
             task, self._learner = _task_of(job), None
-            self._learner = task.learner(self._seat, task.params(job.params), job.seed, job.agreed or {})
+            self._learner = task.learner(self._data, task.params(job.params), job.seed, job.agreed or {})
             return adapt(self._learner.model)
 
     def train(self, round: int, deadline: float | None = None) -> Trained:
@@ -68,43 +67,31 @@ def _task_of(job: Job) -> Task:
     return get_task(job.task)
 
 
-def serve(
-    address: Address,
-    federation: str,
-    seat: Seat,
-    *,
-    aggregates: bool = True,
-    patience: float = DEFAULT_PATIENCE,
-    slowdown: float = 1.0,
-    require: Require = None,
-) -> None:
+def serve(settings: ClientSettings, data: ClientData, on_join: Callable[[Member], object] = id) -> None:
     """Take part in one run, and return when it is over."""
-    host = TaskHost(seat)
-    with Member(
-        address,
-        federation,
-        seat.name,
-        host,
-        aggregates=aggregates,
-        patience=patience,
-        slowdown=slowdown,
-        require=require,
-    ) as member:
-        log.info(
-            "%s is connected to federation %r, with %s", seat.name, federation, seat.data or "generated data"
-        )
-        train(member, host)
-
-
-def train(member: Member, host: TaskHost) -> None:
+    host, name = TaskHost(data), settings.name
     try:
-        for step in member.rounds():
-            with step:
-                examples, metrics, steps = host.train(step.round, step.deadline)
-                step.submit(examples, metrics, steps=steps)
-                log.info("round %d: trained on %d examples", step.round, examples)
+        with Member(settings, host) as member:
+            on_join(member)
+            source = data.data or "generated data"
+            log.info("%s is connected to federation %r, with %s", name, settings.federation, source)
+            train(member, host)
+        if log.isEnabledFor(logging.INFO) and member._layout and member._job.noise and not member._changed:
+            # Under ε no metric leaves a client, so this is the only place to see how good the model is.
+            scores = figures(host.evaluate("test"))
+            shown = ", ".join(f"{key} {own:.4g}" for key, own in scores.items() if isinstance(own, float))
+            log.info("%s: on its own test data, the last model has %s", name, shown or "no score")
     except Error:
         raise
     except Exception as error:
+        # The member has left by now, so this text stays here.
         log.debug("the task failed", exc_info=True)
         raise RunError(f"the task failed with {type(error).__name__}: {error}".splitlines()[0]) from error
+
+
+def train(member: Member, host: TaskHost) -> None:
+    for step in member.rounds():
+        with step:
+            examples, metrics, steps = host.train(step.round, step.deadline)
+            step.submit(examples, metrics, steps=steps)
+            log.info("round %d: trained on %d examples", step.round, examples)

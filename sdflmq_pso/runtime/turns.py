@@ -53,7 +53,7 @@ _thread = threading.local()
 def taking_turns() -> Iterator[None]:
     """Run a client's function: it has the turn, except while it is `waiting`."""
     _turn.take()
-    _thread.takes_turns = True
+    _thread.takes_turns, _thread.prepare = True, []
     try:
         yield
     finally:
@@ -61,12 +61,18 @@ def taking_turns() -> Iterator[None]:
         _turn.give_up()
 
 
+def at_each_turn(prepare: Callable[[], None]) -> None:
+    """Call `prepare` now, and whenever this thread has the turn again."""
+    _thread.prepare = [prepare]
+    prepare()
+
+
 @contextmanager
 def waiting() -> Iterator[None]:
     if not getattr(_thread, "takes_turns", False):
         yield
         return
-    restorers = _random_states()
+    restorers = _random_states() + _thread.prepare
     _turn.give_up()
     try:
         yield

@@ -56,7 +56,7 @@ class ProcessLauncher:
                 }
                 processes.append(process := spawn("sdflmq_pso.simulation.clients_process", work, env))
                 stack.callback(dismiss, process)
-                names = {placing.seat.name for placing in group}
+                names = {placing.data.name for placing in group}
                 threading.Thread(target=_watch, args=(process, names, on_end), daemon=True).start()
             yield lambda: _let_leave(processes)
 

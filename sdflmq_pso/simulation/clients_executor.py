@@ -14,7 +14,7 @@ from functools import partial
 from typing import Literal
 
 from sdflmq_pso.errors import Error, InputError, RunError
-from sdflmq_pso.simulation.launcher import ClientError, ClientFunction, Hosting, OnEnd, Placing
+from sdflmq_pso.simulation.launcher import ClientError, ClientFunction, LocalClient, OnEnd, Placing
 from sdflmq_pso.simulation.shipping import Shipped
 from sdflmq_pso.transport.address import Address
 from sdflmq_pso.transport.connection import Connection
@@ -73,7 +73,7 @@ class ExecutorLauncher:
             try:
                 for placing in placings:
                     futures[placing.index] = self._submit(_serve, gate.topic, placing, self._function)
-                    futures[placing.index].add_done_callback(partial(report, placing.seat.name))
+                    futures[placing.index].add_done_callback(partial(report, placing.data.name))
                 threading.Thread(target=watch, daemon=True).start()
                 yield turn_away
             finally:
@@ -135,7 +135,7 @@ class _Gate:
 
 def _serve(topic: str, placing: Placing, function: ClientFunction | None) -> Error | None:
     """One client's task."""
-    hosting, name = Hosting(placing, function), placing.seat.name
+    client, name = LocalClient(placing, function), placing.data.name
     decided, dismissed, heard = threading.Event(), threading.Event(), time.monotonic()
 
     def hear(word: bytes) -> None:
@@ -143,7 +143,7 @@ def _serve(topic: str, placing: Placing, function: ClientFunction | None) -> Err
         heard = time.monotonic()
         if word == b"leave":
             dismissed.set()
-            threading.Thread(target=hosting.dismiss, daemon=True).start()
+            threading.Thread(target=client.dismiss, daemon=True).start()
         if word != b"wait":
             decided.set()
 
@@ -155,7 +155,7 @@ def _serve(topic: str, placing: Placing, function: ClientFunction | None) -> Err
         while time.monotonic() - heard < _UNANSWERED_SECONDS:
             line.publish(f"{topic}/started", str(placing.index).encode())
             if decided.wait(1):
-                return None if dismissed.is_set() else hosting.run()
+                return None if dismissed.is_set() else client.run()
     return RunError(f"{name}: the run that launched it is gone")
 
 

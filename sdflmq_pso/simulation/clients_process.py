@@ -10,11 +10,15 @@ import shutil
 import sys
 import threading
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from sdflmq_pso.brokers.children import allow_many_files, read_commands
 from sdflmq_pso.simulation.crowding import make_room
-from sdflmq_pso.simulation.launcher import Hosting
+from sdflmq_pso.simulation.launcher import LocalClient
+from sdflmq_pso.simulation.shipping import Stored
+
+_FUNCTION_FILE = "_SDFLMQ_FUNCTION_FILE"
 
 
 class _Parent(io.RawIOBase):
@@ -42,8 +46,8 @@ class _Parent(io.RawIOBase):
         return 1
 
 
-def _host(name: str, hosting: Hosting, parent: _Parent) -> None:
-    error = hosting.run()
+def _host(name: str, client: LocalClient, parent: _Parent) -> None:
+    error = client.run()
     with suppress(ValueError):
         sys.stdout.flush()
     parent.send("ended", name, type(error).__name__ if error else "", str(error or ""))
@@ -57,17 +61,18 @@ def main() -> None:
     placings, function = pickle.loads(base64.b64decode(work["clients"]))
     if function:
         sys.path[:], sys.argv[:] = work["path"], work["argv"]
+        os.environ[_FUNCTION_FILE] = str(function.path)
     else:
         sys.stdout = sys.stderr  # A task's own prints are no part of the command's output.
     allow_many_files()
     make_room(len(placings), *work["place"])
-    hostings = {placing.seat.name: Hosting(placing, function) for placing in placings}
-    for name, hosting in hostings.items():
-        threading.Thread(target=_host, args=(name, hosting, parent), daemon=True).start()
+    clients = {placing.data.name: LocalClient(placing, function) for placing in placings}
+    for name, client in clients.items():
+        threading.Thread(target=_host, args=(name, client, parent), daemon=True).start()
     # Anything on standard input lets the clients leave, and its end is the end of this process.
     while os.read(0, 1024):
-        for hosting in hostings.values():
-            hosting.dismiss()
+        for client in clients.values():
+            client.dismiss()
     if function:
         shutil.rmtree(function.path.parent, ignore_errors=True)  # The parent may have been killed.
     os._exit(0)  # A thread may be inside torch, where the interpreter's own exit would abort.
@@ -75,3 +80,6 @@ def main() -> None:
 
 if __name__ == "__main__":
     main()
+elif __name__ == "__mp_main__" and _FUNCTION_FILE in os.environ:
+    # A client has spawned a worker, as a DataLoader does. That needs the script's classes and functions too.
+    globals().update(Stored(Path(os.environ[_FUNCTION_FILE])).load()[1])

@@ -1,23 +1,24 @@
 """The launcher: where a local federation's clients run, and what each of them is given."""
 
-import threading
 import traceback
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, Protocol
+from typing import Any, Protocol
 
 from sdflmq_pso.errors import Error, InputError, RunError
 from sdflmq_pso.runtime import turns
 from sdflmq_pso.runtime.member import Member
-from sdflmq_pso.runtime.own_model import join
-from sdflmq_pso.runtime.task_client import TaskHost, train
-from sdflmq_pso.tasks import Seat
+from sdflmq_pso.runtime.own_model import OwnModel
+from sdflmq_pso.runtime.task_client import serve
+from sdflmq_pso.settings.client import ClientSettings
+from sdflmq_pso.tasks import ClientData
 from sdflmq_pso.tensors.models import kind_of
-from sdflmq_pso.transport.address import Address
 
 MAX_TRACEBACK = 20_000
+# By the id of each model in this process, the client that has joined with it.
+_OWNERS: dict[int, "LocalClient"] = {}
 
 
 class ClientError(RunError):
@@ -30,58 +31,30 @@ class Placing:
 
     index: int
     count: int
-    seat: Seat
+    data: ClientData
     broker: str
     federation: str
     slowdown: float = 1.0
 
+    @property
+    def settings(self) -> dict[str, Any]:
+        """They take the place of the environment, which may describe a real federation."""
+        name, slowdown = self.data.name, self.slowdown
+        return {"broker": self.broker, "federation": self.federation, "name": name, "slowdown": slowdown}
 
+
+@dataclass(eq=False)
 class Site:
     """What a client function is given: `index` from 0, the `count` of all clients, and its `name`."""
 
-    # By the id of each model in this process, the site that has joined with it.
-    _owners: ClassVar[dict[int, "Site"]] = {}
-
-    def __init__(self, placing: Placing) -> None:
-        self.index, self.count, self.name = placing.index, placing.count, placing.seat.name
-        self._placing = placing
-        self._members: list[Member] = []
-        self._models: list[Any] = []
-        self._dismissed = threading.Event()
-
-    def __repr__(self) -> str:
-        return f"Site(index={self.index}, count={self.count}, name={self.name!r})"
+    index: int
+    count: int
+    name: str
+    _client: "LocalClient" = field(repr=False)
 
     def join(self, *, model: Any, **options: Any) -> Member:
         """`sdflmq_pso.join`, with the broker, the federation and the name filled in."""
-        if kind_of(model):
-            self._models.append(model)
-            if (owner := self._owners.setdefault(id(model), self)) is not self:
-                raise InputError(
-                    f"{owner.name} has joined with the very same model: make it inside the client function"
-                )
-        placing = self._placing
-        options.setdefault("slowdown", placing.slowdown)
-        return self._keep(
-            join(placing.broker, federation=placing.federation, name=self.name, model=model, **options)
-        )
-
-    def _keep(self, member: Member) -> Member:
-        self._members.append(member)
-        if self._dismissed.is_set():
-            member.abandon()
-        return member
-
-    def _dismiss(self) -> None:
-        self._dismissed.set()
-        for member in self._members:
-            member.abandon()
-
-    def _release(self) -> None:
-        self._dismiss()
-        for model in self._models:
-            if self._owners.get(id(model)) is self:
-                del self._owners[id(model)]
+        return self._client.join(model, options)
 
 
 ClientFunction = Callable[[Site], object]
@@ -99,56 +72,69 @@ class Launcher(Protocol):
         """
 
 
-class Hosting:
+class LocalClient:
     """One client, wherever a launcher has put it. Without a `function` it trains the built-in task."""
 
     def __init__(self, placing: Placing, function: ClientFunction | None) -> None:
-        self._placing, self._function, self._site = placing, function, Site(placing)
+        self.name, self._placing, self._function = placing.data.name, placing, function
+        self._members: list[Member] = []
+        self._dismissed = False
 
     def run(self) -> Error | None:
         """Returns when the client has ended, with what went wrong."""
-        name = self._site.name
         try:
             if self._function:
                 self._call(self._function)
             else:
-                self._train_task()
+                serve(ClientSettings(**self._placing.settings), self._placing.data, self._keep)
+        except InputError as error:
+            return InputError(f"{self.name}: {error}{_traceback(error) if self._function else ''}")
         except Error as error:
-            if not isinstance(error, InputError):
-                return RunError(f"{name}: {error}")
-            return InputError(f"{name}: {error}{_traceback(error) if self._function else ''}")
+            return RunError(f"{self.name}: {error}")
         except BaseException as error:
             told = "".join(f"{type(error).__name__}: {error}".splitlines()[:1])
-            return ClientError(f"{name} raised {told:.500}{_traceback(error)}")
+            return ClientError(f"{self.name} raised {told:.500}{_traceback(error)}")
         finally:
-            self._site._release()
+            self.dismiss()
+            for model, owner in _OWNERS.copy().items():
+                if owner is self:
+                    del _OWNERS[model]
         return None
+
+    def join(self, model: Any, options: dict[str, Any]) -> Member:
+        about = {key: options.pop(key, None) for key in ("evaluate", "validate", "share", "local")}
+        config = options.pop("config", None)
+        settings = ClientSettings.gather(self._placing.settings | options, config, environment=False)
+        member = self._keep(Member(settings, OwnModel(model, **about)))
+        # The member keeps the model alive, so no other model can get its id.
+        if kind_of(model) and (owner := _OWNERS.setdefault(id(model), self)) is not self:
+            hint = "make it inside the client function"
+            raise InputError(f"{owner.name} has joined with the very same model: {hint}")
+        return member
 
     def dismiss(self) -> None:
         """Any thread may call this."""
-        self._site._dismiss()
+        self._dismissed = True
+        for member in self._members:
+            member.abandon()
+
+    def _keep(self, member: Member) -> Member:
+        self._members.append(member)
+        if self._dismissed:
+            member.abandon()
+        return member
 
     def _call(self, function: ClientFunction) -> None:
         with turns.taking_turns():
             try:
-                function(self._site)
+                function(Site(self._placing.index, self._placing.count, self.name, self))
             except SystemExit as exit:
                 if exit.code:
                     raise
-            if not any(member.model is not None for member in self._site._members):
-                if self._site._dismissed.is_set():
-                    return
+            if not self._dismissed and all(member.model is None for member in self._members):
                 raise InputError("the client function returned without a loop over site.join(...).rounds()")
-            for member in self._site._members:
+            for member in self._members:
                 member.close()
-
-    def _train_task(self) -> None:
-        placing = self._placing
-        host, address = TaskHost(placing.seat), Address.parse(placing.broker)
-        with Member(
-            address, placing.federation, placing.seat.name, host, slowdown=placing.slowdown
-        ) as member:
-            train(self._site._keep(member), host)
 
 
 def _traceback(error: BaseException) -> str:

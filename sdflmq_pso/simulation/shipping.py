@@ -1,4 +1,8 @@
-"""Takes a client function to another process of the same user. It never goes through the broker."""
+"""Takes a client function to another process of the same user. It never goes through the broker.
+
+The classes and functions of the script that it refers to go with it. They are put into the other process's
+`__main__`, since that is where `pickle` and `torch.save` look for them.
+"""
 
 import io
 import marshal
@@ -7,12 +11,13 @@ import pickle
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any, Self
 
 from sdflmq_pso.errors import InputError
+from sdflmq_pso.runtime import turns
 from sdflmq_pso.simulation.launcher import ClientFunction, Site
 
 # An array of this size is most likely data, of which each client reads only its part.
@@ -34,22 +39,14 @@ class Shipped:
         return _dump(self._function)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Pickled, (self._pickled,)
-
-
-class _Pickled:
-    def __init__(self, pickled: bytes) -> None:
-        self._pickled = pickled
-
-    def __call__(self, site: Site) -> object:
-        return pickle.loads(self._pickled)(site)
+        return partial, (_call, self._pickled)
 
 
 class Stored:
     """A function in a file. Each call gets its own copy, but large arrays share memory until written to."""
 
-    def __init__(self, path: Path, extents: list[tuple[int, int]]) -> None:
-        self.path, self._extents = path, extents
+    def __init__(self, path: Path) -> None:
+        self.path = path
 
     @classmethod
     def write(cls, function: ClientFunction, path: Path) -> Self:
@@ -66,20 +63,39 @@ class Stored:
             for content in (memoryview(pickled), *large):
                 start = file.seek(-(-file.tell() // _ALIGNMENT) * _ALIGNMENT)
                 extents.append((start, start + file.write(content)))
-        return cls(path, extents)
+        path.with_suffix(".extents").write_bytes(pickle.dumps(extents))
+        return cls(path)
 
-    def __call__(self, site: Site) -> object:
+    def load(self) -> tuple[ClientFunction, dict[str, object]]:
         with self.path.open("rb") as file:
             pages = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
-        pickled, *large = (pages[start:stop] for start, stop in self._extents)
-        return pickle.loads(pickled, buffers=large)(site)
+        extents = pickle.loads(self.path.with_suffix(".extents").read_bytes())
+        pickled, *large = (pages[start:stop] for start, stop in extents)
+        function, defined = pickle.loads(pickled, buffers=large)
+        return function, defined
+
+    def __call__(self, site: Site) -> object:
+        function, defined = self.load()
+        turns.at_each_turn(partial(vars(sys.modules["__main__"]).update, defined))
+        return function(site)
+
+
+def _call(pickled: bytes, site: Site) -> object:
+    function, defined = pickle.loads(pickled)
+    # An executor's `__main__` may be the script itself, whose functions must not be replaced by copies.
+    vars(sys.modules["__main__"]).update({name: c for name, c in defined.items() if isinstance(c, type)})
+    return function(site)
 
 
 def _dump(function: ClientFunction, in_band: Callable[[pickle.PickleBuffer], bool] | None = None) -> bytes:
     import cloudpickle
 
+    defined: dict[str, object] = {}
+
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         def reducer_override(self, value: Any) -> Any:
+            if isinstance(value, type | FunctionType) and value.__module__ == "__main__":
+                defined[value.__qualname__] = value
             # cloudpickle drops the name of a function's file, without which a traceback says little.
             if isinstance(value, CodeType):
                 return marshal.loads, (marshal.dumps(value),)
@@ -96,7 +112,8 @@ def _dump(function: ClientFunction, in_band: Callable[[pickle.PickleBuffer], boo
         with _by_value_unless_importable(
             getattr(getattr(function, "func", function), "__module__", "") or ""
         ):
-            Pickler(file, protocol=5, buffer_callback=in_band).dump(function)
+            # Pickling the function fills `defined`, which comes after it.
+            Pickler(file, protocol=5, buffer_callback=in_band).dump((function, defined))
     except Exception as error:
         raise InputError(
             f"the client function cannot be sent to another process ({error}): "

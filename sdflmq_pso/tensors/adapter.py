@@ -1,12 +1,11 @@
 """The model adapter: a model's schema, and the copying of its weights out and back in, in place."""
 
-from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Hashable, Iterable, Mapping, MutableMapping
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import xxhash
@@ -14,70 +13,39 @@ import xxhash
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.tensors import layout
 from sdflmq_pso.tensors.schema import Schema, Spec
-from sdflmq_pso.tensors.selection import Selection
+from sdflmq_pso.tensors.sharing import TRAINABLE, Sharing, is_statistic
 from sdflmq_pso.tensors.weights import Array, Weights
 
-# BatchNorm's statistics as torch and Keras name them. A dict does not say what is a buffer.
-_STATISTICS = ("running_mean", "running_var", "num_batches_tracked", "moving_mean", "moving_variance")
 
+class ModelAdapter:
+    """For a dict of NumPy arrays, whose owner may put new arrays in the place of the old.
 
-class ModelAdapter(ABC):
-    """A kind of model supplies the abstract methods. The choice of tensors and the layout are common.
-
-    `schema` is what this client offers: the shared tensors under their own names.
+    `schema` has the shared tensors under their own names. Each other tensor is either part of the frozen
+    base, which all clients have in common, or `personal`: this client trains it for itself.
     """
 
-    def __init__(self, model: Any, selection: Selection | None = None) -> None:
-        self.model, self._selection = model, selection or Selection()
+    def __init__(self, model: Any, sharing: Sharing | None = None) -> None:
+        self.model, self._sharing = model, sharing or Sharing()
         entries = self.tensors_of(self.model)
         if odd := [name for name in entries if not isinstance(name, str)]:
             raise InputError(f"the model's keys must be names, got {odd[0]!r:.80}")
         trainable = {name for name, value in entries.items() if self._trainable(value)}
-        shared, local = self._selection.split(entries, trainable)
+        shared, local = self._sharing.split(entries, trainable)
         # Two names for one tensor cannot go different ways.
         ties = self._ties(entries)
         shared, local = ({tied for name in names for tied in ties[name]} for names in (shared, local))
         if entries and not shared - local:
             raise InputError("share and local leave no tensor to send")
         self._withheld = entries.keys() - (shared - local)
-        # What a client trains for itself may differ from the others', and so is no part of the base.
-        self._base = {name for name in self._withheld - local - trainable if not _is_statistic(name)}
-        self._knows_gradients = bool(trainable)
+        # peft keeps the random first weights of a head that it trains, unused, as `original_module`.
+        self._base = {
+            name
+            for name in self._withheld - local - trainable
+            if not is_statistic(name) and "original_module" not in name.split(".")
+        }
+        self.personal = self._withheld - self._base
+        self._has_trainable = bool(trainable)
         self.schema = self._schema_of(entries)
-
-    @staticmethod
-    @abstractmethod
-    def tensors_of(model: Any) -> Mapping[str, Any]:
-        """The model's tensors by name, as they are now and without a copy."""
-
-    @abstractmethod
-    def _describe(self, name: str, value: Any) -> tuple[tuple[int, ...], str]:
-        """Shape and dtype, or an `InputError`. A complex number counts as two reals, in a last axis."""
-
-    @abstractmethod
-    def _copy_out(self, value: Any, into: Array) -> None: ...
-
-    @abstractmethod
-    def _store(self, arrays: Mapping[str, Array]) -> None:
-        """Overwrite these tensors in place."""
-
-    @abstractmethod
-    def _content(self, value: Any) -> Array | None:
-        """The bytes of a tensor, which need not be of a kind that can travel."""
-
-    def _trainable(self, value: Any) -> bool:
-        return False
-
-    def _memory(self, value: Any) -> Hashable | None:
-        """Equal for tensors that are tied."""
-        return None
-
-    def _is_buffer(self, name: str, value: Any) -> bool:
-        return not self._trainable(value) if self._knows_gradients else _is_statistic(name)
-
-    def evaluating(self) -> AbstractContextManager[None]:
-        """Puts back whatever mode an evaluation changes."""
-        return nullcontext()
 
     def read(self, schema: Schema | None = None) -> Weights:
         """A copy of the shared tensors, in the layout `schema` or else in their own."""
@@ -85,6 +53,8 @@ class ModelAdapter(ABC):
         now = self._schema_of(entries)
         if change := now.difference(self.schema) or layout.mismatch(now, schema):
             raise InputError(f"the model has changed since it joined: {change}")
+        if TRAINABLE in (self._sharing.share or ()):
+            self._check_base()
         own = layout.counterparts(layout.all_names(schema), self.schema.spans)
         weights = Weights.zeros(schema)
         for spec in schema.specs:
@@ -92,39 +62,59 @@ class ModelAdapter(ABC):
         return weights
 
     def write(self, weights: Weights) -> None:
-        """Load the shared tensors, from any layout that fits."""
+        """Load the shared tensors, from any layout that fits. Half floats are rounded to nearest."""
         holders = layout.all_names(weights.schema)
         theirs = layout.counterparts(self.schema.spans, holders)
         self._store({name: weights.view(holders[other]) for name, other in theirs.items()})
 
-    def restorer(self) -> Callable[[], None]:
-        """A function that puts all that training may change back as it is now, local tensors too."""
-        saved, entries = {}, self.tensors_of(self.model)
-        for name in entries.keys() - self._base:
-            try:
+    def copy(self, names: Iterable[str]) -> dict[str, Array]:
+        """Copies of these tensors, for `restore`. One that cannot be copied, as a sparse one, is left out."""
+        copies, entries = {}, self.tensors_of(self.model)
+        for name in names:
+            with suppress(InputError):
                 spec = Spec(name, *self._describe(name, entries[name]))
-                saved[name] = Weights.zeros(Schema([spec])).view(spec)
-            except InputError:
-                continue  # It was kept local since it cannot be copied.
-            self._copy_out(entries[name], saved[name])
-        return lambda: self._store(saved)
+                copies[name] = Weights.zeros(Schema([spec])).view(spec)
+                self._copy_out(entries[name], copies[name])
+        return copies
+
+    def restore(self, copies: Mapping[str, Array]) -> None:
+        """Put back those copies that fit. A model that was built from other params may have other shapes."""
+        entries = self.tensors_of(self.model)
+        shapes = {name: self._describe(name, entries[name])[0] for name in copies.keys() & entries.keys()}
+        self._store({name: copies[name] for name in shapes if copies[name].shape == shapes[name]})
+
+    def unfrozen(self) -> str | None:
+        """The name of a shared tensor that was frozen when the schema was made, and no longer is."""
+        entries = self.tensors_of(self.model)
+        frozen = (spec.name for spec in self.schema.specs if spec.buffer)
+        return next((name for name in frozen if self._trainable(entries[name])), None)
 
     def weights_hash(self) -> str:
-        """Of the shared tensors as they are now."""
-        return self._hash(self.schema.spans)
+        """A hash of the shared tensors as they are now."""
+        return _combined(self._hashes(self.schema.spans))
+
+    @property
+    def frozen_base(self) -> str | None:
+        """With `share`: a hash of the frozen base."""
+        return None if self._sharing.share is None else _combined(self._base_hashes)
 
     @cached_property
-    def frozen_base(self) -> str | None:
-        """With `share`: a hash of the frozen tensors, which all clients must have in common."""
-        return None if self._selection.share is None else self._hash(self._base)
+    def _base_hashes(self) -> dict[str, bytes]:
+        return self._hashes(self._base)
 
-    def _hash(self, names: Iterable[str]) -> str:
-        entries, digest = self.tensors_of(self.model), xxhash.xxh3_128()
-        for name in sorted(names, key=layout.plain):
-            if (content := self._content(entries[name])) is not None:
-                digest.update(f"{layout.plain(name)}\0{content.nbytes}\0".encode())
-                digest.update(content.data)
-        return digest.hexdigest()
+    def _check_base(self) -> None:
+        """A layer that is unfrozen in mid-run would differ at each client, and be in no stored model."""
+        now = self._hashes(self._base)
+        if moved := sorted(name for name, digest in self._base_hashes.items() if now.get(name) != digest):
+            raise InputError(
+                f'tensor {moved[0]!r} has changed, but share="trainable" took it for frozen when the run '
+                "began: add a pattern for it to share=, or to local= to keep it at this client"
+            )
+
+    def _hashes(self, names: Iterable[str]) -> dict[str, bytes]:
+        entries = self.tensors_of(self.model)
+        contents = ((name, self._content(entries.get(name))) for name in names)
+        return {name: xxhash.xxh3_128_digest(own.data) for name, own in contents if own is not None}
 
     def _schema_of(self, entries: Mapping[str, Any]) -> Schema:
         shared = {name: value for name, value in entries.items() if name not in self._withheld}
@@ -142,18 +132,34 @@ class ModelAdapter(ABC):
             groups[self._memory(value) or name].append(name)
         return {name: group for group in groups.values() for name in group}
 
-
-class ArrayDict(ModelAdapter):
-    """A dict of NumPy arrays. Its owner may put new arrays in the place of the old."""
+    # Another kind of model overrides the methods from here on.
 
     @staticmethod
-    def tensors_of(model: Mapping[str, Any]) -> Mapping[str, Any]:
-        return model
+    def tensors_of(model: Any) -> Mapping[str, Any]:
+        """The model's tensors by name, as they are now and without a copy."""
+        return cast(Mapping[str, Any], model)
+
+    def evaluating(self) -> AbstractContextManager[None]:
+        """Puts back whatever mode an evaluation changes."""
+        return nullcontext()
+
+    def _trainable(self, value: Any) -> bool:
+        return False
+
+    def _memory(self, value: Any) -> Hashable | None:
+        """Equal for tensors that are tied."""
+        return None
+
+    def _is_buffer(self, name: str, value: Any) -> bool:
+        return is_statistic(name)
 
     def _describe(self, name: str, value: Any) -> tuple[tuple[int, ...], str]:
-        if not (isinstance(value, np.ndarray) and value.flags.writeable):
+        """Shape and dtype, or an `InputError`. A complex number counts as two reals, in a last axis."""
+        if not isinstance(value, np.ndarray):
             kind = type(value).__name__
-            raise InputError(f"model[{name!r}] must be a writable NumPy array or a torch tensor, got {kind}")
+            raise InputError(f"model[{name!r}] must be a NumPy array or a torch tensor, got {kind}")
+        if not (value.flags.writeable or isinstance(self.model, MutableMapping)):
+            raise InputError(f"model[{name!r}] is read-only, and so is the mapping: pass a dict")
         if value.dtype.kind == "c":
             return (*value.shape, 2), value.real.dtype.name
         return value.shape, value.dtype.name
@@ -166,6 +172,8 @@ class ArrayDict(ModelAdapter):
 
     def _store(self, arrays: Mapping[str, Array]) -> None:
         for name, values in arrays.items():
+            if isinstance(own := self.model[name], np.ndarray) and not own.flags.writeable:
+                self.model[name] = own.copy()  # JAX gives read-only arrays.
             self._copy_in(self.model[name], values)
 
     def _copy_in(self, value: Any, values: Array) -> None:
@@ -175,11 +183,12 @@ class ArrayDict(ModelAdapter):
             value[...] = values
 
     def _content(self, value: Any) -> Array | None:
+        """The bytes of a tensor, which need not be of a kind that can travel."""
         if not isinstance(value, np.ndarray) or value.dtype.hasobject:
             return None
         return np.ascontiguousarray(value).reshape(-1).view(np.uint8)
 
 
-def _is_statistic(name: str) -> bool:
-    # TensorFlow ends a variable's name with ":0".
-    return name.removesuffix(":0").endswith(_STATISTICS)
+def _combined(hashes: Mapping[str, bytes]) -> str:
+    named = sorted(f"{layout.plain(name)}\0".encode() + digest for name, digest in hashes.items())
+    return xxhash.xxh3_128_hexdigest(b"".join(named))

@@ -6,9 +6,9 @@ from typing import Any
 
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.tensors import layout
-from sdflmq_pso.tensors.adapter import ArrayDict, ModelAdapter
+from sdflmq_pso.tensors.adapter import ModelAdapter
 from sdflmq_pso.tensors.schema import Schema, Spec
-from sdflmq_pso.tensors.selection import Selection
+from sdflmq_pso.tensors.sharing import Sharing
 from sdflmq_pso.tensors.weights import Array, Weights
 
 
@@ -21,7 +21,7 @@ class InPlace(dict[str, Array]):
         super().__init__({name: arrays[name] for name in shapes})
 
 
-class _InPlaceDict(ArrayDict):
+class _InPlaceDict(ModelAdapter):
     def read(self, schema: Schema | None = None) -> Weights:
         weights: Weights = self.model.weights
         return weights if (schema or self.schema) == weights.schema else super().read(schema)
@@ -36,11 +36,11 @@ def kind_of(model: object) -> type[ModelAdapter] | None:
             return kind
     if isinstance(model, InPlace):
         return _InPlaceDict
-    return ArrayDict if isinstance(model, Mapping) else None
+    return ModelAdapter if isinstance(model, Mapping) else None
 
 
-def adapt(model: Any, selection: Selection | None = None) -> ModelAdapter:
-    return _known_kind(model)(model, selection)
+def adapt(model: Any, sharing: Sharing | None = None) -> ModelAdapter:
+    return _known_kind(model)(model, sharing)
 
 
 def load_into(model: Any, arrays: Mapping[str, Array]) -> None:
@@ -49,7 +49,7 @@ def load_into(model: Any, arrays: Mapping[str, Array]) -> None:
     own = layout.counterparts(arrays, kind.tensors_of(model))
     if missing := sorted(arrays.keys() - own.keys()):
         raise InputError(f"the model has no tensor {missing[0]!r}")
-    adapter = kind(model, Selection(share=tuple(own.values())))
+    adapter = kind(model, Sharing(share=tuple(own.values())))
     shapes = {spec.name: spec.shape for spec in adapter.schema.specs}
     for name, array in arrays.items():
         if shapes[own[name]] != array.shape:

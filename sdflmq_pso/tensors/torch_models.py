@@ -7,12 +7,12 @@ from typing import Any
 import torch
 
 from sdflmq_pso.errors import InputError
-from sdflmq_pso.tensors.adapter import ArrayDict, ModelAdapter
+from sdflmq_pso.tensors.adapter import ModelAdapter
 from sdflmq_pso.tensors.weights import Array
 
 
-class TensorDict(ArrayDict):
-    """A dict with torch tensors, on any device. NumPy arrays may stand among them."""
+class TensorDict(ModelAdapter):
+    """A dict with torch tensors, on any device. It may hold NumPy arrays too."""
 
     def _describe(self, name: str, value: Any) -> tuple[tuple[int, ...], str]:
         if not isinstance(value, torch.Tensor):
@@ -73,7 +73,7 @@ class Module(TensorDict):
         return super()._describe(name, value)
 
     def _is_buffer(self, name: str, value: Any) -> bool:
-        return not isinstance(value, torch.nn.Parameter) or super()._is_buffer(name, value)
+        return not isinstance(value, torch.nn.Parameter) or (self._has_trainable and not value.requires_grad)
 
     def _store(self, arrays: Mapping[str, Array]) -> None:
         # The module's own dict carries its `_metadata` and extra state, which loading hooks rely on.

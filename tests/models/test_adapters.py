@@ -1,6 +1,7 @@
 """The contract of the model adapter, which every kind of model and every subset of it passes."""
 
 from dataclasses import dataclass, field
+from types import MappingProxyType
 
 import numpy as np
 import pytest
@@ -12,8 +13,8 @@ from torch import nn
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.tensors import layout
 from sdflmq_pso.tensors.models import InPlace, adapt, load_into
-from sdflmq_pso.tensors.selection import Selection
-from sdflmq_pso.tensors.weights import Weights
+from sdflmq_pso.tensors.sharing import Sharing
+from sdflmq_pso.tensors.weights import Weights, numpy_dtype
 
 
 class Versioned(nn.Linear):
@@ -60,7 +61,7 @@ class Case:
     make: object
     # The names that stay behind.
     kept: set = field(default_factory=set)
-    selection: Selection = Selection()  # noqa: RUF009
+    sharing: Sharing = Sharing()  # noqa: RUF009
 
 
 STATISTICS = {"norm.running_mean", "norm.running_var", "norm.num_batches_tracked"}
@@ -71,14 +72,14 @@ CASES = {
     "NumPy dict": Case(arrays),
     "dict in place": Case(lambda: InPlace({"b": (3,), "a": (2, 2)})),
     "torch dict": Case(tensors),
-    "trainable": Case(network, {"base.weight", "base.bias", *STATISTICS}, Selection.of("trainable")),
-    "trainable of a dict": Case(tensors, {"base.w", "wave", "steps"}, Selection.of("trainable")),
-    "shared arrays": Case(arrays, {"base.w", "steps"}, Selection.of(["head.*", "wave"])),
-    "local head": Case(network, {"head.weight", "head.bias"}, Selection.of(local="head.*")),
+    "trainable": Case(network, {"base.weight", "base.bias"}, Sharing.of("trainable")),
+    "trainable of a dict": Case(tensors, {"base.w", "wave", "steps"}, Sharing.of("trainable")),
+    "shared arrays": Case(arrays, {"base.w", "steps"}, Sharing.of(["head.*", "wave"])),
+    "local head": Case(network, {"head.weight", "head.bias"}, Sharing.of(local="head.*")),
     "local in a wrapper": Case(
         lambda: nn.DataParallel(network()),
         {"module.head.weight", "module.head.bias"},
-        Selection.of(local=["head.*"]),
+        Sharing.of(local=["head.*"]),
     ),
 }
 each_case = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
@@ -107,9 +108,9 @@ def copied(model):
 def test_what_is_shared_arrives_in_place_and_the_rest_stays(case):
     sender, receiver = filled(case.make(), 1), filled(case.make(), 2)
     views, before = state(receiver), copied(receiver)
-    sent = adapt(sender, case.selection).read()
+    sent = adapt(sender, case.sharing).read()
     assert sent.schema.spans.keys() == before.keys() - case.kept
-    adapt(receiver, case.selection).write(sent)
+    adapt(receiver, case.sharing).write(sent)
     for name, view in views.items():
         assert torch.equal(view, (before if name in case.kept else state(sender))[name]), name
 
@@ -117,15 +118,15 @@ def test_what_is_shared_arrives_in_place_and_the_rest_stays(case):
 @each_case
 def test_a_stored_model_goes_back_in(case):
     sender, receiver = filled(case.make(), 1), filled(case.make(), 2)
-    load_into(receiver, adapt(sender, case.selection).read().arrays())
+    load_into(receiver, adapt(sender, case.sharing).read().arrays())
     same = {name for name, tensor in state(receiver).items() if torch.equal(tensor, state(sender)[name])}
     assert same == state(sender).keys() - case.kept
 
 
 @each_case
 def test_the_hash_follows_the_shared_tensors_alone(case):
-    adapter = adapt(filled(case.make(), 1), case.selection)
-    assert adapter.weights_hash() == adapt(filled(case.make(), 1), case.selection).weights_hash()
+    adapter = adapt(filled(case.make(), 1), case.sharing)
+    assert adapter.weights_hash() == adapt(filled(case.make(), 1), case.sharing).weights_hash()
     for name, tensor in state(adapter.model).items():
         before = adapter.weights_hash()
         tensor.mul_(2)
@@ -133,14 +134,59 @@ def test_the_hash_follows_the_shared_tensors_alone(case):
 
 
 @each_case
-def test_a_restorer_undoes_training(case):
-    adapter = adapt(filled(case.make(), 1), case.selection)
-    before, base, restore = copied(adapter.model), adapter._base, adapter.restorer()
+def test_restoring_copies_undoes_training(case):
+    adapter = adapt(filled(case.make(), 1), case.sharing)
+    before, copies = copied(adapter.model), adapter.copy([*adapter.schema.spans, *adapter.personal])
     for name, tensor in state(adapter.model).items():
-        if name not in base:
+        if name not in adapter._base:
             tensor.zero_()
-    restore()
+    adapter.restore(copies)
     torch.testing.assert_close(state(adapter.model), before, rtol=0, atol=0)
+
+
+def test_a_frozen_layers_statistics_are_shared_as_trainable():
+    model = network()
+    model.norm.requires_grad_(False)
+    assert adapt(model, Sharing.of("trainable")).schema.spans.keys() >= STATISTICS
+    assert not adapt(model, Sharing.of("trainable", "norm.*")).schema.spans.keys() & STATISTICS
+
+
+@pytest.mark.parametrize("name", ["base.weight", "average"])
+def test_whatever_moves_outside_the_trainable_tensors_is_refused_by_name(name):
+    model = network()
+    model.register_buffer("average", torch.zeros(2))
+    adapters = [adapt(model, Sharing.of(share)) for share in ("trainable", ["trainable", name])]
+    assert all(adapter.frozen_base and adapter.read() for adapter in adapters)
+    state(model)[name].add_(1e-3)
+    with pytest.raises(InputError, match=f"'{name}' has changed"):
+        adapters[0].read()
+    assert (adapters[1].read().arrays()[name] == state(model)[name].numpy()).all()
+
+
+def test_the_unused_copy_of_a_peft_head_is_no_part_of_the_base():
+    def classifier():
+        head = {"original_module": nn.Linear(2, 2).requires_grad_(False), "modules_to_save": nn.Linear(2, 2)}
+        return adapt(nn.ModuleDict({"score": nn.ModuleDict(head)}), Sharing.of("trainable"))
+
+    assert classifier().frozen_base == classifier().frozen_base
+
+
+def test_a_read_only_array_is_replaced_if_its_mapping_allows():
+    model = {"w": np.frombuffer(bytes(8), np.float32)}
+    with pytest.raises(InputError, match="read-only"):
+        adapt(MappingProxyType(model))
+    adapt(model).write(Weights.of({"w": np.ones(2, np.float32)}))
+    assert model["w"].tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("kind", ["numpy", "dict", "module"])
+def test_half_floats_are_rounded_to_nearest(kind, dtype):
+    tensor = torch.zeros(2, dtype=getattr(torch, dtype))
+    models = {"numpy": {"w": np.zeros(2, numpy_dtype(dtype))}, "dict": {"w": tensor}}
+    adapter, digit = adapt(models.get(kind) or nn.ParameterDict({"w": tensor})), torch.finfo(tensor.dtype).eps
+    adapter.write(Weights(adapter.schema, {"float32": np.float32([1 + 0.4 * digit, 1 + 0.6 * digit])}))
+    assert adapter.read().pools["float32"].tolist() == [1, 1 + digit]
 
 
 def test_extra_state_stays_with_its_client():
@@ -151,7 +197,7 @@ def test_extra_state_stays_with_its_client():
 
 
 def test_local_tensors_may_differ_in_shape():
-    personal = Selection.of(local=["head.*"])
+    personal = Sharing.of(local=["head.*"])
     assert adapt(network(3), personal).schema == adapt(network(7), personal).schema
 
 
@@ -160,10 +206,10 @@ def test_local_tensors_may_differ_in_shape():
     [("base.weight", True), ("base.bias", False), ("norm.running_mean", False), ("head.weight", False)],
 )
 def test_the_frozen_base_is_what_nobody_trains_or_keeps_for_themselves(name, is_base):
-    selection = Selection.of(share=["wave"], local=["base.bias"])
+    sharing = Sharing.of(share=["wave"], local=["base.bias"])
     other = filled(network(), 1)
     state(other)[name].add_(1)
-    hashes = {adapt(model, selection).frozen_base for model in (filled(network(), 1), nn.DataParallel(other))}
+    hashes = {adapt(model, sharing).frozen_base for model in (filled(network(), 1), nn.DataParallel(other))}
     assert len(hashes) == 1 + is_base
     assert adapt(other).frozen_base is None
 
@@ -174,6 +220,7 @@ def test_frozen_parameters_and_statistics_are_marked_as_buffers():
 
     assert buffers(network()) == {"base.weight", "base.bias", *STATISTICS}
     assert buffers(state(network())) == STATISTICS
+    assert buffers(tensors() | {"bn.running_var": torch.ones(2)}) == {"bn.running_var"}
     assert buffers({"bn/gamma": np.ones(2), "bn/moving_variance": np.ones(2)}) == {"bn/moving_variance"}
 
 
@@ -188,14 +235,14 @@ def test_frozen_parameters_and_statistics_are_marked_as_buffers():
         (arrays, {"share": "trainable"}, "no tensor that requires a gradient"),
         (lambda: nn.LazyLinear(3), {}, "is lazy"),
         (lambda: {"a": torch.eye(2).to_sparse()}, {}, "not a dense tensor"),
-        (lambda: {"a": [1.0]}, {}, "must be a writable NumPy array"),
+        (lambda: {"a": [1.0]}, {}, "must be a NumPy array"),
         (lambda: {0: np.zeros(1)}, {}, "keys must be names"),
         (lambda: [np.zeros(1)], {}, "got list"),
     ],
 )
 def test_what_cannot_travel_is_refused_by_name(model, options, message):
     with pytest.raises(InputError, match=message):
-        adapt(model(), Selection.of(**options))
+        adapt(model(), Sharing.of(**options))
 
 
 def test_a_model_that_changes_after_joining_is_refused():

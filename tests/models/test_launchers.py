@@ -17,9 +17,9 @@ from sdflmq_pso.errors import InputError
 from sdflmq_pso.runtime import turns
 from sdflmq_pso.simulation.clients import ProcessLauncher
 from sdflmq_pso.simulation.clients_executor import ExecutorLauncher
-from sdflmq_pso.simulation.launcher import ClientError, Hosting, Placing
+from sdflmq_pso.simulation.launcher import ClientError, LocalClient, Placing
 from sdflmq_pso.simulation.shipping import Stored
-from sdflmq_pso.tasks import Seat
+from sdflmq_pso.tasks import ClientData
 
 COUNT = 2
 
@@ -52,7 +52,7 @@ def launcher(request):
 @contextmanager
 def launched(launcher, broker, federation, count=COUNT):
     ends = queue.SimpleQueue()
-    placings = [Placing(index, count, Seat(f"c{index}"), broker, federation) for index in range(count)]
+    placings = [Placing(index, count, ClientData(f"c{index}"), broker, federation) for index in range(count)]
     with launcher.launch(placings, lambda name, error: ends.put((name, error))) as let_leave:
         yield let_leave, lambda: ends.get(timeout=120)
 
@@ -102,7 +102,7 @@ def test_a_process_that_dies_is_told(broker, federation):
 
 
 def test_a_function_that_never_joins_is_told_so():
-    error = Hosting(Placing(0, 1, Seat("c0"), "", ""), lambda site: None).run()
+    error = LocalClient(Placing(0, 1, ClientData("c0"), "", ""), lambda site: None).run()
     assert isinstance(error, InputError)
     assert "site.join" in str(error)
 

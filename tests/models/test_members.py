@@ -92,6 +92,43 @@ def test_a_server_optimiser_leaves_frozen_parameters_at_their_mean(federate):
     assert run.weights()["lora.bias"] == pytest.approx(2.9)
 
 
+def test_an_optimiser_gets_a_dicts_tensor_that_needs_no_gradient(federate):
+    class Doubling(fl.Optimiser):
+        def step(self, weights, mean):
+            return {"control": 2 * mean["control"]}
+
+    def train(name, step):
+        step.model["control"] += 1
+        step.submit(1)
+
+    model = {"w": torch.zeros(1, requires_grad=True), "control": torch.zeros(1)}
+    run, _ = federate({"a": {"model": model}}, train, optimiser=Doubling())
+    assert run.weights()["control"] == 6
+
+
+@pytest.mark.parametrize("factory", [False, True])
+def test_a_race_ends_with_its_winners_local_tensors(broker, federation, tmp_path, factory):
+    def make(config=None):
+        return {"w": np.zeros(1), "head": np.zeros(1)}
+
+    def train(name, step):
+        assert step.model["head"] == pytest.approx(step.model["w"])
+        for array in step.model.values():
+            array += step.config["lr"]
+        step.submit(1)
+
+    def options(name):
+        validate = lambda model: {"loss": abs(model["head"][0] - 3)}  # noqa: E731
+        return {"model": make if factory else make(), "local": "head", "validate": validate}
+
+    settings = {"space": {"lr": "0.1:1"}, "rounds": 6, "trials": 5, "search": "pso-race", "min_clients": 1}
+    with joined(broker, federation, "a", train, options) as clients:
+        run = fl.tune(broker=broker, federation=federation, out=tmp_path, **settings)
+    assert any(len(trial.stints) > 1 for trial in run.trials)
+    assert not [trial.reason for trial in run.trials if trial.status == "failed"]
+    assert clients["a"].result().model["head"] == pytest.approx(run.weights()["w"])
+
+
 def test_plain_numbers_are_weighted_by_examples(federate):
     examples = {"a": 1, "b": 3}
 
@@ -169,7 +206,7 @@ def test_an_update_that_is_followed_by_break_arrives(broker, federation, tmp_pat
 @pytest.mark.parametrize(
     "wrong",
     [
-        {"patience": "5"},
+        {"patience": "soon"},
         {"patience": None},
         {"patience": float("nan")},
         {"aggregates": "never"},
@@ -182,6 +219,11 @@ def test_an_update_that_is_followed_by_break_arrives(broker, federation, tmp_pat
         {"client_id": 7},
         {"publish_rate": "fast"},
         {"slowdown": 0},
+        {"require": ["mask", 3]},
+        {"max_epsilon": 0},
+        {"max_delta": 1},
+        {"config": "missing.toml"},
+        {"colour": "red"},
         {"share": 1},
         {"local": ["nothing.*"]},
         {"model": None},

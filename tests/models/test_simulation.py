@@ -1,5 +1,7 @@
 """`run(client=)`, as a script and as a notebook use it."""
 
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -23,6 +25,37 @@ def client(site):
             step.submit(1)
     print(site.name, "has", model["w"][0])
 """
+
+# It has no `__main__` guard, and its five clients share four processes.
+SCRIPT = """
+import multiprocessing, pickle, sys
+import numpy as np
+import sdflmq_pso as fl
+
+class Rows:
+    size = 3
+
+def count(rows):
+    return rows.size
+
+def client(site):
+    with site.join(model={"w": np.zeros(1)}) as member:
+        for step in member.rounds():
+            step.submit(1)
+    assert pickle.loads(pickle.dumps((Rows, count))) == (Rows, count)
+    if site.index == 0:
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            print("the worker counts", pool.apply_async(count, [Rows()]).get(120))
+
+fl.run(client=client, clients=5, rounds=1, broker=sys.argv[1], federation=sys.argv[2])
+"""
+
+
+def test_a_client_and_its_spawned_workers_can_pickle_what_the_script_defines(broker, federation, tmp_path):
+    (tmp_path / "script.py").write_text(SCRIPT)
+    command = [sys.executable, "script.py", broker, federation]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stdout.count("the worker counts 3")) == (0, 1), done.stderr
 
 
 def test_a_notebook_shows_what_clients_print_and_the_line_that_raised(tmp_path):

@@ -9,12 +9,14 @@ from sdflmq_pso.errors import InputError
 from sdflmq_pso.tensors.layout import plain
 
 TRAINABLE = "trainable"
+# The running statistics of normalisation layers, as torch and Keras name them.
+_STATISTICS = ("running_mean", "running_var", "num_batches_tracked", "moving_mean", "moving_variance")
 
 Patterns = str | Iterable[str] | None
 
 
 @dataclass(frozen=True)
-class Selection:
+class Sharing:
     """Without `share`, everything travels. `local` is taken out of that."""
 
     share: tuple[str, ...] | None = None
@@ -30,8 +32,17 @@ class Selection:
         for pattern in self.share or ():
             if pattern == TRAINABLE and not trainable:
                 raise InputError('share="trainable" finds no tensor that requires a gradient: give patterns')
-            shared.update(trainable if pattern == TRAINABLE else _matching("share", pattern, names))
+            if pattern == TRAINABLE:
+                # Statistics follow the data even in a frozen layer, and the weights are trained to fit them.
+                shared.update(trainable, filter(is_statistic, names))
+            else:
+                shared.update(_matching("share", pattern, names))
         return shared, {name for pattern in self.local for name in _matching("local", pattern, names)}
+
+
+def is_statistic(name: str) -> bool:
+    # TensorFlow ends a variable's name with ":0".
+    return name.removesuffix(":0").endswith(_STATISTICS)
 
 
 def _patterns(argument: str, given: Patterns) -> tuple[str, ...]:
