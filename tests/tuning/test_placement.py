@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from sdflmq_pso.placement import create_strategy
-from sdflmq_pso.placement.simulator import Scenario
-from sdflmq_pso.placement.worlds import WORLDS
+from sdflmq_pso.placement.simulator import WORLDS, Scenario
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -18,7 +17,7 @@ def test_a_larger_model_is_not_taken_for_slower_clients(seed):
     for job, (size, cost) in enumerate(trials, 1):
         for _ in range(10):
             tree = strategy.ask(fleet)
-            delay, notices = scenario.world.play(tree, fleet, rng.lognormal(0, 0.075, len(fleet)))
+            delay, notices, *_ = scenario.world.play(tree, fleet, rng.lognormal(0, 0.075, len(fleet)))
             notices = {name: cost * end for name, end in notices.items()}
             strategy.tell(tree, cost * delay, notices, size=1000 * size, job=job)
             held.append(set(tree.aggregators) == fast)
