@@ -115,4 +115,4 @@ def test_a_proxy_that_ends_idle_links_is_met_with_a_shorter_keepalive(mosquitto,
             assert [party.states.get(timeout=30) for _ in range(2)] == [False, True]
         await_passage(party, party, federation)
     assert keepalives[:3] == [150] * 3
-    assert 60 <= keepalives[3] <= 62
+    assert 63 <= keepalives[3] <= 65, "half of the 126 s since the last ping"
