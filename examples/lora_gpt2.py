@@ -60,7 +60,7 @@ def show(record):
 run = fl.run(client=client, clients=2, rounds=args.rounds, codec="binary", out=args.out, on_round=show)
 print(f"an update has {sum(array.nbytes for array in run.weights().values()) / 1e6:.2f} MB")
 
-# The run folder holds the adapters alone. Merged into the base, they give an ordinary model.
+# The run folder holds only the adapters. Merged into the base, they give an ordinary model.
 model = with_adapters()
 run.load_into(model)
 merged = model.merge_and_unload().eval()

@@ -100,14 +100,22 @@ def test_first_weights_hold_no_training(driver, start, then, factory):
     assert len({answer.first_weights for answer in driver.prepared if answer.schema}) == 1
 
 
-def test_a_built_in_task_gives_no_training_away_either(driver):
-    task, data = get_task("mlp"), ClientData("a")
+def mlp(**fields):
+    task = get_task("mlp")
     params = task.params({"neurons": 4, "steps": 2})
-    prepare = job(task="mlp", params=params, agreed=task.agree({"a": task.survey(data, params)}, params))
+    agreed = task.agree({"a": task.survey(ClientData("a"), params)}, params)
+    return job(task="mlp", params=params, agreed=agreed, **fields)
+
+
+def serve(driver, *commands):
+    driver.commands = commands
+    task_client.serve(ClientSettings(broker=BROKER, name="a"), ClientData("a"))
+
+
+def test_a_built_in_task_gives_no_training_away_either(driver):
     firsts = []
     for commands in ([SEED], [TRAIN, TEST, SEED]):
-        driver.commands = [prepare, *commands, FINISHED]
-        task_client.serve(ClientSettings(broker=BROKER, name="a"), data)
+        serve(driver, mlp(), *commands)
         firsts.append(driver.updates[-1].weights.pools["float32"].tolist())
     assert firsts[0] == firsts[1]
     assert not driver.updates[1].metrics
@@ -238,9 +246,8 @@ def test_no_value_is_told_in_an_error(driver, fault, trial):
 
 def test_a_tasks_failure_is_quoted_only_at_its_client(driver, monkeypatch):
     monkeypatch.setattr(task_client, "get_task", lambda name: float("Ada"))
-    driver.commands = [job(task="mlp")]
     with pytest.raises(fl.RunError, match="Ada"):
-        task_client.serve(ClientSettings(broker=BROKER, name="a"), ClientData("a"))
+        serve(driver, job(task="mlp"))
     assert str(driver.told) == "it raised ValueError"
 
 
@@ -263,6 +270,14 @@ def test_under_epsilon_a_layer_that_is_unfrozen_is_refused_by_name(driver):
         model.requires_grad_(True)
         with pytest.raises(fl.InputError, match="'bias'"):
             step.submit(1)
+
+
+@pytest.mark.parametrize("noise", [None, 1.0])
+def test_under_epsilon_a_built_in_client_logs_its_own_score(driver, caplog, noise):
+    serve(driver, mlp(), SEED)
+    caplog.set_level("INFO", "sdflmq_pso")
+    serve(driver, mlp(noise=noise, clip=1), Load(driver.updates[0].weights))
+    assert ("accuracy" in caplog.text) == bool(noise)
 
 
 def test_a_cap_holds_over_runs_with_different_noise_and_without_a_folder(driver, tmp_path, monkeypatch):
