@@ -20,13 +20,12 @@ RUN useradd --uid 10001 --home-dir /tmp sdflmq \
  && python -c "import os, struct; os.setxattr('/usr/local/bin/hand-over', 'security.capability', struct.pack('<5I', 0x02000001, 1, 0, 0, 0))"
 
 # A CPU limit is a share of time, so more threads would only spend it sooner.
-ENV OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 PYTHONUNBUFFERED=1 \
-    CLIENT="sdflmq-pso client" SDFLMQ_HEALTH_FILE=/tmp/alive
+ENV OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 PYTHONUNBUFFERED=1 SDFLMQ_HEALTH_FILE=/tmp/alive
 HEALTHCHECK --interval=30s --timeout=20s --start-period=5m CMD find /tmp/alive -mmin -1 | grep -q .
 ENTRYPOINT ["sh", "/client.sh"]
 
 # The scripts may come from a checkout with CRLF line ends, which sh cannot read.
 COPY . /tmp/source
-RUN pip install --quiet --no-deps /tmp/source && install -m 644 /tmp/source/compose/c*.sh / \
+RUN pip install --quiet /tmp/source && install -m 644 /tmp/source/compose/c*.sh / \
  && sed -i 's/\r$//' /c*.sh && rm -r /tmp/source
 USER 10001

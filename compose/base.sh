@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds stand-ins for the official images from Debian, conda-forge and PyPI packages, for hosts that reach no
+# Builds substitutes for the official images from Debian, conda-forge and PyPI packages, for hosts that reach no
 # image registry. Each holds wheels of the project's dependencies, so building on it needs no network.
 #   sdflmq-base            Python, Mosquitto and CPU torch
 #   sdflmq-base:3.11-slim  the same without torch, for the edge image
@@ -10,7 +10,7 @@ PATH=$PATH:/usr/sbin
 fail() { echo "make base: $*" >&2; exit 1; }
 
 docker info >/dev/null 2>&1 || fail "no Docker engine answers; start one"
-recipe=$(for list in full edge build; do python3 compose/requirements.py pyproject.toml $list; done |
+recipe=$(for list in full light build; do python3 compose/requirements.py pyproject.toml $list; done |
     cat - compose/base.sh | sha256sum | cut -c1-16)
 built() { [ "$(docker inspect --format '{{index .Config.Labels "sdflmq.recipe"}}' "$1" 2>/dev/null)" = "$recipe" ]; }
 if built sdflmq-base && built sdflmq-base:3.11-slim; then
@@ -47,5 +47,5 @@ image() {
         --change "LABEL sdflmq.recipe=$recipe" - "$tag"
 }
 
-image sdflmq-base:3.11-slim edge
+image sdflmq-base:3.11-slim light
 image sdflmq-base full pytorch-cpu

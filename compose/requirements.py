@@ -1,13 +1,14 @@
-"""Print what an image needs, a requirement a line: `requirements.py pyproject.toml full|edge|build`."""
+"""Print what an image needs, a requirement a line: `requirements.py pyproject.toml full|light|build`."""
 
 import sys
 import tomllib
 from pathlib import Path
 
 project = tomllib.loads(Path(sys.argv[1]).read_text())
+light, extras = project["project"]["dependencies"], project["project"]["optional-dependencies"]
 lists = {
-    "full": project["project"]["dependencies"],
-    "edge": project["dependency-groups"]["edge"],
+    "light": light,
+    "full": light + extras["torch"] + extras["tables"],
     "build": project["build-system"]["requires"],
 }
 print(*lists[sys.argv[2]], sep="\n")
