@@ -17,12 +17,12 @@ from sdflmq_pso.runtime.coordination import Coordination
 from sdflmq_pso.simulation.clients import ProcessLauncher
 from sdflmq_pso.simulation.clients_executor import ExecutorLauncher
 from sdflmq_pso.simulation.launcher import ClientError, ClientFunction, Launcher, Placing
-from sdflmq_pso.tasks import Seat, get_task
+from sdflmq_pso.tasks import ClientData, get_task
 
 log = logging.getLogger(__name__)
 
 DEFAULT_CLIENTS = 10
-# How long the news of a client's end may trail what the coordinator makes of it, and the other way round.
+# A client's process and the coordinator both report that client's end. One may come this long after the other.
 _TRAILING_SECONDS = 2.0
 
 
@@ -32,14 +32,14 @@ class LocalFederation:
     def __init__(
         self, settings: Settings, client: ClientFunction | None = None, executor: Executor | None = None
     ) -> None:
-        self._settings, self._own_clients = settings, client is not None
+        self._settings, self._own_model = settings, client is not None
         if settings.seal or settings.credentials:
             raise InputError(
                 "clients on this machine have no credentials, so this run can neither use any nor seal: "
                 "start a coordinator and each client with their own"
             )
-        self.seats = _task_seats(settings) if client is None else _own_seats(settings, client)
-        names = [check_name(seat.name) for seat in self.seats]
+        self.clients = _task_clients(settings) if client is None else _own_clients(settings, client)
+        names = self._names = [check_name(own.name) for own in self.clients]
         _check_names(settings, names)
         self._slowdowns = _slowdowns(settings, names)
         self._launcher: Launcher = (
@@ -51,7 +51,7 @@ class LocalFederation:
     @contextmanager
     def started(self, coordination: Coordination) -> Iterator[str]:
         """Gives the broker's URL."""
-        settings, seats = self._settings, self.seats
+        settings, count = self._settings, len(self.clients)
         with ExitStack() as stack:
             url = settings.broker
             if not url:
@@ -60,19 +60,19 @@ class LocalFederation:
             what = (
                 f"{settings.task} on {settings.data or 'generated data'}" if settings.task else "your model"
             )
-            log.info("%d clients train %s", len(seats), what)
+            log.info("%d clients train %s", count, what)
             placings = [
-                Placing(index, len(seats), seat, url, settings.federation, self._slowdowns.get(seat.name, 1))
-                for index, seat in enumerate(seats)
+                Placing(index, count, own, url, settings.federation, self._slowdowns.get(own.name, 1))
+                for index, own in enumerate(self.clients)
             ]
-            ends = _Ends(coordination, [seat.name for seat in seats], settings.quorum, self._own_clients)
+            ends = _Ends(coordination, self._names, settings.quorum, self._own_model)
             let_leave = stack.enter_context(self._launcher.launch(placings, ends.note))
             try:
                 yield url
             except Error:
-                ends.raise_cause(_TRAILING_SECONDS if self._own_clients else 0)
+                ends.raise_cause(_TRAILING_SECONDS if self._own_model else 0)
                 raise
-            if self._own_clients:
+            if self._own_model:
                 # A function may still have work after its loop, such as saving a personal head.
                 let_leave()
                 ends.raise_cause(settings.round_timeout)
@@ -119,7 +119,7 @@ class _Ends:
 
 
 def _with_source(traceback: str) -> str:
-    """The lines of a notebook's cells are known only to its own process."""
+    """Add the source lines that a child's traceback lacks, as only this process knows a notebook's cells."""
 
     def add(frame: re.Match[str]) -> str:
         return f"{frame[0]}\n    {linecache.getline(frame[1], int(frame[2])).strip()}".rstrip()
@@ -127,7 +127,7 @@ def _with_source(traceback: str) -> str:
     return re.sub(r'^  File "(.*)", line (\d+), in .*$(?!\n    )', add, traceback, flags=re.MULTILINE)
 
 
-def _task_seats(settings: Settings) -> list[Seat]:
+def _task_clients(settings: Settings) -> list[ClientData]:
     if not settings.task:
         raise InputError(
             "this run had no built-in task: resume it with the coordinator command, or with its client="
@@ -137,14 +137,14 @@ def _task_seats(settings: Settings) -> list[Seat]:
     return get_task(settings.task).seats(settings.data, settings.clients, settings.params)
 
 
-def _own_seats(settings: Settings, client: object) -> list[Seat]:
+def _own_clients(settings: Settings, client: object) -> list[ClientData]:
     if not callable(client):
         raise InputError(
             f"client must be a function of a site, got {client!r:.80}; a number goes in clients="
         )
     if settings.task or settings.data:
         raise InputError("a client function brings its own model and data: leave out task and data")
-    return [Seat(f"client-{index + 1}") for index in range(settings.clients or DEFAULT_CLIENTS)]
+    return [ClientData(f"client-{index + 1}") for index in range(settings.clients or DEFAULT_CLIENTS)]
 
 
 def _check_names(settings: Settings, names: list[str]) -> None:

@@ -84,7 +84,7 @@ class Launch:
         self._tuning = (
             tuning_of(settings, has_evaluate=evaluates) if isinstance(settings, TuneSettings) else None
         )
-        # The most that there can be.
+        # The most trials that a search can take.
         self.trials = self._tuning.search.most_trials if self._tuning else 0
         self._strategy = _strategy(
             settings, self._tuning.search.most_rounds if self._tuning else settings.rounds
@@ -145,9 +145,11 @@ class Launch:
             folder.check_free()
             folder.summary["hooks"] = hooks
             return None
+        for name in read_summary(folder.path).get("hooks", ()):
+            # Without it the clients would train otherwise, or models would be compared by other figures.
+            if name not in hooks and (name == "configure" or self.settings.best or self._tuning):
+                raise InputError(f"the run in {folder.path} needs its {name}= again: resume it from Python")
         stored = folder.reopen()
-        if lacking := [name for name in stored.summary.get("hooks", ()) if name not in hooks]:
-            log.warning("the run in %s had %s=, and goes on without it", folder.path, "= and ".join(lacking))
         log.info("resuming %s after round %d", folder.path, stored.round)
         self._resolved.note(folder.summary, stored.round)
         folder.summary["hooks"] = hooks
@@ -162,7 +164,7 @@ class Launch:
         # Each trial of a search starts from `init`, but a run that has a checkpoint no longer needs the file.
         init = settings.init if self._tuning or not (stored and stored.checkpoint) else None
         own: dict[str, Any] = {
-            "min_clients": len(self._local.seats) if self._local else settings.min_clients,
+            "min_clients": len(self._local.clients) if self._local else settings.min_clients,
             "optimiser": _optimiser(settings.optimiser),
             "init": InitialModel(init) if init else None,
             "hooks": self._hooks,

@@ -49,7 +49,7 @@ def check(kind: type[Kind], given: Given) -> Kind:
     unset = kind.checked({"unset": given.get("unset", [])}).unset
     if unknown := sorted({*given, *unset} - kind.model_fields.keys()):
         if unknown[0] in TuneSettings.model_fields:
-            raise InputError(f"{unknown[0]!r} is a setting of tune alone")
+            raise InputError(f"{unknown[0]!r} is a setting of tune only")
         raise InputError(f"{unknown[0]!r:.80} is not a known setting; a task's own go under [params]")
     return kind.checked({name: value for name, value in given.items() if name not in unset})
 

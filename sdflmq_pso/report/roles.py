@@ -56,12 +56,12 @@ def present(record: Record) -> set[str]:
 
 
 def counted(record: Record) -> list[str]:
-    """Those whose update is in the round's model. One of no examples is not."""
+    """Those whose update is in the round's model. An update without examples is not."""
     return [name for name in record.contributors if record.weights.get(name, 1)]
 
 
 def missed(record: Record) -> list[str]:
-    """Those who were too late. It is nobody's lateness that a masked sum could not be opened."""
+    """Those who were too late. In a round whose masked sum could not be opened, nobody was."""
     return record.missed if record.contributors else []
 
 
@@ -127,7 +127,7 @@ def _tree(
             if parent is None and name in record.sites
         },
         "failed": [index[name] for name in record.failed],
-        "stoodIn": [index[name] for name in record.late],
+        "reused": [index[name] for name in record.late],
         "missed": [index[name] for name in missed(record)],
         "empty": not record.contributors,
         "trouble": trouble(record),

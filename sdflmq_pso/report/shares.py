@@ -19,7 +19,7 @@ _UNEVEN = ("grace", "staleness", "round_budget", "clip", "max_examples")
 class Share:
     """`rounds` is the share of rounds in which it counted, and `weight` its mean share of a round's weight.
 
-    `late`, `clipped` and `capped` count rounds. `behind` is the age of its oldest update that stood in.
+    `late`, `clipped` and `capped` count rounds. `behind` is the age of its oldest update that was used.
     """
 
     name: str
@@ -34,7 +34,7 @@ class Share:
 def shares(records: Sequence[Record]) -> list[Share]:
     """Those that counted least come first, then those that were most often late or cut down.
 
-    There are none where all counted in every round and nothing else is known, as in a masked or an old run.
+    There are none where all counted in every round and nothing else is known, as under masks.
     """
     rounds, late, behind, clipped, capped = (Counter[str]() for _ in range(5))
     weights = dict.fromkeys((name for record in records for name in present(record)), 0.0)

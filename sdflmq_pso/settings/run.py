@@ -138,7 +138,7 @@ class RunSettings(PrivacySettings, StragglerSettings, RoundSettings, KeepSetting
             return self
         refusal = f"{'epsilon, which implies mask,' if self.epsilon else 'mask'} cannot be combined with"
         if self.staleness:
-            raise InputError(f"{refusal} staleness: a late update would have to be seen alone")
+            raise InputError(f"{refusal} staleness: a late update is in no masked sum")
         if self.round_budget:
             raise InputError(f"{refusal} round_budget, for which each client tells its steps")
         if self.codec not in ("json", "binary"):

@@ -14,7 +14,7 @@ from sdflmq_pso.errors import InputError, RunError
 from sdflmq_pso.simulation.fleet_file import Fleet
 
 BROKER_IMAGE, FULL_IMAGE, EDGE_IMAGE = "sdflmq-pso-broker", "sdflmq-pso", "sdflmq-pso-edge"
-# Each image's Dockerfile, and the tag of the stand-in base that it is built on.
+# Each image's Dockerfile, and the tag of the substitute base image that it is built on.
 _RECIPES = {
     BROKER_IMAGE: ("Dockerfile.broker", ""),
     FULL_IMAGE: ("Dockerfile", ""),
@@ -26,7 +26,7 @@ _TORCH_NEEDS = 325 << 20
 
 @contextmanager
 def connect() -> Iterator[docker.DockerClient]:
-    """Reach the engine that `DOCKER_HOST` names, and turn its complaints into one line."""
+    """Reach the engine that `DOCKER_HOST` names, and turn its errors into one line."""
     try:
         engine = docker.from_env(timeout=300)
     except DockerException as error:

@@ -1,4 +1,4 @@
-"""A checkpoint is two files: the model names its partner by round, and that names the model by hash."""
+"""A checkpoint is two files: the model, which has its round, and the rest, which has the model's hash."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -35,7 +35,7 @@ def write_checkpoint(folder: Path, checkpoint: Checkpoint, origin: Origin) -> No
     own = folder / checkpoint_name(round)
     hashes = [model_hash(tensors)]
     if own.exists() and (folder / MODEL).exists():
-        # A search stores its winner under its last round. Until the rename, the earlier model is the partner.
+        # A search stores its winner under its last round. Until the rename, the earlier model must match too.
         hashes.append(model_hash(read_tensors(folder / MODEL)[0]))
     about = {
         "record": checkpoint.record.model_dump_json(),

@@ -60,7 +60,7 @@ def replace_file(path: Path, content: bytes, writer: str = "") -> None:
 
 
 def _is_lent(folder: Path) -> bool:
-    """Whether another user has opened the folder to our group alone, as a host's user does for a container.
+    """Whether another user has opened the folder to only our group, as a host's user does for a container.
 
     The folder itself then keeps strangers out, and its owner must be able to read what is in it.
     """

@@ -93,7 +93,7 @@ class RunFolder:
                 files.make_private(self.path)
                 files.cut_torn_line(self.path / JOURNAL)
             self._written = True
-            # A resumed run may yet evaluate the round that waits, unless it goes on or ends without.
+            # A committed round's line waits for its evaluation. These entries mean that none will come.
             if (
                 isinstance(item, Checkpoint)
                 or (isinstance(item, Attachment) and item.ends_round)

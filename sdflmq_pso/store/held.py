@@ -40,7 +40,7 @@ class HeldModels:
 
     @contextmanager
     def showing(self, folder: Path, round: int) -> Iterator[None]:
-        """On this thread, `shown_model(folder)` is that round's. Afterwards it is let go."""
+        """Within this, on this thread, `shown_model(folder)` gives that round's model. Then it is freed."""
         model = self._models.get(round)
         token = _shown.set((folder.resolve(), model) if model else None)
         try:

@@ -17,7 +17,7 @@ def for_journal(record: Record) -> Record:
 
 
 def within(cells: int, tables: Mapping[str, Figures]) -> dict[str, Figures]:
-    """`tables`, without their matrices if those have more `cells`."""
+    """`tables`, less their matrices if those together have more than `cells` cells."""
     if sum(len(v) ** 2 for own in tables.values() for v in own.values() if isinstance(v, list)) <= cells:
         return dict(tables)
     return {name: {k: v for k, v in own.items() if not isinstance(v, list)} for name, own in tables.items()}

@@ -20,7 +20,7 @@ FOLDER = "pending"
 
 @dataclass(frozen=True)
 class Pending(Attachment):
-    """It replaces the earlier one of its `key`. Without `arrays` it only removes that."""
+    """Replaces the file stored under the same `key`. Without `arrays`, it only removes that file."""
 
     ends_round = False
 

@@ -133,7 +133,7 @@ def test_simulate():
     ("call", "settings", "message"),
     [
         (run, {"round": 3}, "'round' is not a known setting"),
-        (run, {"particles": 3}, "'particles' is a setting of tune alone"),
+        (run, {"particles": 3}, "'particles' is a setting of tune only"),
         (run, {"track": "wandb"}, "unknown tracker 'wandb'"),
         (run, {"placement": 3}, "placement"),
         (start_coordinator, {}, "needs --broker"),

@@ -131,3 +131,16 @@ def test_a_hooks_exception_is_the_cause_of_the_runs(plant):
         plant.run(configure=partial(dict.__getitem__, {1: {}}))
     assert isinstance(failure.value.__cause__, KeyError)
     assert len(fl.load_run(plant.folder / "run").rounds) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("configure", {"configure": lambda _: {"lr": 2}}),
+        ("evaluate", {"evaluate": lambda _: {"x": 1}, "best": "x:min"}),
+    ],
+)
+def test_a_resume_is_refused_without_a_hook_that_its_result_depends_on(plant, name, settings):
+    plant.run(rounds=1, **settings)
+    with pytest.raises(fl.InputError, match=f"needs its {name}= again"):
+        plant.alone(resume=True, rounds=2)

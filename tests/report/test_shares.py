@@ -55,7 +55,7 @@ def test_the_page_has_the_shares_and_marks_the_late_rounds(visit, tmp_path):
         ["kiln", "75%", "25%", "3", "3", "0"],
         ["lathe", "100%", "37.5%", "0", "0", "4"],
     ]
-    assert page.evaluate(READ_STRIPS)["kiln"] == ["too late to count", *["an earlier update stood in"] * 3]
+    assert page.evaluate(READ_STRIPS)["kiln"] == ["too late to count", *["an earlier update was used"] * 3]
     assert fits(page)
 
 

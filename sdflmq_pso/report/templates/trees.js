@@ -29,7 +29,7 @@ rounds.forEach((round, i) => {
     held[client].push([i, round.parent[k] < 0 ? "root" : slots.has(client) ? "aggregator" : "trainer"]),
   );
   for (const client of round.missed) held[client].push([i, "missed"]);
-  for (const client of round.stoodIn) held[client].push([i, "stood-in"]);
+  for (const client of round.reused) held[client].push([i, "reused"]);
   for (const client of round.failed) held[client].push([i, "failure"]);
 });
 
@@ -155,8 +155,8 @@ function judge(round) {
   if (round.waitedFor >= 0) {
     verdict.append("The round waited for ");
     add(verdict, "bdi", { class: "late" }, names[round.waitedFor]);
-    const alone = round.arrivals || round.path.length === 1 ? "to train and send" : "to train";
-    const task = round.parent.includes(round.waitedFor) ? "after its latest child" : alone;
+    const own = round.arrivals || round.path.length === 1 ? "to train and send" : "to train";
+    const task = round.parent.includes(round.waitedFor) ? "after its latest child" : own;
     const added = new Map(round.path).get(round.waitedFor);
     verdict.append(round.trouble ? ". " : `, which took ${seconds(added)} ${task}. `);
   }
