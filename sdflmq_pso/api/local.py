@@ -22,7 +22,7 @@ from sdflmq_pso.tasks import ClientData, get_task
 log = logging.getLogger(__name__)
 
 DEFAULT_CLIENTS = 10
-# A client's process and the coordinator both report that client's end. One may come this long after the other.
+# A client's process and the coordinator both report its end. One may come this long after the other.
 _TRAILING_SECONDS = 2.0
 
 

@@ -91,6 +91,16 @@ def resumed(
     return Resolved(settings, tuple(changes), bool(more))
 
 
+def check_hooks(settings: Settings, folder: Path, hooks: list[str]) -> None:
+    """Refuse a resume that would train otherwise, or compare models by other figures, for lack of a hook."""
+    summary, metric = resumable_summary(folder), (settings.best or "").rpartition(":")[0]
+    from_clients = any(metric in own for own in summary.get("clients", {}).values())
+    by_hook = metric and (not from_clients or f"clients_{metric}" in summary["metrics"])
+    for name in summary.get("hooks", ()):
+        if name not in hooks and (name == "configure" or by_hook or isinstance(settings, TuneSettings)):
+            raise InputError(f"the run in {folder} needs its {name}= again: resume it from Python")
+
+
 def selection_of(settings: Settings, summary: dict[str, Any]) -> SelectionConfig:
     """Another `best` cannot reach back to models that are gone, and `+N` resets `early_stop`'s count."""
     changed = [own["after_round"] for own in summary.get("changes", ()) if own.get("setting") == "best"]

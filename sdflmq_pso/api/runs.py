@@ -17,7 +17,7 @@ from sdflmq_pso.api.progress import Lines
 from sdflmq_pso.api.protections import readers
 from sdflmq_pso.api.resolve import resolve_run
 from sdflmq_pso.api.results import Run, load_run
-from sdflmq_pso.api.resuming import selection_of
+from sdflmq_pso.api.resuming import check_hooks, selection_of
 from sdflmq_pso.api.searching import tuning_of
 from sdflmq_pso.api.settings import Settings
 from sdflmq_pso.api.tune_settings import TuneSettings
@@ -145,10 +145,7 @@ class Launch:
             folder.check_free()
             folder.summary["hooks"] = hooks
             return None
-        for name in read_summary(folder.path).get("hooks", ()):
-            # Without it the clients would train otherwise, or models would be compared by other figures.
-            if name not in hooks and (name == "configure" or self.settings.best or self._tuning):
-                raise InputError(f"the run in {folder.path} needs its {name}= again: resume it from Python")
+        check_hooks(self.settings, folder.path, hooks)
         stored = folder.reopen()
         log.info("resuming %s after round %d", folder.path, stored.round)
         self._resolved.note(folder.summary, stored.round)
@@ -267,7 +264,7 @@ def _optimiser(given: str | Optimiser) -> str | Optimiser:
 
 
 def _address(settings: Settings, url: str) -> Address:
-    own = settings.model_dump(include={"credentials", "client_id", "publish_rate"})
+    own = settings.model_dump(include={"credentials", "client_id", "publish_rate", "byte_rate"})
     return Address.parse(url, **own)
 
 

@@ -56,6 +56,9 @@ class Settings(RunSettings):
     publish_rate: Annotated[float, checked_by("transport.address:check_publish_rate")] | None = option(
         None, REMOTE, "The most messages a second that the coordinator sends.", shown="no limit"
     )
+    byte_rate: Annotated[float, checked_by("transport.address:check_byte_rate")] | None = option(
+        None, REMOTE, "The most bytes a second that the coordinator sends.", shown="no limit"
+    )
 
     broker: Annotated[str, AfterValidator(_broker_url)] | None = option(
         None, FEDERATION, "mqtt://host:port, mqtts://host:port, or ws:// or wss:// with a path."

@@ -78,12 +78,11 @@ def _options(settings: "type[Group]", without: Collection[str]) -> Iterator[insp
         kind = str if about["text"] else _kind(field.annotation)
         topic, default = str(about["topic"]), field.default
         shown = about["shown"] or (kind in (str, int, float) and default is not None and str(default))
+        note = "required" if field.is_required() else shown and f"default: {str(shown).removesuffix('.0')}"
         option = typer.Option(
             f"--{about['flag'] or name}".replace("_", "-"),
-            help=f"{field.description}  [default: {str(shown).removesuffix('.0')}]"
-            if shown
-            else field.description,
-            metavar="KEY=VALUE" if get_origin(field.annotation) is dict else None,
+            help=f"{field.description}  [{note}]" if note else field.description,
+            metavar={dict: "KEY=VALUE", list: "NAME"}.get(get_origin(field.annotation) or object),
             rich_help_panel=topic,
         )
         yield _parameter(name, kind, option)

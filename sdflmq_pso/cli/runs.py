@@ -4,7 +4,7 @@ from sdflmq_pso.cli.options import as_arguments, with_options
 from sdflmq_pso.console import write
 
 
-@with_options(without=("min_clients", "credentials", "client_id", "publish_rate"))
+@with_options(without=("min_clients", "credentials", "client_id", "publish_rate", "byte_rate"))
 def run(**given: Any) -> None:
     """Run a whole federation on this machine. The default task is mlp."""
     carry_out("run", given)

@@ -21,7 +21,7 @@ def engine():
 
 @pytest.fixture(scope="session")
 def images(engine):
-    """Images of this source tree. They are built on the image of `make base`, so that no test needs a registry."""
+    """Images of this source tree, built on the image of `make base`, so that no test needs a registry."""
     has_compose = subprocess.run(["docker", "compose", "version"], capture_output=True).returncode == 0
     need(has_compose, "Docker has no Compose 2; compose/install-tools.sh installs it")
     base = os.environ.get("SDFLMQ_BASE") or "sdflmq-base"
