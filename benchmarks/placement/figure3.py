@@ -9,8 +9,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from sdflmq_pso.placement import create_strategy
-from sdflmq_pso.placement.simulator import Scenario, simulate
-from sdflmq_pso.placement.worlds import WORLDS, exact_optimum
+from sdflmq_pso.placement.simulator import WORLDS, Scenario, simulate
+from sdflmq_pso.placement.simulator.worlds import exact_optimum
 
 IMAGE = Path(__file__).parents[2] / "docs/images/placement-figure3.png"
 ITERATIONS = 100

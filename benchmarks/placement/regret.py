@@ -12,8 +12,7 @@ import numpy as np
 from rivals import RIVALS
 
 from sdflmq_pso.placement import create_strategy
-from sdflmq_pso.placement.simulator import Scenario, simulate
-from sdflmq_pso.placement.worlds import WORLDS
+from sdflmq_pso.placement.simulator import WORLDS, Scenario, simulate
 
 RESULTS = Path(__file__).with_name("regret.jsonl")
 ROUNDS = {10: 50, 81: 500, 406: 1000, 853: 1000}

@@ -2,29 +2,29 @@
 
 import numpy as np
 
-from sdflmq_pso.placement import Strategy
-from sdflmq_pso.placement.pso import Pso
-from sdflmq_pso.placement.pso.by_notices import ByNotices
-from sdflmq_pso.placement.pso.by_totals import PsoTotal
-from sdflmq_pso.placement.pso.layout import plain_genes
-
-
-class SortedByNotices(ByNotices):
-    def search(self, builder, context):
-        if context.shape:
-            return plain_genes()
-        widths = [w for w in (2, 3, 4, 5, 6, 8, 12, 20) if 2 * w < len(context.names)]
-        shapes = [(d, w) for d in (2, 3, 4, 5) for w in widths if 2 * w ** (d - 1) < len(context.names)]
-        choices = [plain_genes(depth, width) for depth, width in [(1, 1), *shapes]]
-        return min(choices, key=lambda genes: builder.costs.delay(builder.build(genes)))
+from sdflmq_pso.placement import Shape, Strategy
+from sdflmq_pso.placement.pso import Pso, PsoTotal
+from sdflmq_pso.placement.pso.builder import LOW, Builder
 
 
 class Sorted(Pso):
     """`pso` without its swarm: clients in order of cost, greedy trainers, and the best regular shape."""
 
-    def __init__(self):
-        super().__init__()
-        self._by_notices = SortedByNotices()
+    def search(self, builder, cost, context):
+        plain, clients = np.zeros(LOW.size), len(context.names)
+        if context.shape:
+            return builder.build(plain)
+        shapes = {
+            Shape(depth, width).levels(clients, len(builder.eligible), roots)
+            for depth in range(1, min(clients, 12))
+            for width in (1, 2, 3, 4, 5, 6, 8, 12, 20)
+            for roots in range(1, min(context.roots, clients // 2, 12) + 1)
+        }
+        plans = [
+            Builder(builder.costs, builder.eligible, levels, 1).build(plain) for levels in sorted(shapes)
+        ]
+        star = [[(clients, list(range(clients)))]] * (context.roots == clients)
+        return min(plans + star, key=cost)
 
 
 class SortedTotal(PsoTotal):

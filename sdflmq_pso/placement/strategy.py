@@ -1,11 +1,9 @@
 """The base of every strategy: `ask` and `tell` for the caller, `propose` and `learn` for the author."""
 
-import functools
-import inspect
 import math
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -45,35 +43,11 @@ class Strategy(ABC):
     __arguments: tuple[tuple[Any, ...], dict[str, Any]]
     __sites: dict[str, "Strategy"]  # the longest absent first
     __site_of: Mapping[str, str] = {}
-    __held_back: Mapping[str, Any] = {}
 
     def __new__(cls, *args: Any, **options: Any) -> Self:
         self = super().__new__(cls)
         self.__arguments, self.__sites = (args, options), {}
         return self
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        for name, keywords in (("ask", {"sites", "downloads"}), ("tell", {"arrivals", "downloads", "late"})):
-            if method := vars(cls).get(name):
-                taken = inspect.getfullargspec(method)
-                if not taken.varkw and (unknown := keywords.difference(taken.args, taken.kwonlyargs)):
-                    setattr(cls, name, cls.__passing_round(method, unknown))
-
-    @staticmethod
-    def __passing_round(method: Callable[..., Any], keywords: set[str]) -> Callable[..., Any]:
-        """An override of `ask` or `tell` need not know `keywords`: they reach this class's method anyway."""
-
-        @functools.wraps(method)
-        def call(self: Strategy, *args: Any, **given: Any) -> Any:
-            before = self.__held_back
-            self.__held_back = {**before, **{key: given.pop(key) for key in keywords & given.keys()}}
-            try:
-                return method(self, *args, **given)
-            finally:
-                self.__held_back = before
-
-        return call
 
     @abstractmethod
     def propose(self, context: Context) -> Tree:
@@ -113,11 +87,9 @@ class Strategy(ABC):
         `trainers_only` get no slot. Where nobody else could take one they send straight to the coordinator,
         unless the whole tree may have only one root.
         """
-        sites = sites or self.__held_back.get("sites") or {}
-        downloads = downloads or self.__held_back.get("downloads")
         groups: dict[str, list[str]] = {}
         for name in sorted(set(names)):
-            groups.setdefault(sites.get(name) or _NO_SITE, []).append(name)
+            groups.setdefault((sites or {}).get(name) or _NO_SITE, []).append(name)
         if not groups:
             raise InputError("a tree needs at least one client")
         # An earlier attempt's clients stay in the map, since `tell` may name them as failed or late.
@@ -153,9 +125,6 @@ class Strategy(ABC):
             raise InputError(f"a delay must be at least 0 seconds, got {delay!r}")
         if not 0 < size < math.inf:
             raise InputError(f"a model's size must be above 0, got {size!r}")
-        arrivals = arrivals or self.__held_back.get("arrivals")
-        downloads = downloads or self.__held_back.get("downloads")
-        late = late or self.__held_back.get("late", ())
         roots: dict[str, list[str]] = {}
         for root in tree.roots:
             roots.setdefault(self.__site_of.get(root, _NO_SITE), []).append(root)

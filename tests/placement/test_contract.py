@@ -11,7 +11,8 @@ import pytest
 from examples.own_strategy import QuickTrainers
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.placement import Shape, Strategy, Tree, create_strategy, strategy_names
-from sdflmq_pso.placement.worlds import WORLDS, Machine
+from sdflmq_pso.placement.simulator import WORLDS
+from sdflmq_pso.placement.simulator.worlds import Device
 
 each_strategy = pytest.mark.parametrize("kind", [*strategy_names(), QuickTrainers])
 
@@ -29,10 +30,10 @@ def clients(count, first=0):
 
 def play(strategy, names, world="stream", sites=None, trainers_only=(), **more):
     speeds = {name: 1 + zlib.crc32(name.encode()) % 9 for name in names}
-    fleet = {name: Machine(speed, up=speed, down=2 * speed) for name, speed in speeds.items()}
+    fleet = {name: Device(speed, up=speed, down=2 * speed) for name, speed in speeds.items()}
     downloads = WORLDS[world].downloads(fleet)
     tree = strategy.ask(names, trainers_only, sites=sites, downloads=downloads)
-    seen = WORLDS[world].timings(tree, fleet, [1.0] * len(names))
+    seen = WORLDS[world].play(tree, fleet, [1.0] * len(names))
     strategy.tell(tree, seen.delay, seen.notices, arrivals=seen.arrivals, downloads=downloads, **more)
     return tree
 
@@ -220,13 +221,6 @@ def test_each_site_learns_from_its_own_clients_and_its_own_delay():
         def __init__(self, mark):
             super().__init__()
             self.mark = mark
-
-        # These two know none of the keywords.
-        def ask(self, names, trainers_only=()):
-            return super().ask(names, trainers_only)
-
-        def tell(self, tree, delay, notices=None, failed=(), size=1.0, job=0):
-            super().tell(tree, delay, notices, failed, size, job)
 
         def learn(self, outcome):
             told.append((self.mark, sorted(outcome.tree.order), outcome.delay, set(outcome.late)))

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from sdflmq_pso.placement import Shape, Tree, create_strategy
-from sdflmq_pso.placement.pso.layout import Builder
-from sdflmq_pso.placement.simulator import Scenario, simulate
-from sdflmq_pso.placement.worlds import WORLDS, Machine, Stream
+from sdflmq_pso.placement.pso.builder import Builder
+from sdflmq_pso.placement.simulator import WORLDS, Scenario, simulate
+from sdflmq_pso.placement.simulator.worlds import Device, Timings, World
 
 THREE = Shape(2, 2)
 learners = pytest.mark.parametrize(
@@ -18,15 +18,17 @@ class Bench:
     """The Docker fleet: `h` is fast, `c` and `e` are middling."""
 
     def __init__(self, name, world, shape=THREE, rounds=50):
-        self.fleet = {client: Machine({"h": 6, "c": 2.5, "e": 2.5}.get(client, 1)) for client in "abcdefghij"}
+        self.fleet = {client: Device({"h": 6, "c": 2.5, "e": 2.5}.get(client, 1)) for client in "abcdefghij"}
         self.strategy = create_strategy(name, shape, rounds)
         self.world, self.rng, self.delays = WORLDS.get(world, world), np.random.default_rng(0), []
 
     def run(self, rounds, scale=1.0, **more):
         for _ in range(rounds):
-            tree = self.tree = self.strategy.ask(self.fleet)
-            delay, notices = self.world.play(tree, self.fleet, self.rng.lognormal(0, 0.05, len(self.fleet)))
-            self.strategy.tell(tree, delay * scale, {n: t * scale for n, t in notices.items()}, **more)
+            downloads = {name: scale * took for name, took in self.world.downloads(self.fleet).items()}
+            tree = self.tree = self.strategy.ask(self.fleet, downloads=downloads)
+            delay, *times = self.world.play(tree, self.fleet, self.rng.lognormal(0, 0.05, len(self.fleet)))
+            notices, arrivals = ({name: scale * end for name, end in ends.items()} for ends in times)
+            self.strategy.tell(tree, delay * scale, notices, arrivals=arrivals, downloads=downloads, **more)
             self.delays.append(delay)
         return set(tree.aggregators)
 
@@ -76,7 +78,7 @@ def test_with_a_free_shape_pso_finds_the_star():
 
 
 def test_pso_is_not_misled_when_slow_trainers_aggregate_fast():
-    class MoreDataOnFastMachines(Stream):
+    class MoreDataOnFastMachines(World):
         def play(self, tree, fleet, noise):
             ends = {}
             for name, factor in zip(reversed(tree.order), noise, strict=True):
@@ -84,7 +86,7 @@ def test_pso_is_not_misled_when_slow_trainers_aggregate_fast():
                 for ready in sorted(ends[kid] for kid in tree.children[name]):
                     end = max(end, ready) + 10 * factor / fleet[name].speed
                 ends[name] = end
-            return ends[tree.root], ends
+            return Timings(ends[tree.root], ends, {})
 
     assert Bench("pso", MoreDataOnFastMachines()).run(12) == set("hce")
 
@@ -119,7 +121,7 @@ def test_a_client_that_comes_back_is_remembered(name, world, rounds):
 def test_pso_gives_a_fast_newcomer_a_slot():
     bench = Bench("pso", "stream")
     bench.run(10)
-    bench.fleet["new"] = Machine(12)
+    bench.fleet["new"] = Device(12)
     assert "new" in bench.run(3)
 
 

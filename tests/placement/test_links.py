@@ -5,15 +5,15 @@ import pytest
 
 from sdflmq_pso.placement import create_strategy
 from sdflmq_pso.placement.simulator import Scenario, simulate
-from sdflmq_pso.placement.simulator.links import Links
+from sdflmq_pso.placement.simulator.pipelined import Links
 from sdflmq_pso.placement.simulator.worlds import Timings
 
 
-class OneMachine(Links):
+class OneProcessor(Links):
     """All transfers share a processor, so a round takes as long as their work and each aggregator's."""
 
-    def timings(self, tree, fleet, noise):
-        seen = super().timings(tree, fleet, noise)
+    def play(self, tree, fleet, noise):
+        seen = super().play(tree, fleet, noise)
         delay = max(seen.delay, 0.02 * len(fleet) + 0.01 * len(tree.aggregators))
         stretched = (
             {name: end * delay / seen.delay for name, end in times.items()}
@@ -72,7 +72,7 @@ def test_a_slow_link_never_aggregates(seed):
 
 
 def test_a_shared_processor_gets_one_aggregator():
-    played, _ = play("500", world=OneMachine(round_trip=0.001))
+    played, _ = play("500", world=OneProcessor(round_trip=0.001))
     assert [len(one.tree.aggregators) for one in played[6:]] == [1] * 8
 
 
@@ -96,26 +96,12 @@ def test_a_client_that_timed_out_must_finish_in_time_before_it_gets_a_slot():
     assert roots == ["b", "b", "b", "a"]
 
 
-def test_a_parent_that_does_not_pipeline_is_not_put_in_a_chain():
-    names, strategy = list("abcdefghij"), create_strategy("pso", roots=2)
-    downloads, delays = dict.fromkeys(names, 1.0), []
-    for _ in range(8):
-        tree, whole = strategy.ask(names, downloads=downloads), {}
-        for name in reversed(tree.order):
-            ready = sorted((whole[child] for child in tree.children[name]), reverse=True)
-            whole[name] = max((start + i for i, start in enumerate(ready, 1)), default=0.0)
-        arrivals = {root: whole[root] + 1 for root in tree.roots}
-        delays.append(max(arrivals.values()))
-        strategy.tell(tree, delays[-1], whole, arrivals=arrivals, downloads=downloads)
-    assert max(delays[-3:]) == 4  # A chain would take 5.
-
-
 def test_a_slow_first_round_does_not_cost_the_star():
     world, strategy = Links(), create_strategy("pso", roots="auto")
     fleet = Scenario(world, links="8").fleet(0)
     for scale in (2.5, *[1] * 7):
         tree = strategy.ask(fleet, downloads=world.downloads(fleet))
-        seen = world.timings(tree, fleet, [scale] * 10)
+        seen = world.play(tree, fleet, [scale] * 10)
         strategy.tell(
             tree, seen.delay, seen.notices, arrivals=seen.arrivals, downloads=world.downloads(fleet)
         )

@@ -7,8 +7,7 @@ import pytest
 
 from sdflmq_pso.placement import Shape, create_strategy
 from sdflmq_pso.placement.flag_swap import IdSwarm
-from sdflmq_pso.placement.simulator import Scenario, simulate
-from sdflmq_pso.placement.worlds import WORLDS
+from sdflmq_pso.placement.simulator import WORLDS, Scenario, simulate
 
 NAMES = list("abcdefghij")
 

@@ -8,12 +8,12 @@ from typer.testing import CliRunner
 from sdflmq_pso.cli.simulate import simulate as command
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.placement import Tree, create_strategy
-from sdflmq_pso.placement.simulator import Scenario, simulate
-from sdflmq_pso.placement.simulator.links import Links
-from sdflmq_pso.placement.worlds import WORLDS, Machine, exact_optimum
+from sdflmq_pso.placement.simulator import WORLDS, Scenario, simulate
+from sdflmq_pso.placement.simulator.pipelined import Links
+from sdflmq_pso.placement.simulator.worlds import Device, exact_optimum
 
 TREE = Tree({"r": None, "a": "r", "b": "r", "x": "a", "y": "a", "z": "b"})
-FLEET = {name: Machine(speed) for name, speed in zip("rabxyz", (15, 5, 10, 10, 5, 1), strict=True)}
+FLEET = {name: Device(speed) for name, speed in zip("rabxyz", (15, 5, 10, 10, 5, 1), strict=True)}
 
 
 def invoke(*arguments):
@@ -25,14 +25,14 @@ def invoke(*arguments):
 @pytest.mark.parametrize(
     ("world", "delay", "notice_of_b"),
     [
-        ("levels", 15 / 15 + 15 / 5, None),
+        ("levels", 15 / 15 + 15 / 5, 10 / 10),
         ("path", 15 / 5 + 15 / 15, 10 / 10),
         ("edge", 30 + 1 + 10 / 10 + 1 + 15 / 15 + 1, 30 + 1 + 10 / 10),
-        ("stream", 15 + 4 + 4 / 10 + 4 / 15, 15 + 4),
+        ("stream", 15 + 4 + (9 / 10 + 7 / 15 + 4 / 10 + 4 / 15) / 64, 15 + 4 + 9 / 10 / 64),
     ],
 )
 def test_worlds_against_sums_by_hand(world, delay, notice_of_b):
-    found, notices = WORLDS[world].play(TREE, FLEET, [1.0] * 6)
+    found, notices, _ = WORLDS[world].play(TREE, FLEET, [1.0] * 6)
     assert (found, notices.get("b")) == pytest.approx((delay, notice_of_b))
 
 
@@ -46,13 +46,13 @@ def test_worlds_against_sums_by_hand(world, delay, notice_of_b):
     ],
 )
 def test_links_against_sums_by_hand(tree, site, delay):
-    fleet = {name: Machine(1, up=8, down=8, site=site) for name in "abc"}
+    fleet = {name: Device(1, up=8, down=8, site=site) for name in "abc"}
     assert Links(round_trip=0).play(tree, fleet, [1.0] * 3)[0] == pytest.approx(delay)
 
 
 def test_links_are_dealt_out_by_their_shares():
     fleet = Scenario(WORLDS["links"], 20, links="7x4, 3 X 10/40").fleet(0)
-    assert sorted((machine.up, machine.down) for machine in fleet.values()) == [(4, 4)] * 14 + [(10, 40)] * 6
+    assert sorted((device.up, device.down) for device in fleet.values()) == [(4, 4)] * 14 + [(10, 40)] * 6
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ def test_the_command_takes_sites_links_and_roots(arguments, roots):
 
 
 def test_an_aggregator_past_its_memory_is_slower():
-    assert (Machine(5, memory=15).work(2), Machine(5, memory=14).work(2)) == (3, 12)
+    assert (Device(5, memory=15).work(2), Device(5, memory=14).work(2)) == (3, 12)
 
 
 @pytest.mark.parametrize("seed", range(5))

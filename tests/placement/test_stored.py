@@ -17,10 +17,16 @@ STORED = [
 def test_a_released_state_resumes(stored):
     strategy = create_strategy(stored["placement"], Shape(2, 2), **stored["options"])
     strategy.restore(stored["state"])
-    assert strategy.beliefs() == {
-        name: pytest.approx(belief, rel=0.02) for name, belief in stored["beliefs"].items()
-    }
-    assert set(strategy.ask(stored["next"]).aggregators) == set(stored["next"].values()) - {None}
+    if stored["placement"] == "pso":
+        # It learns its beliefs afresh.
+        scenario = Scenario(WORLDS["path"], rounds=8, noise=0, outliers=0)
+        *_, last = simulate(strategy, scenario)
+        assert last.delay <= last.yardstick
+    else:
+        assert strategy.beliefs() == {
+            name: pytest.approx(belief, rel=0.02) for name, belief in stored["beliefs"].items()
+        }
+        assert set(strategy.ask(stored["next"]).aggregators) == set(stored["next"].values()) - {None}
     for world in (stored["world"], "links"):
         assert len(list(simulate(strategy, Scenario(WORLDS[world], rounds=3)))) == 3
     strategy.restore(json.loads(json.dumps(strategy.state(), allow_nan=False)))

@@ -1,214 +1,202 @@
-"""What each client costs, read from the arrival times of notices.
+"""What each client costs, read from whichever of a round's timings there are.
 
-A client has three costs: to train, to receive one child's update, and to send its own. A trainer's notice
-gives the first. An aggregator's mixes all three, in a way that depends on whether it folds updates as they
-come or waits for the last. Both models are kept, and the one that has predicted better is used.
+A client's download time is the first guess at how fast it receives and sends. Transfers correct that guess,
+for the client and for the fleet: a download may be slow only because a broker or a site's link is shared.
 """
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+import statistics
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from sdflmq_pso.placement.pso.cost_model import Batched, CostModel, Streamed, by_aggregator
-from sdflmq_pso.placement.pso.estimates import Estimates, Ints
-from sdflmq_pso.placement.pso.layout import Costs
-from sdflmq_pso.placement.pso.packing import coarse, pack, unpack
-from sdflmq_pso.placement.strategy import Outcome
-from sdflmq_pso.swarm.swarm import Floats
+from sdflmq_pso.placement.context import Outcome
+from sdflmq_pso.placement.pso.costs import Costs, Plan, plan_of
+from sdflmq_pso.placement.pso.estimates import Estimates, Ints, Readings
+from sdflmq_pso.placement.pso.transfers import Transfers
 
 _NO_TIME = 1e-9  # seconds, so that a logarithm exists
-_HINDSIGHT = 6  # the first rounds are read again after each of them...
-_HINDSIGHT_NOTICES = 2000  # ...while they hold no more than this
-_FIRST_LEAD = 2.0  # in favour of streaming, which is what this package's clients do
-
-
-@dataclass(frozen=True)
-class _Record:
-    """One round, parents first."""
-
-    who: Ints
-    above: Ints  # each client's parent, as a place in `who`; the root has itself
-    times: Floats  # NaN where no notice came
-    delay: float
-
-    @property
-    def trainers(self) -> Any:
-        return np.bincount(self.above[1:], minlength=self.who.size) == 0
+_ALIKE = 0.25  # downloads whose logarithms deviate by less do not tell clients apart
+_SAME_RATE = 0.2  # as a difference of logarithms
+_REMEMBERED = 2000  # absent clients
+_COORDINATOR = np.zeros(1, np.intp)
 
 
 class Beliefs:
-    """The costs of every client that has been seen, present or not."""
+    """The costs of the clients seen lately, and the coordinator's cost of receiving one update."""
 
     def __init__(self) -> None:
-        self.names: list[str] = []
         self.index: dict[str, int] = {}
         self.train = Estimates(spread=0.5)
-        self._models = Streamed(), Batched()
-        self._lead = _FIRST_LEAD  # how much better streaming has predicted
-        self._delay = 0.0
+        self.download = Estimates(spread=1.5)
+        self.receive = Estimates(spread=0.4, slope=1.0, slope_deviation=0.3)
+        self.send = Estimates(spread=0.7, slope=1.0, slope_deviation=0.3)
+        self.coordinator = Estimates(spread=1.5)
+        self.coordinator.select(np.array([-1]))
+        self.batched: bool | None = None  # see `Costs`; None until a client has aggregated
+        self.delay = 0.0  # of the last round
+        self._latency = 0.0
         self._workload: list[float] = []
-        self._early: list[_Record] | None = []
-
-    @property
-    def informed(self) -> bool:
-        return self._delay > 0
 
     @property
     def trains(self) -> bool:
         """Whether training takes a part of the round that matters."""
-        return self.informed and math.exp(self.train.mean.mean()) > 0.004 * self._delay
+        return math.exp(self.train.mean.mean()) > 0.05 * self.delay
 
-    @property
-    def model(self) -> CostModel:
-        return self._models[self._lead < 0]
+    def same_job(self, outcome: Outcome) -> bool:
+        return self._workload == [outcome.size, outcome.job]
 
-    def admit(self, names: Sequence[str]) -> Ints:
-        """The numbers of `names`, among which newcomers get the fleet's typical costs."""
+    def may_share_a_bottleneck(self, outcome: Outcome) -> bool:
+        """Whether the round waited for its aggregators, although their own links do not explain it."""
+        hosts = [self.index[name] for name in outcome.tree.aggregators if name in outcome.downloads]
+        waited = max(outcome.notices.get(root, 0) for root in outcome.tree.roots) >= 0.8 * outcome.delay
+        if self.batched or not hosts or not waited:
+            return False
+        outrun = np.median(self.download.mean[hosts] - self.receive.mean[hosts])
+        return bool(outrun > _ALIKE or np.median(self.send.mean - self.download.mean) > 2 * _ALIKE)
+
+    def admit(self, names: Sequence[str], downloads: Mapping[str, float]) -> Ints:
+        """The numbers of `names`, among which newcomers are judged by their `downloads`."""
         if new := [name for name in names if name not in self.index]:
-            self._renumber(self.names + new)
+            known = list(self.index)
+            if len(known) + len(new) > len(names) + _REMEMBERED:
+                present = set(names)
+                gone = set([name for name in known if name not in present][: -_REMEMBERED // 2])
+                known = [name for name in known if name not in gone]
+            old = np.array([self.index.get(name, -1) for name in known + new], np.intp)
+            self.index = {name: i for i, name in enumerate(known + new)}
+            for estimates in self._of_clients():
+                estimates.select(old)
+            self._refresh()
+            self._read(self.download, {name: downloads.get(name, 0) for name in new}, False)
+            self._refresh()
         return np.array([self.index[name] for name in names], np.intp)
 
-    def forget(self, names: set[str]) -> None:
-        self._early = None
-        self._renumber([name for name in self.names if name not in names])
-
-    def costs(self, who: Ints, optimism: float = 0.0) -> Costs:
-        """The costs of `who`, with receiving taken `optimism` standard deviations below its mean."""
-        model = self.model
-        receive = model.receive.mean - optimism * np.sqrt(model.receive.variance)
-        columns = (np.exp(logs[who]).tolist() for logs in (self.train.mean, receive, model.send.mean))
-        return Costs(next(columns), next(columns), next(columns), model.streams)
-
-    def observe(self, outcome: Outcome) -> bool:
-        """Learn from a clean round's notices. False if the round was a stall, and so left out."""
-        tree = outcome.tree
-        place = {name: i for i, name in enumerate(tree.order)}
-        record = _Record(
-            self.admit(tree.order),
-            np.array([place.get(tree.parent[name] or "", 0) for name in tree.order], np.intp),
-            coarse(np.array([outcome.notices.get(name, math.nan) for name in tree.order])),
-            outcome.delay,
+    def costs(self, names: Sequence[str], optimism: float = 0.0) -> Costs:
+        """The costs of `names`, with receiving taken `optimism` standard deviations below its mean."""
+        who = [self.index[name] for name in names]
+        receive = self.receive.mean - optimism * np.sqrt(self.receive.variance)
+        return Costs(
+            [*np.exp(self.train.mean[who]).tolist(), 0.0],
+            np.exp(np.r_[receive[who], self.coordinator.mean]).tolist(),
+            [*np.exp(self.send.mean[who]).tolist(), 0.0],
+            self._latency,
+            bool(self.batched),
         )
-        new_job = self.informed and self._workload != [outcome.size, outcome.job]
+
+    def observe(self, outcome: Outcome) -> None:
+        """Learn from a clean round."""
+        tree, notices = outcome.tree, outcome.notices
+        new_job = bool(self._workload) and not self.same_job(outcome)
         if new_job:
-            self._early = None
-            for estimates in self._estimates()[1:]:
+            for estimates in (self.download, self.receive, self.send, self.coordinator):
                 estimates.shift(math.log(outcome.size / self._workload[0]))
-        if new_job or not self.informed:
-            self._delay, self._workload = outcome.delay, [outcome.size, outcome.job]
-        if not self._observe_training(record, new_job):
-            return False
-        counted = self._observe_transfers(self._with_hindsight(record), new_job)
-        if counted:
-            self._delay = outcome.delay
+        self.delay, self._workload = outcome.delay, [outcome.size, outcome.job]
+        who = self.admit(tree.order, outcome.downloads)
+        # How long after its last child's arrival each aggregator's notice came.
+        lags = {
+            host: notices[host] - max(outcome.arrivals[child] for child in tree.children[host])
+            for host in tree.aggregators
+            if host in notices and all(child in outcome.arrivals for child in tree.children[host])
+        }
+        at_once = max(0.003 * outcome.delay, 0.005)
+        if tree.aggregators and self.batched is not False:
+            # One round in which aggregators were done with their last arrival proves that they pipeline.
+            batched = statistics.median_low(lags.values() or [math.inf]) > at_once
+            if self.batched and not batched:
+                self.receive.select(np.full(len(self.index), -1))
+            self.batched = batched
+        # An aggregator that pipelines lags only while it is still training.
+        training = [name for name, lag in lags.items() if lag > 5 * at_once and not self.batched]
+        training += [name for name in notices if not tree.children[name]]
+        self._read(self.train, {name: max(notices[name], _NO_TIME) for name in training}, new_job)
+        self._read(self.download, outcome.downloads, new_job)
         self._refresh()
-        return counted
+        self._read_transfers(outcome, who, new_job)
+        self._refresh()
 
     def save(self) -> dict[str, Any]:
-        early = [[pack(np.array([r.who, r.above, r.times])), r.delay] for r in self._early or ()]
         return {
-            "names": list(self.names),
-            "estimates": [estimates.save() for estimates in self._estimates()],
-            "lead": self._lead,
-            "delay": self._delay,
-            "workload": self._workload,
-            "early": None if self._early is None else early,
+            "names": list(self.index),
+            "estimates": [estimates.save() for estimates in self._of_clients()],
+            "coordinator": self.coordinator.save(),
+            "fleet": [self.batched, self._latency, self.delay, self._workload],
         }
 
     def load(self, saved: dict[str, Any]) -> None:
-        self.names = list(saved["names"])
-        self.index = {name: i for i, name in enumerate(self.names)}
-        self._lead, self._delay, self._workload = saved["lead"], saved["delay"], saved["workload"]
-        for estimates, part in zip(self._estimates(), saved["estimates"], strict=True):
-            estimates.load(part, len(self.names))
-        early = []
-        for packed, delay in saved["early"] or ():
-            who, above, times = unpack(packed, 3, -1)
-            early.append(_Record(who.astype(np.intp), above.astype(np.intp), times, delay))
-        self._early = None if saved["early"] is None else early
-        self._refresh()
+        self.index = {name: i for i, name in enumerate(saved["names"])}
+        for estimates, part in zip(self._of_clients(), saved["estimates"], strict=True):
+            estimates.load(part, len(self.index))
+        self.coordinator.load(saved["coordinator"], 1)
+        self.batched, self._latency, self.delay, self._workload = saved["fleet"]
+        if self.index:
+            self._refresh()
 
-    def _observe_training(self, record: _Record, new_job: bool) -> bool:
-        timed = record.trainers & ~np.isnan(record.times)
-        values = np.log(np.maximum(record.times[timed], _NO_TIME))
-        jumps = self.train.observe(record.who[timed], values, np.zeros(values.size), new_job)
-        if jumps is not None and self.trains and jumps.any():
-            # A machine whose training changed pace has probably changed in its other work too.
-            for estimates in self._estimates()[1:]:
-                moved = estimates.slope * jumps
-                estimates.shift(moved)
-                estimates.doubt(moved**2 / 4)
-        self._refresh()
-        return jumps is not None or not self.trains
+    def _read(self, estimates: Estimates, seconds: Mapping[str, float], new_job: bool) -> None:
+        """Take plain readings. A client whose own time jumps has probably changed in its transfers too."""
+        names = [name for name, value in seconds.items() if value > 0]
+        who = np.array([self.index[name] for name in names], np.intp)
+        jumps = estimates.observe(who, np.log([seconds[name] for name in names]), np.zeros(who.size), new_job)
+        if estimates is self.download or self.trains:
+            self.receive.doubt(jumps**2)
+            self.send.doubt(jumps**2)
 
-    def _with_hindsight(self, record: _Record) -> list[_Record]:
-        """The rounds to learn transfers from: at first all of them afresh, and later only the newest.
-
-        Who is to blame for an early notice is a guess until everyone's training and a few sends are known,
-        and a fast machine that is wrongly blamed would get no slot in which to clear itself.
-        """
-        early = self._early
-        if early is None or len(early) == _HINDSIGHT or len(early) * record.who.size > _HINDSIGHT_NOTICES:
-            self._early = None
-        if self._early is None or not self.trains:
-            self._early = None
-            return [record]
-        self._early.append(record)
-        self._models, self._lead = (Streamed(), Batched()), _FIRST_LEAD
-        for estimates in self._estimates()[1:]:
-            estimates.select(np.full(len(self.names), -1))
-        self._refresh()
-        return self._early
-
-    def _observe_transfers(self, records: list[_Record], new_job: bool) -> bool:
-        # From the root's notice to the end of the round is the one plain reading of a send.
-        for record in records:
-            if not math.isnan(record.times[0]):
-                last_leg = np.log([max(record.delay - record.times[0], 1e-4 * record.delay)])
-                for model in self._models:
-                    model.send.observe(record.who[:1], last_leg, np.array([0.02]), new_job)
-                self._refresh()
-        counted = True
-        for record in records:
-            missing = np.isnan(record.times)
-            times = np.where(missing & record.trainers, np.exp(self.train.mean[record.who]), record.times)
-            times[0] = record.delay if missing[0] else times[0]
-            seen = by_aggregator(record.who, times, record.above[1:], self.train, 0.004 * record.delay)
-            if not seen.hosts.size:
-                continue
-            spread = sum(model.receive.spread(seen.hosts) for model in self._models)
-            latest = seen.ready[seen.first] - seen.jitter
-            taken = np.maximum(seen.ends - latest, seen.jitter)
-            streamed, batched = (
-                np.log1p(np.log((model.predict(seen) - latest) / taken) ** 2 / spread).sum()
-                for model in self._models
+    def _read_transfers(self, outcome: Outcome, who: Ints, new_job: bool) -> None:
+        tree, names, coordinator = outcome.tree, outcome.tree.order, who.size
+        costs, plan = self.costs(names), plan_of(tree, names)
+        notices = [
+            outcome.notices.get(
+                name, costs.train[i] if self.batched and not tree.children[name] else math.nan
             )
-            taken_in = [model.observe(seen, new_job) for model in self._models]
-            if all(taken_in) and not new_job:
-                self._lead = min(max(self._lead + 0.25 + float(batched - streamed), -20.0), 20.0)
-            counted = taken_in[self._lead < 0]
-            if record is not records[-1]:
-                self._refresh()
-        return counted
+            for i, name in enumerate(names)
+        ]
+        arrivals = {i: outcome.arrivals[name] for i, name in enumerate(names) if name in outcome.arrivals}
+        spreads = [estimates.spread(who).tolist() for estimates in (self.train, self.receive, self.send)]
+        spreads[1] += self.coordinator.spread(_COORDINATOR).tolist()
+        seen = Transfers([*notices, outcome.delay], arrivals, costs, spreads)
+        seen.read(plan)
+        if seen.latencies:
+            gain = 0.4 if self._latency and not new_job else 1
+            self._latency += gain * (statistics.median_low(seen.latencies) - self._latency)
+        elif seen.latency_bounds:
+            self._latency = min(self._latency or math.inf, *seen.latency_bounds)
+        self.coordinator.take(_COORDINATOR, seen.receive.pop(coordinator), new_job)
+        # A host that receives just as fast as it downloads is at its link's rate, whatever else binds.
+        links = np.where(self.download.measured, self.download.mean, math.inf)[who]
+        for host, bound in list(seen.receive.at_most.items()):
+            if abs(bound - links[host]) < _SAME_RATE:
+                seen.receive.exact[host] = seen.receive.at_most.pop(host)
+        from_delay = self.batched and not seen.receive.exact
+        self.receive.take(
+            who, _from_delay(outcome.delay, costs, plan) if from_delay else seen.receive, new_job
+        )
+        self.send.take(who, seen.send, new_job)
 
-    def _estimates(self) -> list[Estimates]:
-        return [self.train, *(e for model in self._models for e in (model.receive, model.send))]
-
-    def _renumber(self, names: list[str]) -> None:
-        old = np.array([self.index.get(name, -1) for name in names], np.intp)
-        self.names, self.index = names, {name: i for i, name in enumerate(names)}
-        for estimates in self._estimates():
-            estimates.select(old)
-        self._refresh()
+    def _of_clients(self) -> tuple[Estimates, ...]:
+        return self.train, self.download, self.receive, self.send
 
     def _refresh(self) -> None:
-        if not self.names:
-            return
-        nothing = np.zeros(len(self.names))
+        nothing = np.zeros(len(self.index))
         self.train.refresh(nothing, nothing, math.log(_NO_TIME))
-        hint = (self.train.mean, self.train.variance) if self.trains else (nothing, nothing)
-        for estimates in self._estimates()[1:]:
-            estimates.refresh(*hint, math.log((self._delay or 1.0) / 10))
+        self.download.refresh(nothing, nothing, math.log(self.delay / 4))
+        hint, variance = self.download.mean, self.download.variance * self.download.measured.any()
+        usual = float(hint.mean())
+        if self.trains and hint.std() < _ALIKE:
+            hint, variance = hint + 0.7 * self.train.mean, variance + 0.5 * self.train.variance
+        if self.batched:
+            # Adding up a batch is the processor's work, which training tells more of than a download.
+            processor = (self.train.mean, self.train.variance) if self.trains else (nothing, nothing)
+            self.receive.refresh(*processor, math.log(self.delay / 10))
+            self.send.refresh(hint, variance, math.log(_NO_TIME))
+        else:
+            self.receive.refresh(hint, variance, usual, anchor=1.5)
+            self.send.refresh(hint, variance, usual, anchor=4)
+        self.coordinator.refresh(nothing[:1], nothing[:1], usual - 2.5, anchor=1)
+
+
+def _from_delay(delay: float, costs: Costs, plan: Plan) -> Readings:
+    """The delay alone is a vague reading of every aggregator: each may have caused its surprise."""
+    surprise, hosts = math.log(delay / costs.delay(plan)), [host for host, _ in plan[1:]]
+    exact = {host: math.log(costs.receive[host]) + surprise for host in hosts}
+    return Readings(exact, blur=dict.fromkeys(hosts, 0.03 * (len(hosts) - 1)))

@@ -1,6 +1,7 @@
 """One cost of every client, learned from noisy readings. All values are natural logarithms of seconds."""
 
 import math
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,22 @@ _DRIFT = 0.025**2  # a client's own change from one reading to the next
 _NO_CEILING = 99.0
 _SURPRISE = 3.0  # standard deviations
 _ROUND_NOISE = 0.08  # what all of a round's readings may share
+# Untested readings lose trust, so that they are tested again. A round adds this variance over a whole fleet.
+_FADING = 0.02
+
+
+@dataclass
+class Readings:
+    """What a round showed of one cost, by each client's place in that round."""
+
+    exact: dict[int, float] = field(default_factory=dict)
+    at_most: dict[int, float] = field(default_factory=dict)
+    blur: dict[int, float] = field(default_factory=dict)
+    """Further variance of some of the `exact`."""
+
+    def pop(self, who: int) -> "Readings":
+        """Move one client's readings out, where it has the place 0."""
+        return Readings(*({0: part.pop(who)} if who in part else {} for part in (self.exact, self.at_most)))
 
 
 class Estimates:
@@ -32,8 +49,6 @@ class Estimates:
         self._own: Floats = np.zeros((4, 0))
         self._stalled = False
         self.noise = 0.12**2
-        self.slope = slope
-        self.line: Floats = np.zeros(0)
         self.mean: Floats = np.zeros(0)
         self.variance: Floats = np.zeros(0)
 
@@ -93,23 +108,27 @@ class Estimates:
                 value, precision = np.where(capped, implied, own), np.where(capped, firm, own_precision)
         loose = scatter + slope**2 * hint_variance
         pull = 1 / (1 + precision * loose)
-        self.slope, self.line = float(slope), line
         self.mean = value + pull * (line - value)
         self.variance = pull * loose + pull**2 * (min(1 / total, 1.0) + offset**2 / firmness)
 
-    def cap(self, who: Ints, bounds: Floats, blur: Floats) -> None:
-        """Take in that the costs of `who` were at most `bounds`, with `blur` added to the variance."""
-        value, precision, _, ceiling = self._own[:, who]
-        deviation = np.sqrt(self.noise + blur)
-        refuted = value > bounds + 2 * deviation
-        self._own[0, who] = value - np.clip(value - bounds, 0, None) * 0.3 * self.noise / deviation**2
-        self._own[1, who] = np.where(refuted, 0, precision)
-        self._own[3, who] = np.minimum(ceiling + 0.02, bounds + deviation)
+    def take(self, who: Ints, readings: Readings, new_job: bool) -> None:
+        """Take in a round's readings of the clients `who`."""
+        read, capped = who[list(readings.exact)], who[list(readings.at_most)]
+        fading = np.full(self.mean.size, _FADING / max(self.mean.size, 10))
+        fading[read] = 0
+        self.doubt(fading)
+        blur = np.array([readings.blur.get(i, 0.0) for i in readings.exact])
+        self.observe(read, np.array([*readings.exact.values()]), blur, new_job)
+        value, precision, _, ceiling = self._own[:, capped]
+        bounds, deviation = np.array([*readings.at_most.values()]), math.sqrt(self.noise)
+        self._own[0, capped] = value - 0.3 * np.clip(value - bounds, 0, None)
+        self._own[1, capped] = np.where(value > bounds + 2 * deviation, 0, precision)
+        self._own[3, capped] = np.minimum(ceiling + 0.02, bounds + deviation)
 
-    def observe(self, who: Ints, values: Floats, blur: Floats, new_job: bool) -> Floats | None:
+    def observe(self, who: Ints, values: Floats, blur: Floats, new_job: bool) -> Floats:
         """Take one reading each of `who`, with `blur` added to its variance.
 
-        Returns how far each client was found to have jumped, or None if the whole round was a stall.
+        Returns how far each client was found to have jumped.
         """
         jumps = np.zeros(self.mean.size)
         if not who.size:
@@ -118,7 +137,7 @@ class Estimates:
         common = self._common(who, values, variance, new_job)
         if common > 0 and not new_job and not self._stalled:
             self._stalled = True
-            return None
+            return jumps
         self._stalled = False
         # Stalls only ever slow a round, so a common gain is real. A lasting loss is put down to the
         # whole fleet only if most of it was seen: otherwise the others deserve a try.

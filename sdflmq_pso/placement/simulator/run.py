@@ -1,9 +1,8 @@
 """Plays a scenario's rounds."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -36,7 +35,7 @@ def simulate(strategy: Strategy, scenario: Scenario, seed: int = 0) -> Iterator[
             del fleet[list(fleet)[rng.integers(len(fleet))]]
             best = None
         if rng.random() < scenario.churn and len(fleet) < 2 * scenario.clients:
-            fleet[f"client-{joined:04}"] = scenario.machine(rng, rng.random(), joined)
+            fleet[f"client-{joined:04}"] = scenario.device(rng, rng.random(), joined)
             best, joined = None, joined + 1
         best = best or fastest_first(fleet, scenario.yardstick_shape.levels(len(fleet)))
         noise = rng.lognormal(0, scenario.noise, len(fleet)).tolist()
@@ -45,22 +44,18 @@ def simulate(strategy: Strategy, scenario: Scenario, seed: int = 0) -> Iterator[
             name: seconds * download_rng.lognormal(0, scenario.noise)
             for name, seconds in world.downloads(fleet).items()
         }
-        sites = {name: machine.site for name, machine in fleet.items() if machine.site}
+        sites = {name: device.site for name, device in fleet.items() if device.site}
 
         began = time.process_time()
-        tree = strategy.ask(fleet, **_given(sites=sites, downloads=downloads))
+        tree = strategy.ask(fleet, sites=sites, downloads=downloads)
         work = time.process_time() - began
-        timings = world.timings(tree, fleet, noise)
+        timings = world.play(tree, fleet, noise)
         notices, arrivals = (
             {name: end * scale for name, end in times.items()}
             for times in (timings.notices, timings.arrivals)
         )
         began = time.process_time()
-        strategy.tell(tree, timings.delay * scale, notices, **_given(arrivals=arrivals, downloads=downloads))
+        strategy.tell(tree, timings.delay * scale, notices, arrivals=arrivals, downloads=downloads)
         work += time.process_time() - began
-        yardstick = world.bound(fleet) or world.play(best, fleet, noise)[0]
+        yardstick = world.bound(fleet) or world.play(best, fleet, noise).delay
         yield Round(tree, timings.delay * scale, yardstick * scale, work)
-
-
-def _given(**keywords: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in keywords.items() if value}

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from sdflmq_pso.errors import InputError
-from sdflmq_pso.placement.simulator.links import Links, parse_links
-from sdflmq_pso.placement.simulator.worlds import Edge, Fleet, Levels, Machine, Path, Stream, World
+from sdflmq_pso.placement.simulator.pipelined import Links, Stream, parse_links
+from sdflmq_pso.placement.simulator.worlds import Device, Edge, Fleet, Levels, Path, World
 from sdflmq_pso.placement.strategy import Roots
 from sdflmq_pso.placement.tree import Shape
 
@@ -82,9 +82,9 @@ class Scenario:
         """The clients at the start. Their names say nothing of their speeds."""
         rng = np.random.default_rng([seed, 1 << 32])
         places = rng.permutation(self.clients) / self.clients
-        return {f"client-{i:04}": self.machine(rng, place, i) for i, place in enumerate(places.tolist())}
+        return {f"client-{i:04}": self.device(rng, place, i) for i, place in enumerate(places.tolist())}
 
-    def machine(self, rng: np.random.Generator, place: float, number: int = 0) -> Machine:
+    def device(self, rng: np.random.Generator, place: float, number: int = 0) -> Device:
         """A new client. `place` from 0 to 1 picks its tier and its link, and `number` its site."""
         speeds = {
             "uniform": rng.uniform(5, 15),
@@ -93,14 +93,14 @@ class Scenario:
         }
         speed = speeds[self.speeds or ("tiers" if self.clients == 10 else "uniform")]
         data, link, memory = rng.lognormal(0, 0.3), rng.lognormal(0, 0.5), rng.uniform(10, 50)
-        machine = Machine(speed, data, link, memory if self.memory else math.inf)
-        machine.site = f"site-{number % self.sites + 1}" if self.sites else None
-        machine.up = machine.down = 1000.0 if self.sites else 10 * link
+        device = Device(speed, data, link, memory if self.memory else math.inf)
+        device.site = f"site-{number % self.sites + 1}" if self.sites else None
+        device.up = device.down = 1000.0 if self.sites else 10 * link
         if self.links:
             groups = parse_links(self.links)
             shares = np.cumsum([count for count, _, _ in groups])
-            _, machine.up, machine.down = groups[int(shares[:-1].searchsorted(place * shares[-1] + 1e-9))]
-        return machine
+            _, device.up, device.down = groups[int(shares[:-1].searchsorted(place * shares[-1] + 1e-9))]
+        return device
 
 
 def create_scenario(world: str, depth: int | None, width: int | None, **settings: Any) -> Scenario:

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import permutations
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,7 +15,7 @@ _SWAPPING = 4.0  # how much slower an aggregator is when its updates do not fit 
 
 
 @dataclass
-class Machine:
+class Device:
     speed: float
     """The paper's pspeed."""
     data: float = 1.0
@@ -34,11 +35,10 @@ class Machine:
         return held / self.speed * (_SWAPPING if held > self.memory else 1.0)
 
 
-Fleet = dict[str, Machine]
+Fleet = dict[str, Device]
 
 
-@dataclass(frozen=True)
-class Timings:
+class Timings(NamedTuple):
     """What the coordinator sees of a round: see `Outcome`."""
 
     delay: float
@@ -48,12 +48,8 @@ class Timings:
 
 class World(ABC):
     @abstractmethod
-    def play(self, tree: Tree, fleet: Fleet, noise: Sequence[float]) -> tuple[float, dict[str, float]]:
-        """The delay and the notices of a round. `noise` has a factor for each of `tree.order`."""
-
-    def timings(self, tree: Tree, fleet: Fleet, noise: Sequence[float]) -> Timings:
-        """What `play` gives, and the arrivals in a world that has them."""
-        return Timings(*self.play(tree, fleet, noise), {})
+    def play(self, tree: Tree, fleet: Fleet, noise: Sequence[float]) -> Timings:
+        """Run one round. `noise` has a factor for each of `tree.order`."""
 
     def downloads(self, fleet: Fleet) -> dict[str, float]:
         """Seconds for the global model to reach each client, in a world where that takes time."""
@@ -64,70 +60,54 @@ class World(ABC):
         return None
 
     def slow_the_fastest(self, fleet: Fleet) -> None:
-        by_speed = sorted(fleet.values(), key=lambda machine: machine.speed)
+        by_speed = sorted(fleet.values(), key=lambda device: device.speed)
         by_speed[-1].speed = 0.9 * by_speed[0].speed
 
 
 class Levels(World):
-    """The paper's model: the slowest aggregator of each level, summed (equation 7). No notices."""
+    """The paper's model: the slowest aggregator of each level, summed (equation 7)."""
 
-    def play(self, tree: Tree, fleet: Fleet, noise: Sequence[float]) -> tuple[float, dict[str, float]]:
-        delay, level = 0.0, list(tree.roots)
-        while level:
-            delay += max(fleet[name].work(len(tree.children[name])) for name in level)
-            level = [kid for name in level for kid in tree.children[name] if tree.children[kid]]
-        return delay, {}
+    def play(self, tree: Tree, fleet: Fleet, noise: Sequence[float]) -> Timings:
+        levels = [list(tree.roots)]
+        while below := [kid for name in levels[-1] for kid in tree.children[name] if tree.children[kid]]:
+            levels.append(below)
+        now, notices, arrivals = 0.0, dict.fromkeys(tree.order, 0.0), {}
+        for level in reversed(levels):
+            arrivals |= {kid: now for name in level for kid in tree.children[name]}
+            notices |= {name: now + fleet[name].work(len(tree.children[name])) for name in level}
+            now = max(notices[name] for name in level)
+        return Timings(now, notices, arrivals | {root: notices[root] for root in tree.roots})
 
 
 class Path(World):
-    """An aggregator starts when its last child ends. Training and sending take no time."""
+    """An aggregator starts when its last child ends. Training and transfers take no time."""
 
-    def play(self, tree: Tree, fleet: Fleet, noise: Sequence[float]) -> tuple[float, dict[str, float]]:
+    def play(self, tree: Tree, fleet: Fleet, noise: Sequence[float]) -> Timings:
         ends = dict.fromkeys(tree.order, 0.0)
         for name, factor in zip(reversed(tree.order), noise, strict=True):
             if (kids := tree.children[name]) or tree.parent[name] is None:
                 start = max([ends[kid] for kid in kids], default=0.0)
                 ends[name] = start + fleet[name].work(len(kids)) * factor
-        return max(ends[root] for root in tree.roots), ends
+        return Timings(max(ends.values()), ends, dict(ends))
 
 
 class Edge(World):
     """As `Path`, but every client trains first, and an update crosses the slower of the two ends' links."""
 
-    def play(self, tree: Tree, fleet: Fleet, noise: Sequence[float]) -> tuple[float, dict[str, float]]:
+    def play(self, tree: Tree, fleet: Fleet, noise: Sequence[float]) -> Timings:
         ends: dict[str, float] = {}
+        arrivals: dict[str, float] = {}
         for name, factor in zip(reversed(tree.order), noise, strict=True):
-            machine, kids = fleet[name], tree.children[name]
-            end = 30 * machine.data / machine.speed * factor
+            device, kids = fleet[name], tree.children[name]
+            end = 30 * device.data / device.speed * factor
             if kids:
-                arrival = max([ends[kid] + 1 / min(machine.link, fleet[kid].link) for kid in kids])
-                end = max(end, arrival) + machine.work(len(kids)) * factor
-            ends[name] = end
-        return max(ends[root] + 1 / fleet[root].link for root in tree.roots), ends
+                end = max(end, *(arrivals[kid] for kid in kids)) + device.work(len(kids)) * factor
+            link = min(device.link, fleet[tree.parent[name] or name].link)
+            ends[name], arrivals[name] = end, end + 1 / link
+        return Timings(max(arrivals.values()), ends, arrivals)
 
-
-@dataclass(frozen=True)
-class Stream(World):
-    """Clients that do not pipeline: one processor trains, encodes, and folds updates as they come.
-
-    The fields are the work to train, to send an update and to receive one.
-    """
-
-    train: float = 15.0
-    send: float = 4.0
-    receive: float = MODEL
-
-    def play(self, tree: Tree, fleet: Fleet, noise: Sequence[float]) -> tuple[float, dict[str, float]]:
-        ends: dict[str, float] = {}
-        sent: dict[str, float] = {}
-        for name, factor in zip(reversed(tree.order), noise, strict=True):
-            pace = factor / fleet[name].speed
-            end = self.train * pace
-            for kid in sorted(tree.children[name], key=ends.__getitem__):
-                end = max(end, ends[kid]) + self.receive * pace
-            ends[name] = max([end, *(sent[kid] for kid in tree.children[name])])
-            sent[name] = ends[name] + self.send * pace
-        return max(sent[root] for root in tree.roots), ends
+    def downloads(self, fleet: Fleet) -> dict[str, float]:
+        return {name: 1 / device.link for name, device in fleet.items()}
 
 
 def fastest_first(fleet: Fleet, levels: Sequence[int]) -> Tree:
@@ -141,7 +121,7 @@ def exact_optimum(fleet: Fleet, levels: Sequence[int]) -> float:
     A level costs what its slowest holder does, so the levels take the fastest clients in unbroken blocks,
     and only the order of the blocks is open.
     """
-    speeds = sorted((machine.speed for machine in fleet.values()), reverse=True)
+    speeds = sorted((device.speed for device in fleet.values()), reverse=True)
     below = [*levels[1:], len(fleet) - sum(levels)]
     blocks = [(size, MODEL * (1 + under / size)) for size, under in zip(levels, below, strict=True)]
     totals = []

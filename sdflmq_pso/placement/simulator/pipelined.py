@@ -1,4 +1,4 @@
-"""The world of links: chunks queue at each sender's uplink, and then share each receiver's downlink."""
+"""The worlds that pipeline, as real clients do: chunks queue at each sender, and share each receiver."""
 
 import heapq
 import math
@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sdflmq_pso.errors import InputError
-from sdflmq_pso.placement.simulator.worlds import Fleet, Timings, World
+from sdflmq_pso.placement.simulator.worlds import MODEL, Device, Fleet, Timings, World
 from sdflmq_pso.placement.tree import Tree
 from sdflmq_pso.swarm.swarm import Floats
 
@@ -52,11 +52,7 @@ class Links(World):
             ):
                 raise InputError(f"{label} must be from {least} to 1000000, got {value!r}")
 
-    def play(self, tree: Tree, fleet: Fleet, noise: Sequence[float]) -> tuple[float, dict[str, float]]:
-        timings = self.timings(tree, fleet, noise)
-        return timings.delay, timings.notices
-
-    def timings(self, tree: Tree, fleet: Fleet, noise: Sequence[float]) -> Timings:
+    def play(self, tree: Tree, fleet: Fleet, noise: Sequence[float]) -> Timings:
         luck, trained = dict(zip(tree.order, noise, strict=True)), self._training(fleet)
         chunk = 8 * self.model_mb / _CHUNKS
         notices: dict[str, float] = {}
@@ -70,46 +66,67 @@ class Links(World):
                 sent[name], arrivals[name] = np.array(times) + latency, times[-1] + latency
 
         for name in reversed(tree.order):
-            machine, children = fleet[name], tree.children[name]
+            device, children = fleet[name], tree.children[name]
             ready = np.full(_CHUNKS, trained[name] * luck[name])
             if children:
                 carry(
-                    children, chunk / machine.down * luck[name], self.round_trip / (30 if machine.site else 1)
+                    children, chunk / device.down * luck[name], self.round_trip / (30 if device.site else 1)
                 )
                 ready = np.max([ready, *(sent[child] for child in children)], axis=0)
-            notices[name], sent[name] = float(ready[-1]), _queue(ready, chunk / machine.up * luck[name])
+            notices[name], sent[name] = float(ready[-1]), _queue(ready, chunk / device.up * luck[name])
         for site in {fleet[root].site for root in tree.roots} - {None}:
             carry([root for root in tree.roots if fleet[root].site == site], chunk / self.site_link, 0)
         carry(tree.roots, chunk / self.coordinator_link, self.round_trip / 2)
         return Timings(max(arrivals.values()), notices, arrivals)
 
     def downloads(self, fleet: Fleet) -> dict[str, float]:
-        return {
-            name: self.round_trip
-            + 8
-            * self.model_mb
-            / min(machine.down, self.coordinator_link, self.site_link if machine.site else math.inf)
-            for name, machine in fleet.items()
-        }
+        return {name: self.round_trip + self._crossing(device, device.down) for name, device in fleet.items()}
 
     def bound(self, fleet: Fleet) -> float:
         trained = self._training(fleet)
-        return max(
-            trained[name]
-            + 8
-            * self.model_mb
-            / min(machine.up, self.coordinator_link, self.site_link if machine.site else math.inf)
-            for name, machine in fleet.items()
-        )
+        return max(trained[name] + self._crossing(device, device.up) for name, device in fleet.items())
 
     def slow_the_fastest(self, fleet: Fleet) -> None:
         super().slow_the_fastest(fleet)
-        by_link = sorted(fleet.values(), key=lambda machine: machine.down)
+        by_link = sorted(fleet.values(), key=lambda device: device.down)
         by_link[-1].up, by_link[-1].down = 0.9 * by_link[0].up, 0.9 * by_link[0].down
 
+    def _crossing(self, device: Device, rate: float) -> float:
+        """Seconds for one model between `device`, whose own link has `rate`, and the coordinator."""
+        return 8 * self.model_mb / min(rate, self.coordinator_link, self.site_link if device.site else rate)
+
     def _training(self, fleet: Fleet) -> dict[str, float]:
-        work = self.training * float(np.median([machine.speed for machine in fleet.values()]))
-        return {name: work * machine.data / machine.speed for name, machine in fleet.items()}
+        work = self.training * float(np.median([device.speed for device in fleet.values()]))
+        return {name: work * device.data / device.speed for name, device in fleet.items()}
+
+
+@dataclass(frozen=True)
+class Stream(World):
+    """Fast links, and one processor that trains, decodes and encodes. The fields are the work of each."""
+
+    train: float = 15.0
+    receive: float = MODEL
+    send: float = 4.0
+
+    def play(self, tree: Tree, fleet: Fleet, noise: Sequence[float]) -> Timings:
+        notices: dict[str, float] = {}
+        arrivals: dict[str, float] = {}
+        sent: dict[str, Floats] = {}
+        for name, factor in zip(reversed(tree.order), noise, strict=True):
+            pace, children = factor / fleet[name].speed, tree.children[name]
+            ready = np.full(_CHUNKS, self.train * pace)
+            if children:
+                # Encoding the sum takes turns with decoding the children's chunks.
+                each = (self.receive + self.send / len(children)) * pace / _CHUNKS
+                through = _share([np.maximum(sent[child], ready).tolist() for child in children], each)
+                arrivals |= {child: times[-1] for child, times in zip(children, through, strict=True)}
+                ready = np.max(through, axis=0)
+            notices[name], sent[name] = float(ready[-1]), _queue(ready, self.send * pace / _CHUNKS)
+        arrivals |= {root: float(sent[root][-1]) for root in tree.roots}
+        return Timings(max(arrivals.values()), notices, arrivals)
+
+    def downloads(self, fleet: Fleet) -> dict[str, float]:
+        return {name: self.receive / device.speed for name, device in fleet.items()}
 
 
 def _queue(ready: Floats, seconds: float) -> Floats:
