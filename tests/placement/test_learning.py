@@ -65,9 +65,10 @@ def test_pso_settles_on_the_fast_clients_and_learns_their_costs():
     beliefs = bench.strategy.beliefs()
     for name in "hca":
         speed = bench.fleet[name].speed
-        assert beliefs[name] == pytest.approx(
-            {"train": 15 / speed, "receive": 5 / speed, "send": 4 / speed}, rel=0.35
-        )
+        costs = {"train": 15 / speed, "receive": 5 / speed, "send": 4 / speed}
+        if name in "hc":
+            del costs["train"]  # These have never been a trainer.
+        assert beliefs[name] == pytest.approx(costs, rel=0.35)
 
 
 def test_with_a_free_shape_pso_finds_the_star():

@@ -130,8 +130,13 @@ class Pso(Strategy):
 
     def beliefs(self) -> dict[str, dict[str, float]]:
         costs = self._beliefs.costs(names := list(self._beliefs.index))
-        rows = zip(names, costs.train, costs.receive, costs.send, strict=False)
-        return {name: {"train": train, "receive": each, "send": send} for name, train, each, send in rows}
+        # A client that has only ever aggregated has not shown how long it trains.
+        timed = self._beliefs.train.measured.tolist()
+        return {
+            name: ({"train": costs.train[i]} if timed[i] else {})
+            | {"receive": costs.receive[i], "send": costs.send[i]}
+            for i, name in enumerate(names)
+        }
 
     def save(self) -> dict[str, Any]:
         return {
