@@ -17,7 +17,6 @@ from sdflmq_pso.placement.tree import Tree
 from sdflmq_pso.swarm.swarm import Floats, Swarm
 
 _OPTIMISM = 0.5  # standard deviations
-_TRIAL_OPTIMISM = 1.5
 _WORTH_A_CHANGE = 0.02  # the predicted gain below which the tree stays as it is
 _WORTH_A_SEARCH = 0.2  # seconds; a whole search takes about a tenth of this, while every client waits
 _TIE = 0.01
@@ -178,7 +177,9 @@ class Pso(Strategy):
         if not self._beliefs.batched:
             return set()
         receive, who = self._beliefs.receive, self._beliefs.admit(context.eligible, {})
-        hope = np.where(receive.measured[who], 0, _TRIAL_OPTIMISM * np.sqrt(receive.variance[who]))
+        # A find pays in every later round, so a longer run hopes for more: 0.8 deviations at 50 rounds.
+        optimism = 0.2 * math.log(max(context.rounds, context.round))
+        hope = np.where(receive.measured[who], 0, optimism * np.sqrt(receive.variance[who]))
         best = np.argsort(receive.mean[who] - hope, kind="stable")[: sum(context.levels)]
         return {context.eligible[i] for i in best} if hope[best].any() else set()
 
