@@ -5,7 +5,8 @@ import tomllib
 from pathlib import Path
 
 project = tomllib.loads(Path(sys.argv[1]).read_text())
-light, extras = project["project"]["dependencies"], project["project"]["optional-dependencies"]
+extras = project["project"]["optional-dependencies"]
+light = project["project"]["dependencies"] + extras["speed"]
 lists = {
     "light": light,
     "full": light + extras["torch"] + extras["tables"],

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from pydantic import ValidationError
 
-# For each extra of pyproject.toml, a module that shows whether it is installed.
+# For each extra of pyproject.toml that a command can need, a module that shows whether it is installed.
 EXTRAS = {
     "torch": "torch",
     "tables": "pandas",
+    "data": "pooch",
     "docker": "docker",
     "onnx": "onnx",
     "mlflow": "mlflow",

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from sdflmq_pso.console import write
-from sdflmq_pso.errors import InputError
+from sdflmq_pso.errors import InputError, require_extras
 
 
 def data(
@@ -21,6 +21,7 @@ def data(
     ] = None,
 ) -> None:
     """Fetch the public data sets from their pinned sources and check their sums."""
+    require_extras("fetching data sets", "data")
     from sdflmq_pso.tasks.downloads import DATA_SETS, fetch
 
     if unknown := [name for name in names or [] if name not in DATA_SETS]:

@@ -20,7 +20,7 @@ TINY = ["run", "--clients", "2", "--neurons", "2", "--param", "steps=1"]
 # Hides the extras, as in the light install. The processes also start in a fraction of the time.
 LIGHT = """
 from importlib.machinery import PathFinder
-find, hidden = PathFinder.find_spec, {"torch", "pandas", "docker", "onnx", "mlflow", "openpyxl", "pyarrow"}
+find, hidden = PathFinder.find_spec, {"torch", "pandas", "docker", "onnx", "mlflow", "openpyxl", "pooch"}
 PathFinder.find_spec = lambda name, *rest, **more: None if name in hidden else find(name, *rest, **more)
 """
 
@@ -140,7 +140,12 @@ def test_a_finished_run_exits_with_0_though_nobody_reads_it(light, tmp_path, clo
 
 @pytest.mark.parametrize(
     ("words", "extra"),
-    [("fleet check", "docker"), ("predict run new.csv", "tables"), ("run --track mlflow", "mlflow")],
+    [
+        ("fleet check", "docker"),
+        ("data", "data"),
+        ("predict run new.csv", "tables"),
+        ("run --track mlflow", "mlflow"),
+    ],
 )
 def test_a_missing_extra_is_named(light, words, extra):
     done = subprocess.run([*COMMAND, *words.split()], capture_output=True, **light)
