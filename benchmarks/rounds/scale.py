@@ -39,7 +39,7 @@ def measure(clients):
     chunks = [
         message for _, payload in heard if payload and (message := json.loads(payload))["kind"] == "chunk"
     ]
-    models = max(Counter(chunk["stamp"]["round"] for chunk in chunks if chunk["index"] == 0).values())
+    models = max(Counter(chunk["id"]["round"] for chunk in chunks if chunk["index"] == 0).values())
     figures = (
         f"{first:.1f} | {cost['wall']:.2f} | {cost['each']['coordinator']:.3f} | {cost['each']['broker']:.3f}"
     )

@@ -20,10 +20,7 @@ class Reducer(Protocol):
 
 
 class Aggregation(Protocol):
-    # Whether `encode` needs the global model, which costs a client the memory to keep it.
-    uses_model: bool
-
-    def encode(self, update: Update, model: Weights | None) -> Update:
+    def encode(self, update: Update, model: Weights) -> Update:
         """At a client: what it sends for the weights that it has trained."""
 
     def reducer(self, schema: Schema) -> Reducer: ...

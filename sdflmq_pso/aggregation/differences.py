@@ -6,10 +6,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from sdflmq_pso.tensors.schema import Schema, Span
-from sdflmq_pso.tensors.weights import Array, Weights
+from sdflmq_pso.tensors.weights import Array, Weights, numpy_dtype
 
 # Values are worked on in blocks that fit a CPU's cache, so no step needs the memory of another model.
 BLOCK = 2**15
+# Squares below the first lose digits in float32. The second stands for infinity, which JSON cannot hold.
+_TINY, _LONGEST = 1e-25, 1e99
 
 
 def blocks(span: Span) -> Iterator[Span]:
@@ -17,19 +19,16 @@ def blocks(span: Span) -> Iterator[Span]:
         yield Span(span.pool, start, min(start + BLOCK, span.stop))
 
 
-def float_blocks(schema: Schema) -> Iterator[Span]:
-    for pool, size in schema.pools.items():
-        if np.dtype(pool).kind == "f":
-            yield from blocks(Span(pool, 0, size))
+def parameter_blocks(schema: Schema) -> Iterator[Span]:
+    for span in schema.parameters:
+        yield from blocks(span)
 
 
 def difference(values: Array, base: Array) -> Array:
     """In float64. Where the model is not finite, as in an attention mask, nothing counts as changed."""
     with np.errstate(invalid="ignore", over="ignore"):
         change: Array = np.subtract(values, base, dtype=np.float64)
-    if not (finite := np.isfinite(base)).all():
-        change[~finite] = 0
-    return change
+    return change if (finite := np.isfinite(base)).all() else np.where(finite, change, 0)
 
 
 def squares(values: Array) -> float:
@@ -38,20 +37,39 @@ def squares(values: Array) -> float:
 
 
 def distance(weights: Weights, model: Weights) -> float:
-    """The L2 norm of the difference, over all floats."""
-    return math.sqrt(sum(squares(difference(weights[s], model[s])) for s in float_blocks(model.schema)))
+    """The L2 norm of the difference, over the parameters."""
+    total = 0.0
+    with np.errstate(invalid="ignore", over="ignore"):
+        for span in parameter_blocks(model.schema):
+            change = weights[span] - model[span]
+            # The tensor's own type is several times as fast as float64, which only extreme values need.
+            quick = float(np.einsum("i,i->", change, change))
+            total += quick if _TINY < quick < math.inf else squares(difference(weights[span], model[span]))
+    return min(math.sqrt(total), _LONGEST)
 
 
-def stretch(weights: Weights, model: Weights, factor: float, *, buffers: bool) -> Weights:
-    """A copy whose difference from `model` is `factor` times as large, in the buffers too if asked."""
-    schema = model.schema
-    stretched = Weights.zeros(schema)
-    for spec in schema.specs:
-        span = schema.spans[spec.name]
-        if np.dtype(span.pool).kind != "f" or (spec.buffer and not buffers):
-            stretched[span][:] = weights[span]
-            continue
-        for block in blocks(span):
-            with np.errstate(over="ignore", invalid="ignore"):
-                stretched[block][:] = model[block] + factor * difference(weights[block], model[block])
+def length(model: Weights) -> float:
+    """The L2 norm of the finite parameters."""
+    parts = (model[span] for span in parameter_blocks(model.schema))
+    return math.sqrt(sum(squares(values[np.isfinite(values)]) for values in parts))
+
+
+def stretch(weights: Weights, model: Weights, factor: float) -> Weights:
+    """A copy whose parameters differ from those of `model` by `factor` times as much."""
+    stretched = weights.copy()
+    with np.errstate(over="ignore", invalid="ignore"):
+        for span in parameter_blocks(model.schema):
+            stretched[span][:] = model[span] + factor * difference(weights[span], model[span])
     return stretched
+
+
+def add_remainders(weights: Weights, model: Weights) -> None:
+    """Add to trained half floats what was rounded off when they were loaded from `model`.
+
+    Steps that are smaller than a half float's last digit then add up in the global model.
+    """
+    for spec in model.schema.half_floats:
+        exact = model.view(spec)
+        weights.view(spec)[...] += difference(
+            exact, exact.astype(numpy_dtype(spec.dtype)).astype(exact.dtype)
+        )

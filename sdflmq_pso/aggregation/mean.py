@@ -12,9 +12,7 @@ from sdflmq_pso.tensors.weights import Array, Weights
 class WeightedMean:
     """Clients send their weights as they are."""
 
-    uses_model = False
-
-    def encode(self, update: Update, model: Weights | None) -> Update:
+    def encode(self, update: Update, model: Weights) -> Update:
         return update
 
     def reducer(self, schema: Schema) -> "RunningMean":

@@ -22,8 +22,9 @@ class Update:
     clients: dict[str, Figures] = field(default_factory=dict)
     # The local steps of one client's training, if it has said.
     steps: int | None = None
-    # Each contributor's examples, as far as its aggregators have passed them on.
+    # Each contributor's examples, and the L2 norm of its change to the model.
     counts: dict[str, int] = field(default_factory=dict)
+    norms: dict[str, float] = field(default_factory=dict)
     # The contributors whose norm was cut down, and those whose examples were.
     clipped: tuple[str, ...] = ()
     capped: tuple[str, ...] = ()

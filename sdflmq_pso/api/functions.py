@@ -15,7 +15,7 @@ from typing import Any, Self
 
 from sdflmq_pso.api.results import Run
 from sdflmq_pso.api.runs import Launch, OnRound, OnTrial
-from sdflmq_pso.coordinator.hooks import Configure, Evaluate
+from sdflmq_pso.coordinator.training.hooks import Configure, Evaluate
 from sdflmq_pso.simulation.launcher import ClientFunction
 
 log = logging.getLogger(__name__)

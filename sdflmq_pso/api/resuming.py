@@ -11,7 +11,6 @@ from sdflmq_pso.api.protections import weakens
 from sdflmq_pso.api.settings import Settings
 from sdflmq_pso.api.sources import Given, check, completed
 from sdflmq_pso.api.tune_settings import TuneSettings
-from sdflmq_pso.coordinator.selection import SelectionConfig
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.security.seal.key_files import must_seal
 from sdflmq_pso.store.audit import audit, resumable_summary
@@ -99,15 +98,6 @@ def check_hooks(settings: Settings, folder: Path, hooks: list[str]) -> None:
     for name in summary.get("hooks", ()):
         if name not in hooks and (name == "configure" or by_hook or isinstance(settings, TuneSettings)):
             raise InputError(f"the run in {folder} needs its {name}= again: resume it from Python")
-
-
-def selection_of(settings: Settings, summary: dict[str, Any]) -> SelectionConfig:
-    """Another `best` cannot reach back to models that are gone, and `+N` resets `early_stop`'s count."""
-    changed = [own["after_round"] for own in summary.get("changes", ()) if own.get("setting") == "best"]
-    first_round, patient_after = max(changed, default=0), summary.get("extended_after", 0)
-    return SelectionConfig(
-        settings.best, settings.early_stop, settings.keep_every, first_round, patient_after
-    )
 
 
 def last_run(federation: str, kind: type[Settings], *, also_finished: bool) -> Path:

@@ -17,15 +17,17 @@ from sdflmq_pso.api.progress import Lines
 from sdflmq_pso.api.protections import readers
 from sdflmq_pso.api.resolve import resolve_run
 from sdflmq_pso.api.results import Run, load_run
-from sdflmq_pso.api.resuming import check_hooks, selection_of
+from sdflmq_pso.api.resuming import check_hooks
 from sdflmq_pso.api.searching import tuning_of
 from sdflmq_pso.api.settings import Settings
 from sdflmq_pso.api.tune_settings import TuneSettings
-from sdflmq_pso.coordinator.hooks import Hooks
-from sdflmq_pso.coordinator.rounds import Steps
-from sdflmq_pso.coordinator.selection import Selection
-from sdflmq_pso.coordinator.state import CoordinatorState, SessionConfig
-from sdflmq_pso.coordinator.training_loop import RunConfig, TrainingLoop
+from sdflmq_pso.coordinator.activity import Steps
+from sdflmq_pso.coordinator.config import CoordinatorConfig
+from sdflmq_pso.coordinator.state import CoordinatorState
+from sdflmq_pso.coordinator.training.best import BestModel
+from sdflmq_pso.coordinator.training.hooks import Hooks
+from sdflmq_pso.coordinator.training.inputs import RunInputs
+from sdflmq_pso.coordinator.training.loop import TrainingLoop
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.placement import Strategy, create_strategy
 from sdflmq_pso.protocol.topics import Topics
@@ -36,7 +38,7 @@ from sdflmq_pso.store.audit import Stored, audit
 from sdflmq_pso.store.files import make_private
 from sdflmq_pso.store.folder import RunFolder
 from sdflmq_pso.store.initial import InitialModel
-from sdflmq_pso.store.kept import check_best
+from sdflmq_pso.store.kept import read_best
 from sdflmq_pso.store.pending import read_pending
 from sdflmq_pso.store.reading import JOURNAL, read_summary
 from sdflmq_pso.store.records import Record
@@ -132,8 +134,8 @@ class Launch:
         if not self.settings.resume or read_summary(path)["status"] != "finished":
             return False
         stored = audit(path)
-        selection = Selection(selection_of(self.settings, stored.summary), stored.history)
-        done = stored.round >= self.settings.rounds or selection.exhausted
+        best = BestModel(self.settings, stored.summary, stored.history)
+        done = stored.round >= self.settings.rounds or best.exhausted
         over = self._tuning.over if self._tuning else done and not self._resolved.extended
         if over and len(stored.records) < stored.round:
             raise InputError(f"{path} is damaged: its run has finished, but {JOURNAL} lacks the last round")
@@ -152,29 +154,24 @@ class Launch:
         folder.summary["hooks"] = hooks
         return stored
 
-    def _run_config(self, stored: Stored | None) -> RunConfig:
-        settings = self.settings
-        selection = selection_of(settings, self._folder.summary)
-        best_round = Selection(selection, stored.history).best_round if stored else None
-        if stored and best_round and best_round < stored.round:
-            check_best(self._folder.path, best_round)
+    def _inputs(self, stored: Stored | None) -> RunInputs:
+        settings, folder = self.settings, self._folder
+        best_round = BestModel(settings, folder.summary, stored.history).best_round if stored else None
         # Each trial of a search starts from `init`, but a run that has a checkpoint no longer needs the file.
         init = settings.init if self._tuning or not (stored and stored.checkpoint) else None
-        own: dict[str, Any] = {
-            "min_clients": len(self._local.clients) if self._local else settings.min_clients,
-            "optimiser": _optimiser(settings.optimiser),
-            "init": InitialModel(init) if init else None,
-            "hooks": self._hooks,
-            "selection": selection,
-            "planned_rounds": self._tuning.search.most_rounds if self._tuning else None,
-            "summary": dict(self._folder.summary),
-            "pending": read_pending(self._folder.path) if stored else (),
-        }
-        if (settings.mask or settings.epsilon) and own["min_clients"] < FEWEST_CLIENTS:
-            flag = "--clients" if self._local else "--min-clients"
-            raise InputError(f"masks hide a client only among at least {FEWEST_CLIENTS}: raise {flag}")
-        values = dict(settings) | own
-        return RunConfig(**{name: values[name] for name in RunConfig.__dataclass_fields__})
+        return RunInputs(
+            agree=get_task(settings.task).agree if settings.task else None,
+            init=InitialModel(init) if init else None,
+            hooks=self._hooks,
+            planned_rounds=self._tuning.search.most_rounds if self._tuning else None,
+            saved=stored.checkpoint if stored else None,
+            history=stored.history if stored else (),
+            pending=read_pending(folder.path) if stored else (),
+            summary=dict(folder.summary),
+            best_model=read_best(folder.path, best_round)
+            if stored and 0 < (best_round or 0) < stored.round
+            else None,
+        )
 
     def _prepare(self) -> Coordination:
         settings, folder = self.settings, self._folder
@@ -183,29 +180,27 @@ class Launch:
                 "under epsilon clients release no figures, so best and early_stop need the coordinator's own "
                 "evaluate=: pass that, or add --unset best,early_stop"
             )
+        clients = len(self._local.clients) if self._local else settings.min_clients or 1
+        if settings.masked and clients < FEWEST_CLIENTS:
+            flag = "--clients" if self._local else "--min-clients"
+            raise InputError(f"masks hide a client only among at least {FEWEST_CLIENTS}: raise {flag}")
+        settings = settings.model_copy(
+            update={"min_clients": clients, "optimiser": _optimiser(settings.optimiser)}
+        )
         stored = self._open_folder()
         try:
-            config = self._run_config(stored)
+            inputs = self._inputs(stored)
         except BaseException:
             folder.release()
             raise
-        saved, history = (stored.checkpoint, stored.history) if stored else (None, [])
-        session = SessionConfig(
-            Topics(settings.federation),
-            folder.summary["run"],
-            folder.summary["epoch"],
-            secrets.token_hex(8),
-            settings.round_timeout,
-            settings.codec,
-            seal=bool(settings.seal),
-        )
+        run, epoch = folder.summary["run"], folder.summary["epoch"]
+        config = CoordinatorConfig(settings, Topics(settings.federation), run, epoch, secrets.token_hex(8))
 
         def plan(state: CoordinatorState) -> Steps[None]:
-            agree = get_task(settings.task).agree if settings.task else None
-            loop = TrainingLoop(state, config, self._strategy, agree, saved, history)
+            loop = TrainingLoop(state, self._strategy, inputs)
             return self._tuning.run(loop) if self._tuning else loop.run()
 
-        return Coordination(session, folder, plan)
+        return Coordination(config, folder, plan)
 
     @contextmanager
     def _reach(self, coordination: Coordination) -> Iterator[str]:

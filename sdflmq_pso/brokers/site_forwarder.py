@@ -108,7 +108,7 @@ class Forwarder:
             if last:
                 return
         # The will of an earlier process may come after its successor's first word.
-        elif last and last[0].incarnation == presence.incarnation:
+        elif last and last[0].session == presence.session:
             del self._clients[key]
         wanted = set()
         for federation, client in self._clients:

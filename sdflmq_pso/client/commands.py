@@ -1,10 +1,10 @@
 """What the state machine asks of the thread that owns the model, one command at a time, and the answers."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 from sdflmq_pso.aggregation.update import Update
-from sdflmq_pso.protocol.messages import Job, Phase
+from sdflmq_pso.protocol.messages import Job, Phase, Split
 from sdflmq_pso.tensors.schema import Schema
 from sdflmq_pso.tensors.weights import Weights
 
@@ -48,7 +48,7 @@ class Prepared:
     failure: str = ""
     first_weights: str | None = None
     frozen_base: str | None = None
-    evaluates: tuple[Literal["validation", "test"], ...] = ("validation", "test")
+    evaluates: tuple[Split, ...] = ("validation", "test")
 
 
 @dataclass(frozen=True)

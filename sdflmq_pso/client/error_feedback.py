@@ -3,9 +3,9 @@
 import numpy as np
 
 from sdflmq_pso.aggregation.update import Update
-from sdflmq_pso.protocol.chunks import Pack
 from sdflmq_pso.protocol.fields import MessageId
-from sdflmq_pso.protocol.messages import Offer, Role
+from sdflmq_pso.protocol.messages import Role
+from sdflmq_pso.protocol.transfer.chunks import Pack
 from sdflmq_pso.tensors.lossy import Packer
 from sdflmq_pso.tensors.schema import Span
 from sdflmq_pso.tensors.weights import Array, Weights
@@ -14,7 +14,7 @@ from sdflmq_pso.tensors.weights import Array, Weights
 class ErrorFeedback:
     """The debt is an error times its examples. So it is right under any role, whatever the subtree's size.
 
-    An attempt's error replaces the debt only once a global model says that it was made from that attempt.
+    An attempt's error replaces the debt only once a later role says that the attempt was committed.
     """
 
     def __init__(self, *, repays: bool = True) -> None:
@@ -23,6 +23,7 @@ class ErrorFeedback:
         self._pending: tuple[MessageId, Weights] | None = None
 
     def packer(self, update: Update, base: Weights, role: Role) -> Pack:
+        self._settle(role)
         weights, examples, debt = update.weights, update.examples, self._debt
         assert weights
         packer, errors = Packer(base, role.codec), Weights.zeros(base.schema)
@@ -38,11 +39,12 @@ class ErrorFeedback:
 
         return pack
 
-    def settle(self, model: Offer) -> None:
-        if self._pending:
-            (attempt, error), self._pending = self._pending, None
-            if model.made_from == attempt.sequence:
-                self._debt = error if self._repays else None
-            elif model.id.round != attempt.round:
-                # The model that would have told was missed. Paying twice is worse than not paying.
-                self._debt = None
+    def _settle(self, role: Role) -> None:
+        if not self._pending or self._pending[0].round == role.id.round:
+            return
+        attempt, error = self._pending
+        if role.committed == attempt.sequence:
+            self._debt = error if self._repays else None
+        elif role.committed is None:
+            # The coordinator has forgotten this client. Paying twice is worse than not paying.
+            self._debt = None

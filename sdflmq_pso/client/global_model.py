@@ -2,88 +2,100 @@
 
 import logging
 
+from sdflmq_pso.aggregation.bounds import Bounds
+from sdflmq_pso.aggregation.pipeline import Pipeline
+from sdflmq_pso.aggregation.registry import AGGREGATIONS
 from sdflmq_pso.client.download import Download
 from sdflmq_pso.errors import InputError
-from sdflmq_pso.protocol.chunks import Chunks
 from sdflmq_pso.protocol.events import Publish
-from sdflmq_pso.protocol.messages import Chunk, Credit, Manifest, Offer
+from sdflmq_pso.protocol.messages import Chunk, Credit, Job, Manifest, Offer
 from sdflmq_pso.protocol.topics import COORDINATOR, Topics
-from sdflmq_pso.protocol.window import FEWEST_CREDITS
+from sdflmq_pso.protocol.transfer.chunks import Chunks
+from sdflmq_pso.protocol.transfer.sender import Sender
+from sdflmq_pso.protocol.transfer.window import Window
 from sdflmq_pso.tensors import layout
 from sdflmq_pso.tensors.codecs import exact
 from sdflmq_pso.tensors.schema import Schema
-from sdflmq_pso.tensors.weights import FiniteCheck, Weights
+from sdflmq_pso.tensors.weights import Weights
 
 log = logging.getLogger(__name__)
 
 
 class GlobalModel:
-    """Unless `keep` is set, the weights stay only until they are loaded, so a small device holds one less."""
-
-    def __init__(self, name: str, incarnation: str, topics: Topics, offered: Schema, *, keep: bool) -> None:
+    def __init__(self, name: str, session: str, topics: Topics, job: Job, offered: Schema) -> None:
         # The layout in which the job's models travel.
         self.schema = offered
         self.download: Download | None = None
-        # The held model's sequence number and the round that made it, if it is the newest that was offered.
+        # True once any global model has been offered. From then on the client gives no first weights.
+        self.offered = False
+        # The held model's sequence number and the round that made it, unless a newer one has been offered.
         self.sequence: int | None = None
         self.round: int | None = None
-        self.finite_check: FiniteCheck | None = None
+        # The pipeline of the held model, and that model until it is loaded into the client's own.
+        self.pipeline: Pipeline | None = None
         self.unloaded: Weights | None = None
-        self.kept: Weights | None = None
-        self._name, self._incarnation, self._topics = name, incarnation, topics
-        self._offered, self._keep = offered, keep
-        self._kept_sequence: int | None = None
+        self._name, self._session, self._topics, self._job = name, session, topics, job
+        self._own_schema = offered
+        self._held_sequence: int | None = None
+        self._neighbours: dict[str, Sender] = {}
 
     def begin(self, offer: Offer) -> bool:
         """Begin to download what is offered, if that is new and can be read here."""
-        manifest = offer.manifest
-        if not manifest or manifest.base not in (None, self._kept_sequence):
+        manifest, self.offered = offer.manifest, True
+        if not manifest or manifest.base not in (None, self._held_sequence):
             return False
         if self.download and not self.download.yields_to(offer):
             return False
+        if manifest.base is None:
+            self.pipeline = self._held_sequence = None  # A small device has no room for both.
+        base = self.pipeline.model if self.pipeline else None
+        self.sequence = self.round = self.unloaded = None
+        self._neighbours.clear()
         try:
-            schema = self._layout(manifest)
-            self.download = Download(offer, schema, self.kept, self._name, self._topics, self._incarnation)
+            self.schema = self._layout(manifest)
+            self.download = Download(offer, self.schema, base, self._name, self._topics, self._session)
         except InputError as error:
             self._drop(error)
-            return False
-        self.schema = schema
-        self.sequence = self.round = self.finite_check = self.unloaded = None
-        if manifest.base is None:
-            self.kept = self._kept_sequence = None
         return True
 
     def receive(self, sender: str, message: Offer | Chunk) -> list[Publish]:
-        download = self.download
+        download, job = self.download, self._job
         if not download or sender not in (COORDINATOR, download.relay):
             return []
         try:
-            credits = download.receive(message)
+            credits = download.receive(sender, message)
         except InputError as error:
             self._drop(error)
             return []
         if weights := download.collect():
-            self.sequence, self.round = download.id.sequence, download.id.round
-            self.unloaded, self.finite_check = weights, FiniteCheck(weights)
-            if self._keep:
-                self.kept, self._kept_sequence = weights, self.sequence
+            self.sequence = self._held_sequence = download.id.sequence
+            self.round, self.unloaded = download.id.round, weights
+            self.pipeline = Pipeline(
+                AGGREGATIONS[job.aggregation], Bounds(job.clip, job.max_examples), weights
+            )
         return credits
 
-    def serve(self, neighbour: str, request: Credit) -> list[Publish]:
-        """Send a client of the same site the chunks that it lacks, so that they cross no link again."""
+    def relay(self, neighbour: str, credit: Credit, now: float) -> list[Publish]:
+        """Send a client of the same site the chunks that it lacks, so that they cross no link again.
+
+        This needs no timer: if the transfer stalls, the coordinator refers the neighbour again.
+        """
         manifest = self.download.offer.manifest if self.download else None
-        if not (manifest and self.kept and self._topics.site and request.id.sequence == self.sequence):
+        if not (manifest and self.pipeline and self._topics.site and credit.id.sequence == self.sequence):
             return []
-        chunks = Chunks(self.kept, request.id, exact(manifest.codec), manifest.chunk_bytes)
-        topic = self._topics.inbox(neighbour, self._name)
-        wanted = [index for index in request.missing[:FEWEST_CREDITS] if index < chunks.count]
-        return [Publish(topic, chunks.copy(index), qos=0) for index in wanted]
+        if neighbour not in self._neighbours:
+            chunks = Chunks(self.pipeline.model, credit.id, exact(manifest.codec), manifest.chunk_bytes)
+            whole = chunks.manifest(None, digest=False, tensors=False)
+            offer = Offer(session=self._session, id=credit.id, manifest=whole, relay=self._name)
+            topic = self._topics.inbox(neighbour, self._name)
+            self._neighbours[neighbour] = Sender(chunks, offer, topic, Window(), now)
+        return self._neighbours[neighbour].credit(credit, now)
 
     def _layout(self, manifest: Manifest) -> Schema:
-        if manifest.tensors in ((), self.schema.specs):
+        if not manifest.tensors or manifest.schema_hash == self.schema.fingerprint:
             return self.schema
         schema = Schema(manifest.tensors)
-        if change := layout.mismatch(self._offered, schema):
+        if change := layout.mismatch(self._own_schema, schema):
             raise InputError(change)
         return schema
 

@@ -1,69 +1,76 @@
 """Under `--mask`: an update and its metrics leave a client only inside a masked vector."""
 
+import logging
 import math
+from dataclasses import replace
 from typing import Any
 
 from sdflmq_pso.aggregation.base import Reducer
-from sdflmq_pso.aggregation.bounds import Bounds
+from sdflmq_pso.aggregation.differences import length
 from sdflmq_pso.aggregation.masking import tallies
 from sdflmq_pso.aggregation.masking.fixed_point import SCALE, Encoder, FixedPoint
 from sdflmq_pso.aggregation.masking.vector import MaskedVector, ModularSum, vector_schema
+from sdflmq_pso.aggregation.outliers import excess
 from sdflmq_pso.aggregation.update import Update
 from sdflmq_pso.client.contribution import Contribution
 from sdflmq_pso.client.global_model import GlobalModel
-from sdflmq_pso.client.keyring import Keyring
-from sdflmq_pso.metrics import Mean, Metric
-from sdflmq_pso.protocol.collector import Expected
+from sdflmq_pso.client.keyring import Keyring, Subject
+from sdflmq_pso.errors import InputError
+from sdflmq_pso.metrics import Mean
 from sdflmq_pso.protocol.fields import MAX_METRICS
 from sdflmq_pso.protocol.messages import Job, Role
+from sdflmq_pso.protocol.transfer.collector import Expected
 
-_OPEN_PHASES = ("seed", "sync")
+log = logging.getLogger(__name__)
+
+_UNMASKED_PHASES = ("seed", "sync")
 
 
 class MaskedContribution(Contribution):
-    hides = True
-
     def __init__(self, job: Job, keyring: Keyring) -> None:
         super().__init__(job)
-        self.uses_model, self._job, self._keyring = True, job, keyring
+        self._keyring = keyring
 
     def about(self, update: Update, role: Role, model: GlobalModel) -> dict[str, Any]:
-        if role.phase in _OPEN_PHASES:
+        """A client with nothing to add gives no keys, since it would hide nobody. Noise is something."""
+        if role.phase in _UNMASKED_PHASES:
             return {}
-        if update.weights and model.finite_check:
-            model.finite_check.check_all(update.weights)
-        shapes = tallies.shapes_of(self._metrics(update, role, clipped=False, capped=False))
-        return {"keys": self._keyring.create(self._job, role).public, "metrics": shapes[:MAX_METRICS]}
+        assert model.pipeline
+        update, training = self._released(update, role, model), role.phase == "train"
+        shapes = tallies.shapes_of(update.metrics)[:MAX_METRICS]
+        if not ((self._job.noise or update.examples) if training else shapes):
+            return {}
+        fields = {"keys": self._keyring.create(self._subject(role, model), role).public, "metrics": shapes}
+        if update.norms and not self._job.clip:
+            return fields | {"excess": excess(max(update.norms.values()), length(model.pipeline.model))}
+        return fields
 
-    def ready(self, role: Role) -> bool:
-        return role.hold or role.phase in _OPEN_PHASES or role.masking is not None
+    def accepts(self, role: Role) -> bool:
+        return role.train_only or role.phase in _UNMASKED_PHASES or role.masking is not None
 
     def owes_more(self, role: Role) -> bool:
-        return not (role.masking and self._keyring.has_opened(role.masking.id))
+        return not (role.masking and self._keyring.has_unmasked(role.masking.id))
 
     def outgoing(self, update: Update, role: Role, model: GlobalModel) -> Update:
-        if role.phase in _OPEN_PHASES or update.failure:
+        if role.phase in _UNMASKED_PHASES or update.failure:
             return update
-        job, masking, keys = self._job, role.masking, self._keyring.find(job=self._job, role=role)
-        assert masking
-        assert model.kept
-        masks, change, noise = keys.masks(masking.shares), None, None
-        update = Bounds(max_examples=job.max_examples).limit(update, None)
+        job, keys = self._job, self._keyring.find(self._subject(role, model), role)
+        assert role.masking
+        assert model.pipeline
+        masks, change, noise = keys.masks(role.masking.shares), None, None
+        released = self._released(update, role, model)
         if role.phase == "train":
-            change = Encoder(FixedPoint(model.kept, job.clip, private=bool(job.noise)), update)
+            change = Encoder(FixedPoint(model.pipeline.origin, job.clip if job.noise else None), released)
             change.check_range(keys.clients)
             if job.noise:
-                # Even the smallest sum that may be opened has all of the noise.
+                # Even the smallest sum that may be unmasked has all of the noise.
                 noise = (keys.noise_seed, job.noise * SCALE / math.sqrt(keys.quorums.fewest))
-        metrics = self._metrics(
-            update, role, clipped=bool(change and change.clipped), capped=bool(update.capped)
-        )
-        numbers = tallies.encode(update.examples, metrics, masking.metrics)
+        numbers = tallies.encode(released.examples, released.metrics, role.masking.metrics)
         vector = MaskedVector(change, self._size(role, model), numbers, masks, noise)
         return Update(vector, 1, contributors=update.contributors)
 
     def sum(self, role: Role, model: GlobalModel) -> tuple[Expected, Reducer]:
-        if role.phase in _OPEN_PHASES or not role.masking:
+        if role.phase in _UNMASKED_PHASES or not role.masking:
             return super().sum(role, model)
         schema = vector_schema(self._size(role, model) + tallies.length(role.masking.metrics))
         return Expected(schema, role.codec, role.chunk_bytes), ModularSum(schema)
@@ -71,13 +78,29 @@ class MaskedContribution(Contribution):
     def _size(self, role: Role, model: GlobalModel) -> int:
         return model.schema.size if role.phase == "train" else 0
 
-    def _metrics(self, update: Update, role: Role, *, clipped: bool, capped: bool) -> dict[str, Metric]:
-        """Only the share of the clients that were cut down can be told, and not who they are."""
+    def _subject(self, role: Role, model: GlobalModel) -> Subject:
+        """An evaluation of the same weights gives the same figures, in whichever round it is asked for."""
+        assert model.pipeline
+        if role.phase == "train":
+            return self._job.run, self._job.trial, role.id.round
+        return self._job.run, role.phase, model.pipeline.model.digest()
+
+    def _released(self, update: Update, role: Role, model: GlobalModel) -> Update:
+        """What goes under the masks."""
+        if self._job.noise:
+            # Epsilon covers only the noised change. Examples, metrics and even an error would be exact.
+            try:
+                return Update(super().outgoing(update, role, model).weights)
+            except InputError as error:
+                log.warning("round %d gets no change from this client: %s", role.id.round, error)
+                return Update()
+        update = super().outgoing(update, role, model)
+        # Only the share of the clients that were cut down can be told, and not who they are.
         bounds = {
-            "clipped_share": (self._job.clip, clipped),
-            "capped_share": (self._job.max_examples, capped),
+            "clipped_share": (self._job.clip, update.clipped),
+            "capped_share": (self._job.max_examples, update.capped),
         }
         shares = {
-            name: Mean(cut, 1) for name, (bound, cut) in bounds.items() if bound and role.phase == "train"
+            name: Mean(len(cut), 1) for name, (bound, cut) in bounds.items() if bound and update.weights
         }
-        return update.metrics | shares
+        return replace(update, metrics=update.metrics | shares)

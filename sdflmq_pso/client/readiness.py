@@ -1,7 +1,7 @@
 """A client's answer to a job, with a long schema in pages."""
 
 from sdflmq_pso.client.commands import Prepared
-from sdflmq_pso.protocol.messages import STREAMING, JobAssignment, Readiness
+from sdflmq_pso.protocol.messages import JobAssignment, Readiness
 from sdflmq_pso.tensors.schema import Spec
 
 # What a tensor's entry takes beside its names and its shape.
@@ -11,16 +11,16 @@ _ENTRY_BYTES = 70
 def readiness(prepared: Prepared, assignment: JobAssignment) -> Readiness:
     job, schema = assignment.job, prepared.schema
     answer = Readiness(
-        run=job.run,
-        epoch=job.epoch,
+        session=job.session,
         job=job.number,
         survey=prepared.survey,
         tensors=schema.specs if schema else None,
+        evaluates=prepared.evaluates,
         failure=prepared.failure,
         first_weights=prepared.first_weights,
         frozen_base=prepared.frozen_base,
     )
-    if not schema or STREAMING not in assignment.features:
+    if not schema:
         return answer
     page = _page(schema.specs[assignment.offset or 0 :], assignment.page_bytes)
     if len(page) == len(schema.specs):

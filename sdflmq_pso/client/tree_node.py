@@ -1,38 +1,38 @@
 """A client's place in one attempt: add its own update to its children's, and pass the sum up."""
 
 import logging
+import math
+from collections.abc import Mapping
+from typing import Any
 
 from sdflmq_pso.aggregation.base import Reducer
 from sdflmq_pso.aggregation.update import Update
 from sdflmq_pso.client.error_feedback import ErrorFeedback
 from sdflmq_pso.errors import InputError
-from sdflmq_pso.protocol.chunks import Chunks
-from sdflmq_pso.protocol.collector import Collector, Expected
 from sdflmq_pso.protocol.events import Publish
 from sdflmq_pso.protocol.messages import (
     Chunk,
-    Complaint,
     Credit,
-    Notice,
+    Fault,
     OddTally,
     Offer,
     Role,
     Tally,
+    UpdateReady,
     contributors_hash,
 )
-from sdflmq_pso.protocol.sender import Sender
 from sdflmq_pso.protocol.topics import COORDINATOR, Topics
-from sdflmq_pso.protocol.window import Window
+from sdflmq_pso.protocol.transfer.chunks import Chunks
+from sdflmq_pso.protocol.transfer.collector import Collector, Expected
+from sdflmq_pso.protocol.transfer.sender import Sender
+from sdflmq_pso.protocol.transfer.window import Window
 from sdflmq_pso.tensors.codecs import exact
 
 log = logging.getLogger(__name__)
 
 
 class TreeNode:
-    """A streaming parent gets each chunk of the sum as soon as it is complete, and any other the whole sum.
-
-    With `reports_arrivals`, the coordinator is told of each child's update that has come.
-    """
+    """The parent gets each chunk of the sum as soon as that chunk holds every update."""
 
     def __init__(
         self,
@@ -43,24 +43,22 @@ class TreeNode:
         reducer: Reducer,
         feedback: ErrorFeedback,
         window: Window,
-        *,
-        reports_arrivals: bool,
     ) -> None:
         self.role = role
         self._name, self._topics, self._expected = name, topics, expected
-        self._feedback, self._window, self._reports_arrivals = feedback, window, reports_arrivals
+        self._feedback, self._window = feedback, window
         self._collector = Collector(
             role.children | {name: contributors_hash([name])},
             expected,
             reducer,
-            incarnation=role.to,
+            session=role.to,
             reply_to=lambda child: topics.inbox(child, name),
         )
         # A trainer's update is sent from its own memory, and never passes through the collector.
         self._only: Update | None = None
         self._outgoing: tuple[Chunks, Sender] | None = None
-        self._complaint: Publish | None = None
-        self._noticed = False
+        self._fault: Publish | None = None
+        self._announced = False
 
     @property
     def waiting(self) -> tuple[str, ...]:
@@ -69,38 +67,37 @@ class TreeNode:
 
     @property
     def lacks_own_update(self) -> bool:
-        return self._name in self._collector.waiting and not (self._only or self._complaint)
+        return self._name in self._collector.waiting and not (self._only or self._fault)
 
     @property
     def delivered(self) -> bool:
         return bool(self._outgoing and self._outgoing[1].done)
 
+    @property
+    def deadline(self) -> float:
+        return self._outgoing[1].deadline if self._outgoing else math.inf
+
     def contribute(self, update: Update, now: float) -> list[Publish]:
         if update.failure:
-            return self.complain(self._name, update.failure, fatal=True)
-        try:
-            if update.weights and self._expected.finite_check:
-                self._expected.finite_check.check_all(update.weights)
-            if self.role.children:
-                self._collector.add_own(self._name, update)
-            else:
-                self._only = update
-        except InputError as error:
-            return self.complain(self._name, str(error))
+            return self.refuse(self._name, update.failure, fatal=True)
+        if self.role.children:
+            self._collector.add_own(self._name, update)
+        else:
+            self._only = update
         return self._pass_on(now)
 
     def receive(self, sender: str, message: Offer | Chunk, now: float) -> list[Publish]:
         collector = self._collector
-        if self._complaint or sender not in self.role.children:
+        if self._fault or sender not in self.role.children:
             return []
         awaited = sender in collector.waiting
         try:
             effects = collector.receive(sender, message)
         except InputError as error:
-            return self.complain(sender, str(error))
-        if awaited and sender not in collector.waiting and self._reports_arrivals:
+            return self.refuse(sender, str(error))
+        if awaited and sender not in collector.waiting and self.role.phase == "train":
             # This comes first: the child may leave as soon as it hears that it is done.
-            effects.insert(0, self._notice(sender, collector.receivers[sender].bytes))
+            effects.insert(0, self._ready(sender, collector.receivers[sender].bytes))
         return effects + self._pass_on(now)
 
     def credit(self, sender: str, credit: Credit, now: float) -> list[Publish]:
@@ -116,23 +113,18 @@ class TreeNode:
         return self._collector.resume() + (self._outgoing[1].probe() if self._outgoing else [])
 
     def repeats(self) -> list[Publish]:
-        """A complaint goes out again with every heartbeat, until a new role replaces this one."""
-        return [self._complaint] if self._complaint else []
+        """A fault goes out again with every heartbeat, until a new role replaces this one."""
+        return [self._fault] if self._fault else []
 
     def _pass_on(self, now: float) -> list[Publish]:
         collector, role = self._collector, self.role
         whole = bool(self._only) or not collector.waiting
-        if not (whole or (role.streaming and not collector.unheard)):
+        if collector.unheard and not self._only:
             return []
-        effects = [self._notice()] if whole and not self._noticed else []
-        self._noticed = whole
+        effects = [self._ready()] if whole and not self._announced else []
+        self._announced = whole
         starting = not self._outgoing
-        try:
-            chunks, sender = self._outgoing = self._outgoing or self._offer(
-                self._only or collector.total(), now
-            )
-        except InputError as error:
-            return self.complain(self._name, str(error))
+        chunks, sender = self._outgoing = self._outgoing or self._offer(self._only or collector.total(), now)
         chunks.ready = chunks.count if whole else collector.complete(chunks.count)
         return effects + (sender.start(now, role.credit) if starting else sender.send(now))
 
@@ -140,14 +132,13 @@ class TreeNode:
         role, pack = self.role, None
         base = role.model if role.codec != exact(role.codec) else None
         if update.weights and base is not None:
-            if not self._expected.base:
-                raise InputError("it has not kept the model to send differences from")
+            assert self._expected.base
             pack = self._feedback.packer(update, self._expected.base, role)
         chunks = Chunks(update.weights, role.id, role.codec, role.chunk_bytes, pack)
         offer = Offer(
-            incarnation=role.to,
+            session=role.to,
             id=role.id,
-            manifest=chunks.manifest(base, digest=not role.streaming, tensors=not role.streaming),
+            manifest=chunks.manifest(base, digest=False, tensors=False),
             examples=update.examples,
             contributors=update.contributors,
             metrics={name: Tally.of(metric) for name, metric in update.metrics.items()},
@@ -156,7 +147,8 @@ class TreeNode:
                 for odd in update.odd_metrics
             ),
             clients=update.clients,
-            counts=tuple(map(update.counts.get, update.contributors)) if any(update.counts.values()) else (),
+            counts=_in_order(update.counts if update.examples else {}, update.contributors),
+            norms=_in_order(update.norms, update.contributors),
             clipped=update.clipped,
             capped=update.capped,
         )
@@ -164,15 +156,19 @@ class TreeNode:
             topic = self._topics.inbox(COORDINATOR, self._name)
         else:
             topic = self._topics.aggregator(role.slot or 0, role.parent, self._name)
-        return chunks, Sender(chunks, offer, topic, self._window if role.streaming else None, now)
+        return chunks, Sender(chunks, offer, topic, self._window, now)
 
-    def _notice(self, about: str | None = None, size: int = 0) -> Publish:
-        notice = Notice(incarnation=self.role.to, id=self.role.id, about=about, bytes=size)
-        return Publish(self._topics.timing(self._name), notice, qos=0)
+    def _ready(self, about: str | None = None, size: int = 0) -> Publish:
+        ready = UpdateReady(session=self.role.to, id=self.role.id, about=about, bytes=size)
+        return Publish(self._topics.timing(self._name), ready, qos=0)
 
-    def complain(self, about: str, reason: str, fatal: bool = False) -> list[Publish]:
+    def refuse(self, about: str, reason: str, fatal: bool = False) -> list[Publish]:
         role = self.role
         log.warning("%s: refused the update of %s in round %d: %s", self._name, about, role.id.round, reason)
-        complaint = Complaint(incarnation=role.to, id=role.id, about=about, reason=reason, fatal=fatal)
-        self._complaint = Publish(self._topics.inbox(COORDINATOR, self._name), complaint)
-        return [self._complaint]
+        fault = Fault(session=role.to, id=role.id, about=about, reason=reason, fatal=fatal)
+        self._fault = Publish(self._topics.inbox(COORDINATOR, self._name), fault)
+        return [self._fault]
+
+
+def _in_order(values: Mapping[str, Any], names: tuple[str, ...]) -> tuple[Any, ...]:
+    return tuple(values.get(name, 0) for name in names) if values else ()

@@ -1,75 +1,65 @@
 """What the coordinator's activities share: the clock, the roster, the global model and the outbox."""
 
 import logging
-import time
+import math
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from collections.abc import Collection, Iterable
+from typing import Any
 
 from sdflmq_pso.aggregation.bounds import Bounds
-from sdflmq_pso.aggregation.registry import DEFAULT_AGGREGATION
-from sdflmq_pso.coordinator import links
-from sdflmq_pso.coordinator.broadcast import ModelBroadcast
-from sdflmq_pso.coordinator.outgoing import OutgoingModel
-from sdflmq_pso.coordinator.roster import Roster
-from sdflmq_pso.coordinator.traffic import Counts, Traffic
-from sdflmq_pso.protocol.chunks import chunk_spans
+from sdflmq_pso.aggregation.differences import length
+from sdflmq_pso.aggregation.outliers import Outliers
+from sdflmq_pso.aggregation.pipeline import Pipeline
+from sdflmq_pso.aggregation.registry import AGGREGATIONS
+from sdflmq_pso.aggregation.update import Update
+from sdflmq_pso.coordinator.activity import Activity
+from sdflmq_pso.coordinator.broadcast import links
+from sdflmq_pso.coordinator.broadcast.model_broadcast import ModelBroadcast
+from sdflmq_pso.coordinator.broadcast.outgoing import OutgoingModel
+from sdflmq_pso.coordinator.broadcast.traffic import Counts, Traffic
+from sdflmq_pso.coordinator.config import CoordinatorConfig
+from sdflmq_pso.coordinator.membership.participant import Participant
+from sdflmq_pso.coordinator.membership.roster import Roster
 from sdflmq_pso.protocol.events import Publish
-from sdflmq_pso.protocol.fields import MAX_CHUNK_BYTES, MessageId
-from sdflmq_pso.protocol.topics import Topics
-from sdflmq_pso.protocol.window import Window
+from sdflmq_pso.protocol.fields import MessageId
+from sdflmq_pso.protocol.lifecycle import MemberStage, Trigger
+from sdflmq_pso.protocol.masking import ShareRequest, UnmaskRequest
+from sdflmq_pso.protocol.messages import Job, Phase, Role, Standby
+from sdflmq_pso.protocol.timers import Timer, Timers
+from sdflmq_pso.protocol.topics import COORDINATOR
+from sdflmq_pso.protocol.transfer.chunks import chunk_spans
+from sdflmq_pso.protocol.transfer.window import Window
 from sdflmq_pso.tensors import lossy
 from sdflmq_pso.tensors.codecs import Codec, exact
 from sdflmq_pso.tensors.schema import Schema
-from sdflmq_pso.tensors.weights import FiniteCheck, Weights
-
-if TYPE_CHECKING:
-    from sdflmq_pso.coordinator.activities import Activity
+from sdflmq_pso.tensors.weights import Weights
 
 log = logging.getLogger(__name__)
+
+Question = Role | ShareRequest | UnmaskRequest
 
 MAX_WARNINGS = 100
 
 
-@dataclass(frozen=True)
-class SessionConfig:
-    """What is fixed for one coordinator's lifetime. `chunk_bytes` is the most that the broker passes on."""
-
-    topics: Topics
-    run: str
-    epoch: int
-    incarnation: str
-    round_timeout: float
-    codec: Codec = "json"
-    chunk_bytes: int = MAX_CHUNK_BYTES
-    aggregation: str = DEFAULT_AGGREGATION
-    started: float = field(default_factory=time.time)
-    seal: bool = False
-
-    @property
-    def heartbeat(self) -> float:
-        """Silence is noticed in a third of the deadline, which leaves time for the retry."""
-        return min(4.0, max(0.5, self.round_timeout / 15))
-
-
 class CoordinatorState:
-    def __init__(self, session: SessionConfig) -> None:
-        self.session = session
-        self.now = 0.0
-        # The time in which the coordinator was frozen or offline. No deadline counts it.
-        self.deaf = 0.0
-        self.roster = Roster(session.topics, session.heartbeat, session.chunk_bytes)
+    def __init__(self, config: CoordinatorConfig) -> None:
+        self.config, self.settings = config, config.settings
+        self.now, self.timers = 0.0, Timers()
+        # The time in which the coordinator was frozen or offline, and whether it is offline now.
+        self.deaf, self.cut_off = 0.0, False
+        self.roster = Roster(config, self.timers)
         self.outbox: list[Publish] = []
         self.broadcast: ModelBroadcast | None = None
-        self.model: Weights | None = None
-        self.finite_check: FiniteCheck | None = None
-        self.chunk_bytes = session.chunk_bytes
-        self.alone_seconds = links.ALONE_SECONDS
-        # An activity that runs beside the plan's.
+        # The pipeline of the global model, once the job has one.
+        self.pipeline: Pipeline | None = None
+        self.outliers = Outliers()
+        self.chunk_bytes, self.slow_seconds = config.chunk_bytes, links.SLOW_SECONDS
+        # The clients that the present phase needs. Any other is told to be silent.
+        self.engaged: set[str] = set()
+        # An activity that runs beside the run's own.
         self.background: Activity | None = None
         self.traffic = Traffic()
-        # For `status`: when the latest model was published, and the latest round's bytes on each site's link.
+        # For onlookers: when the latest model was published, and its round's bytes on each site's link.
         self.published_at: float | None = None
         self.site_bytes: Counts = {}
         self._windows: defaultdict[str | None, Window] = defaultdict(Window)
@@ -77,62 +67,112 @@ class CoordinatorState:
         self._warned: set[str] = set()
 
     @property
-    def listened(self) -> float:
-        return self.now - self.deaf
+    def job(self) -> Job:
+        assert self.roster.job
+        return self.roster.job
 
     @property
-    def bounds(self) -> Bounds:
-        job = self.roster.job
-        return Bounds(job.clip, job.max_examples) if job else Bounds()
+    def model(self) -> Weights:
+        assert self.pipeline
+        return self.pipeline.model
 
-    def next_id(self, round: int, attempt: int) -> MessageId:
-        assert self.roster.job
+    @property
+    def listened(self) -> float:
+        """The clock of all deadlines. It stands still while the coordinator cannot hear its clients."""
+        return self.now - self.deaf
+
+    def past(self, deadline: float) -> bool:
+        """Whether `listened` has reached it. If not, the activities are reviewed when it does."""
+        if (left := deadline - self.listened) > 0 and left < math.inf and not self.cut_off:
+            self.timers.advance(Timer.ACTIVITY, self.now + max(left, 1e-3))
+        return left <= 0
+
+    def next_id(self, round: int, attempt: int = 0) -> MessageId:
         self._sequence += 1
-        session, job = self.session, self.roster.job.number
-        return MessageId(
-            run=session.run,
-            epoch=session.epoch,
-            job=job,
-            round=round,
-            attempt=attempt,
-            sequence=self._sequence,
+        session, job = self.config.session, self.job.number
+        return MessageId(session=session, job=job, round=round, attempt=attempt, sequence=self._sequence)
+
+    def announce(self, job: Job, schema: Schema | None) -> None:
+        self.broadcast, self.pipeline, self.outliers = None, None, Outliers()
+        self.outbox += self.roster.announce(job, schema, self.now)
+
+    def role(self, name: str, id: MessageId, phase: Phase, **fields: Any) -> Role:
+        """For the present global model. Unless `fields` name a parent, the client is a root."""
+        member = self.roster.members[name]
+        return Role(
+            to=member.presence.session,
+            id=id,
+            phase=phase,
+            model=self.broadcast.id.sequence if self.broadcast else None,
+            chunk_bytes=self.chunk_bytes,
+            subscribe=self._gets_every_model(member) and not member.slow_download,
+            committed=member.committed,
+            **{"codec": exact(self.settings.codec), **fields},
         )
 
-    def fit_to_links(self, schema: Schema, codec: Codec) -> None:
-        """Choose the size of the coming chunks, and who gets global models alone."""
-        members = [self.roster.members[name] for name in self.roster.available()]
-        session = self.session
-        self.chunk_bytes = links.chunk_bytes(members, schema, codec, session.chunk_bytes, session.heartbeat)
-        links.single_out_slow(self.roster.members.values(), self.alone_seconds)
+    def send(self, name: str, question: Question) -> None:
+        member = self.roster.members[name]
+        if isinstance(question, Role):
+            member.assign(question)
+        topic = (
+            member.topics.role(name) if isinstance(question, Role) else member.topics.inbox(name, COORDINATOR)
+        )
+        self.outbox.append(Publish(topic, question))
+
+    def engage(self, names: Iterable[str]) -> None:
+        """These clients are needed now. Those that lack the global model get it, in one stream."""
+        members = {name: self.roster.members[name] for name in names}
+        self.engaged.update(members)
+        for member in members.values():
+            member.wake(self.now)
+        if self.broadcast:
+            ready = {name: member for name, member in members.items() if name in self.roster.ready}
+            self.outbox += self.broadcast.send(ready, self.now)
+
+    def stand_down(self, name: str) -> None:
+        """Answer a heartbeat by telling the client to be silent, if there is nothing for it."""
+        member = self.roster.members[name]
+        needed = name in self.engaged or (self.engaged and self._gets_every_model(member))
+        downloading = self.broadcast and self.broadcast.sends_to(name)
+        if member.stage in (MemberStage.READY, MemberStage.STANDBY) and not (needed or downloading):
+            member.stage, member.subscribed = member.stage.after(Trigger.STOOD_DOWN), False
+            standby = Standby(to=member.presence.session, id=self.next_id(0))
+            self.outbox.append(Publish(member.topics.inbox(name, COORDINATOR), standby))
+
+    def fit_to_links(self, schema: Schema, codec: Codec, names: Collection[str]) -> None:
+        """Choose the size of the chunks for these clients, and who gets global models by its inbox."""
+        members, config = [self.roster.members[name] for name in names], self.config
+        self.chunk_bytes = links.chunk_bytes(members, schema, codec, config.chunk_bytes, config.heartbeat)
+        links.single_out_slow(self.roster.members.values(), self.slow_seconds)
 
     def pack(self, weights: Weights) -> lossy.Packed:
         """The next global model exactly as the clients will have it, which is the one to store."""
-        weights.narrow()
-        codec = self.session.codec
-        if not self.model or codec == exact(codec):
+        if (codec := self.settings.codec) == exact(codec):
             return lossy.Packed(weights, {})
         return lossy.pack(weights, self.model, chunk_spans(weights.schema, codec, self.chunk_bytes), codec)
 
-    def publish(self, model: lossy.Packed, round: int, made_from: int | None = None) -> None:
-        """Send the global model that `round` made to all who are ready."""
-        session, before = self.session, self.broadcast
-        self.model, self.finite_check, self.published_at = model.weights, FiniteCheck(model.weights), self.now
+    def publish(self, model: lossy.Packed, round: int) -> None:
+        """Make this the global model. Each client gets it when it is next engaged."""
+        job, before = self.job, self.broadcast
+        self.pipeline = Pipeline(
+            AGGREGATIONS[job.aggregation], Bounds(job.clip, job.max_examples), model.weights
+        )
+        self.published_at = self.now
         for name, own in self.roster.ready.items():
             self.roster.members[name].knows_layout |= own.fingerprint == model.weights.schema.fingerprint
         outgoing = OutgoingModel(
             model,
-            self.next_id(round, 0),
-            session.codec,
+            self.next_id(round),
+            self.settings.codec,
             self.chunk_bytes,
-            session.incarnation,
-            made_from,
             base=before.id.sequence if before else None,
             holders=set(before.served) if before else set(),
         )
-        self.broadcast = ModelBroadcast(
-            outgoing, self._windows, self.traffic, self.now + session.round_timeout / 4
-        )
-        self.catch_up(name for name in self.roster.ready if not self.roster.members[name].late)
+        self.broadcast = ModelBroadcast(outgoing, self._windows, self.traffic)
+
+    def diverged(self, total: Update) -> dict[str, str]:
+        """The contributors that have to be left out, each with the reason."""
+        return self.outliers.find(total.norms, total.counts, lambda: length(self.model))
 
     def warn(self, text: str) -> None:
         """Each text only once."""
@@ -145,6 +185,6 @@ class CoordinatorState:
         if self.broadcast:
             self.outbox += self.broadcast.drop(name, self.now)
 
-    def catch_up(self, names: Iterable[str]) -> None:
-        if self.broadcast:
-            self.outbox += self.broadcast.send({name: self.roster.members[name] for name in names}, self.now)
+    def _gets_every_model(self, member: Participant) -> bool:
+        settings = self.settings
+        return settings.fraction == 1 or (settings.evaluate_every == 1 and bool(member.evaluates))

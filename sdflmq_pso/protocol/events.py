@@ -9,7 +9,6 @@ from sdflmq_pso.protocol.messages import Ending, Message
 
 log = logging.getLogger(__name__)
 
-TICK_SECONDS = 0.25
 # A party counts as lost after this many heartbeats without a word.
 SILENT_BEATS = 5
 # Training may hold the interpreter, and with it the thread that sends heartbeats.
@@ -28,10 +27,7 @@ class Disconnected:
 
 @dataclass(frozen=True)
 class Tick:
-    """Time has passed. Only heartbeats and the recovery from faults depend on ticks.
-
-    As an effect it asks for one at once: the machine has computed for a while, and wants the time.
-    """
+    """The machine's `deadline` has come."""
 
 
 @dataclass(frozen=True)

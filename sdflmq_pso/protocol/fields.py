@@ -34,8 +34,8 @@ _TO_TEXT = PlainSerializer(lambda raw: b64encode(raw).decode(), when_used="json"
 PublicKeys = Annotated[bytes, Field(min_length=96, max_length=96), _FROM_TEXT, _TO_TEXT]
 Share = Annotated[bytes, Field(max_length=96), _FROM_TEXT, _TO_TEXT]
 ShareTable = Annotated[dict[Name, Share], Field(max_length=MAX_NEIGHBOURS)]
-Form = Literal["mean", "root_mean", "confusion"]
-MetricShape = tuple[str, Form, Annotated[int, Field(ge=0, le=MAX_CLASSES)]]
+MetricKind = Literal["mean", "root_mean", "confusion"]
+MetricShape = tuple[str, MetricKind, Annotated[int, Field(ge=0, le=MAX_CLASSES)]]
 MetricShapes = Annotated[tuple[MetricShape, ...], Field(max_length=MAX_METRICS)]
 # A reason ends up in a log line, so it is made one short line.
 Reason = Annotated[
@@ -44,15 +44,14 @@ Reason = Annotated[
 
 
 class Wire(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="ignore", ser_json_inf_nan="strings", populate_by_name=True)
+    model_config = ConfigDict(frozen=True, extra="ignore", ser_json_inf_nan="strings")
 
 
 class MessageId(Wire):
-    """`sequence` rises with every attempt and every global model of an epoch, so it tells late from new."""
+    """`session` is the coordinator's. `sequence` rises with each id, so it tells late from new."""
 
-    run: Token
-    epoch: Count
+    session: Token
     job: Count
     round: Count
     attempt: Count
-    sequence: Count = Field(alias="turn")
+    sequence: Count

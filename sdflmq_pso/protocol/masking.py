@@ -1,4 +1,4 @@
-"""The messages by which masks are agreed, and a masked sum is opened."""
+"""The messages by which masks are agreed, and a masked sum is unmasked."""
 
 from typing import Annotated, Literal
 
@@ -22,40 +22,40 @@ from sdflmq_pso.protocol.fields import (
 class Masking(Wire):
     """The masks to use, the neighbours' `shares` for this client, and the metrics that the vector holds."""
 
-    id: MessageId = Field(alias="stamp")
+    id: MessageId
     shares: ShareTable
     metrics: MetricShapes
 
 
-class Neighbours(Wire):
-    """Asks for the shares of the masking that began with the role `id`, and has so many `clients`."""
+class ShareRequest(Wire):
+    """Gives the neighbours' `keys` in the masking `id`, which has so many `clients`, and asks for shares."""
 
-    kind: Literal["neighbours"] = "neighbours"
+    kind: Literal["share_request"] = "share_request"
     to: Token
-    id: MessageId = Field(alias="stamp")
+    id: MessageId
     clients: Annotated[int, Field(ge=0, le=MAX_MEMBERS)]
     keys: Annotated[dict[Name, PublicKeys], Field(max_length=MAX_NEIGHBOURS)]
 
 
-class Opening(Wire):
-    """Asks for the shares that open a sum of `count` clients, whose names have the hash `digest`.
+class UnmaskRequest(Wire):
+    """Asks for the shares that unmask a sum of `count` clients, whose names have the hash `digest`.
 
-    `contributors` are those of them that are this client or its neighbours.
+    `contributors` lists only this client and its neighbours.
     """
 
-    kind: Literal["opening"] = "opening"
+    kind: Literal["unmask_request"] = "unmask_request"
     to: Token
-    id: MessageId = Field(alias="stamp")
+    id: MessageId
     contributors: Names
     count: Count
     digest: Token
 
 
 class Shares(Wire):
-    """Answers `neighbours` with encrypted shares for them, or if it `opens`, with bare shares of theirs."""
+    """Answers a share request with encrypted shares, or with `unmasks` an unmask request with bare ones."""
 
     kind: Literal["shares"] = "shares"
-    incarnation: Token
-    id: MessageId = Field(alias="stamp")
+    session: Token
+    id: MessageId
     shares: ShareTable
-    opens: bool
+    unmasks: bool

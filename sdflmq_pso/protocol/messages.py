@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 from typing import Annotated, Any, Literal
 
 import xxhash
-from pydantic import Field
+from pydantic import AliasChoices, Field
 
 from sdflmq_pso.metrics import Confusion, Mean, Metric, RootMean
 from sdflmq_pso.protocol.fields import (
@@ -18,8 +18,8 @@ from sdflmq_pso.protocol.fields import (
     Count,
     Factor,
     Features,
-    Form,
     MessageId,
+    MetricKind,
     MetricShapes,
     Moment,
     Name,
@@ -31,20 +31,20 @@ from sdflmq_pso.protocol.fields import (
     Token,
     Wire,
 )
-from sdflmq_pso.protocol.masking import Masking, Neighbours, Opening, Shares
-from sdflmq_pso.tensors import layout
+from sdflmq_pso.protocol.masking import Masking, ShareRequest, Shares, UnmaskRequest
 from sdflmq_pso.tensors.codecs import Codec
 from sdflmq_pso.tensors.schema import MAX_TENSORS
 
 # `seed` fetches the first weights, and `sync` only waits until the global model is loaded.
 Phase = Literal["seed", "train", "sync", "validation", "test"]
 Ending = Literal["finished", "stopped", "failed"]
+Split = Literal["validation", "test"]
 
-# Unknown fields are ignored, so each party declares what it can do, and a job what it needs.
-STREAMING, SITES, ROUND_CONFIG = "streaming", "sites", "round-config"
-HOLD, BOUNDS = "hold", "bounds"
-FEATURES = (STREAMING, SITES, ROUND_CONFIG, HOLD, BOUNDS, layout.FEATURE)
-# The protections that a job needs of every client, and that a client can require of a job.
+VERSION = 2
+# Each client lists its features and each job those that it needs, so that a client can implement only a part.
+TRAIN_ONLY, BOUNDS = "train_only", "bounds"
+FEATURES = (TRAIN_ONLY, BOUNDS, "binary", "fp16", "int8")
+# A client can also require these two of a job.
 MASK, SEAL = "mask", "seal"
 
 
@@ -52,12 +52,12 @@ class Job(Wire):
     """What a client has to prepare. Until `agreed` is known, that is only a survey of its data.
 
     In a search, `trial` counts from 1, and earlier trials have taken `rounds_before` rounds.
-    `clip` and `max_examples` bound each update. With `scales`, a role may give a `scale`.
-    `noise` is the deviation that a masked sum has at least, as a multiple of `clip`.
+    `clip` and `max_examples` bound each update. A masked sum's deviation is at least `noise` times `clip`.
     """
 
     run: Token
     epoch: Count
+    session: Token
     number: Count
     task: Annotated[str, Field(max_length=100)] | None
     params: dict[str, Any]
@@ -70,22 +70,23 @@ class Job(Wire):
     aggregation: Token = "mean"
     clip: Factor | None = None
     max_examples: Count | None = None
-    scales: bool = False
     noise: Annotated[float, Field(ge=1e-3, le=1e9)] | None = None
 
     def covers(self, id: MessageId) -> bool:
-        return (self.run, self.epoch, self.number) == (id.run, id.epoch, id.job)
+        return (self.session, self.number) == (id.session, id.job)
 
 
 class Status(Wire):
-    """The coordinator's heartbeat and lease. Its last will has the state `gone`.
+    """Says whether the federation has a coordinator. Its last will has the state `gone`.
 
-    `started` is a Unix time. `uptime` and `round_began` are seconds since then.
+    `started` is a Unix time. `uptime` and `round_began` are seconds since then. `standby` has some of the
+    silent clients, with their sites.
     """
 
     kind: Literal["status"] = "status"
+    protocol: Literal[2] = 2
     state: Literal["waiting", "running", "gone"] | Ending
-    incarnation: Token
+    session: Token
     run: Token
     epoch: Count
     beat: Count = 0
@@ -93,11 +94,18 @@ class Status(Wire):
     round: Count = 0
     members: Count = 0
     reason: Reason = ""
-    features: Features = ()
     started: Moment = 0
     uptime: Moment = 0
     round_began: Moment = 0
     site_bytes: dict[str, dict[str, Count]] = {}
+    standby: dict[Name, Name | None] = {}
+
+
+class Heartbeat(Wire):
+    """Tells the clients that have work that their coordinator is alive."""
+
+    kind: Literal["heartbeat"] = "heartbeat"
+    session: Token
 
 
 class Readiness(Wire):
@@ -106,11 +114,11 @@ class Readiness(Wire):
     A long schema is given by its hash. When asked, `tensors` is then its page from `offset`, of `total`.
     """
 
-    run: Token
-    epoch: Count
+    session: Token
     job: Count
     survey: dict[str, Any] | None = None
     tensors: Tensors | None = None
+    evaluates: Annotated[tuple[Split, ...], Field(max_length=2)] = ()
     failure: Reason = ""
     schema_hash: Token | None = None
     offset: Count | None = None
@@ -123,8 +131,10 @@ class Presence(Wire):
     """A client's join, heartbeat, leave and last will. `waiting` names the updates that its sum lacks."""
 
     kind: Literal["presence"] = "presence"
+    protocol: Literal[2] = 2
     state: Literal["here", "left", "gone"] = "here"
-    incarnation: Token
+    session: Token
+    nonce: Count = 0
     aggregates: bool = True
     role: MessageId | None = None
     phase: Phase | None = None
@@ -137,24 +147,54 @@ class Presence(Wire):
     features: Features = ()
 
 
-class JobAssignment(Wire):
-    """Admits a client, and asks for its readiness, with the page of its schema from `offset` if given."""
+class OtherVersion(Wire):
+    """What can be read of a status or a presence in any other version of the protocol."""
 
-    kind: Literal["brief"] = "brief"
+    kind: Literal["status", "presence"]
+    protocol: Count = 1
+    state: Token = "here"
+    # Version 1 has no `protocol`, and another name for this.
+    session: Token = Field(validation_alias=AliasChoices("session", "incarnation"))
+    run: Token = "-"
+    epoch: Count = 0
+    beat: Count = 0
+    heartbeat: Seconds = 4.0
+
+    @property
+    def objection(self) -> str:
+        """Why a coordinator refuses this client."""
+        return f"it speaks protocol {self.protocol} and the coordinator speaks {VERSION}: upgrade the older"
+
+
+class JobAssignment(Wire):
+    """Admits a client, and asks for its readiness, with the page of its schema from `offset` if given.
+
+    `nonce` repeats the one of the client's latest presence.
+    """
+
+    kind: Literal["job"] = "job"
     to: Token
+    nonce: Count = 0
     job: Job
     heartbeat: Seconds
-    features: Features = ()
     page_bytes: Count = 0
     offset: Count | None = None
 
 
+class Standby(Wire):
+    """Tells a client to be silent until it is called. Any role with a later `id` takes precedence."""
+
+    kind: Literal["standby"] = "standby"
+    to: Token
+    id: MessageId
+
+
 class Challenge(Wire):
-    """Another client claims this name. The holder keeps it by answering with that `rival`."""
+    """Asks a client to show that it is alive, since its last will has come or a `rival` claims its name."""
 
     kind: Literal["challenge"] = "challenge"
     to: Token
-    rival: Token
+    rival: Token | None = None
 
 
 class Refusal(Wire):
@@ -164,32 +204,37 @@ class Refusal(Wire):
 
 
 class Role(Wire):
-    """`model` is the sequence number of the global model to work on. `slot` is the parent's; a root has none.
-
-    `children` gives for each child the hash of the contributors that its update has to list. With `streaming`
-    the parent has that feature, and takes `credit` chunks unasked. With `alone`, global models come by inbox.
-    `budget` is the seconds that training may take, and `scale` the factor on the difference that it made.
-    With `hold` the client keeps its update and sends only a notice. With `late` the round has gone on
-    without it, and it stays with its model until it has delivered.
-    """
+    """A client's work in a phase, and its place in the tree."""
 
     kind: Literal["role"] = "role"
     to: Token
-    id: MessageId = Field(alias="stamp")
+    id: MessageId
     phase: Phase
+    # The sequence number of the global model to work on.
     model: Count | None
-    parent: Name | None
-    slot: Count | None
-    children: Annotated[dict[Name, Token], Field(max_length=MAX_MEMBERS)]
+    # A root has no parent. `slot` is the parent's.
+    parent: Name | None = None
+    slot: Count | None = None
+    # For each child, the hash of the contributors that its update has to list.
+    children: Annotated[dict[Name, Token], Field(max_length=MAX_MEMBERS)] = {}
     codec: Codec
     chunk_bytes: ChunkBytes
-    streaming: bool = False
+    # How many chunks the client may send before its parent has answered.
     credit: Count = 0
-    alone: bool = False
+    # Whether the client stays subscribed to the topic on which all get the next global model.
+    subscribe: bool = False
+    # This round's changes to the job's params.
     config: dict[str, Any] = {}
+    # The weight of an evaluation by a client that does not know its own number of examples.
+    mean_examples: Count | None = None
+    # The sequence number of the latest committed attempt that this client was in.
+    committed: Count | None = None
+    # With `train_only` the client does the work, says so, and keeps the update for a later role.
+    train_only: bool = False
+    # The seconds that training may take, and the factor on the difference that it made.
     budget: Factor | None = None
     scale: Factor = 1.0
-    hold: bool = False
+    # With `late` the round has gone on, and the client stays with its model until it has delivered.
     late: bool = False
     masking: Masking | None = None
 
@@ -201,34 +246,34 @@ def contributors_hash(contributors: Iterable[str]) -> str:
 class Manifest(Wire):
     """With a lossy codec, `base` is the sequence number of the global model that the differences are from.
 
-    Between streaming parties `schema_hash` stands for `tensors`, and `digest` may wait for the last chunk.
+    `schema_hash` stands for `tensors` where the receiver knows those. `digest` may wait for the last chunk.
     """
 
-    tensors: Tensors
+    tensors: Tensors = ()
+    schema_hash: Token | None = None
     codec: Codec
     chunk_bytes: ChunkBytes
-    digest: Token | None
+    digest: Token | None = None
     base: Count | None = None
-    schema_hash: Token | None = None
 
 
 class Tally(Wire):
     """A metric as the sums that it pools by."""
 
-    form: Form
+    kind: MetricKind
     total: float = 0
     count: float = 0
     matrix: list[list[Count]] = []
 
     @classmethod
     def of(cls, metric: Metric) -> "Tally":
-        forms: dict[type, Any] = {Mean: "mean", RootMean: "root_mean", Confusion: "confusion"}
-        return cls(form=forms[type(metric)], **asdict(metric))
+        kinds: dict[type, Any] = {Mean: "mean", RootMean: "root_mean", Confusion: "confusion"}
+        return cls(kind=kinds[type(metric)], **asdict(metric))
 
     def metric(self) -> Metric:
-        if self.form == "confusion":
+        if self.kind == "confusion":
             return Confusion(self.matrix)
-        return (Mean if self.form == "mean" else RootMean)(self.total, self.count)
+        return (Mean if self.kind == "mean" else RootMean)(self.total, self.count)
 
 
 class OddTally(Wire):
@@ -240,52 +285,51 @@ class OddTally(Wire):
 
 
 class Offer(Wire):
-    """Opens a transfer, and is repeated until it is done. `sent` chunks have gone out before it.
-
-    A global model's `made_from` is the sequence number of the attempt that was committed. At a site,
-    `relay` is the client that answers the coordinator, and that the others ask for what they lack.
-    `counts` has the examples of each of the `contributors`, in their order, or null where that is unknown.
-    """
+    """Opens a transfer, and is repeated until it is done. `sent` chunks have gone out before it."""
 
     kind: Literal["offer"] = "offer"
-    incarnation: Token
-    id: MessageId = Field(alias="stamp")
+    session: Token
+    id: MessageId
     manifest: Manifest | None
+    sent: Count = 0
+    ack_request: Count | None = None
+    # Of a global model: whether its chunks will come on the shared topic, and at a site, which client
+    # answers the coordinator for all and passes on what the others lack.
+    subscribe: bool = False
+    relay: Name | None = None
+    # Of an update. `counts` and `norms` have each contributor's examples and the length of its change.
     examples: Count = 0
     contributors: Names = ()
-    metrics: dict[str, Tally] = {}
-    sent: Count = 0
-    made_from: Count | None = None
-    ask: Count | None = None
-    relay: Name | None = None
-    odd_metrics: tuple[OddTally, ...] = ()
-    clients: dict[str, dict[str, float | None]] = {}
-    counts: Annotated[tuple[Count | None, ...], Field(max_length=MAX_MEMBERS)] = ()
+    counts: Annotated[tuple[Count, ...], Field(max_length=MAX_MEMBERS)] = ()
+    norms: Annotated[tuple[Moment, ...], Field(max_length=MAX_MEMBERS)] = ()
     clipped: Names = ()
     capped: Names = ()
+    metrics: dict[str, Tally] = {}
+    odd_metrics: tuple[OddTally, ...] = ()
+    clients: dict[str, dict[str, float | None]] = {}
 
 
 class Credit(Wire):
     """Lets the sender go on to chunk `upto`, exclusive, and asks again for the `missing` ones.
 
-    It answers the offer or chunk that had this `ask`. The receiver knows of the chunks below `reached`.
+    It answers the message that had this `ack_request`. The receiver knows of the chunks below `reached`.
     """
 
     kind: Literal["credit"] = "credit"
-    incarnation: Token
-    id: MessageId = Field(alias="stamp")
+    session: Token
+    id: MessageId
     upto: Count
     missing: Annotated[tuple[Count, ...], Field(max_length=MAX_MISSING)] = ()
     done: bool = False
-    ask: Count | None = None
+    ack_request: Count | None = None
     reached: Count = 0
 
 
 class ChunkHeader(Wire):
     kind: Literal["chunk"] = "chunk"
-    id: MessageId = Field(alias="stamp")
+    id: MessageId
     index: Count
-    ask: Count | None = None
+    ack_request: Count | None = None
     digest: Token | None = None
 
 
@@ -299,40 +343,43 @@ class Chunk:
     size: int
 
 
-class Notice(Wire):
-    """A client's update is whole and on its way, or else that of its child `about` has come, in `bytes`.
+class UpdateReady(Wire):
+    """A client's update is whole, or with `about`, that child's update has come, in so many `bytes`.
 
-    It holds no timing: the coordinator notes when it arrives. Under a budget it tells its `steps` and
-    `examples`. Under masks it has the public `keys` for this phase, and the shapes of the client's `metrics`.
+    It holds no timing: the coordinator notes when it arrives.
     """
 
-    kind: Literal["notice"] = "notice"
-    incarnation: Token
-    id: MessageId = Field(alias="stamp")
+    kind: Literal["update_ready"] = "update_ready"
+    session: Token
+    id: MessageId
     about: Name | None = None
     bytes: Count = 0
+    # Under a round budget.
     steps: Count | None = None
     examples: Count = 0
+    # Under masks: the public keys, unless the client has nothing to add, the shapes of its
+    # metrics, and the powers of ten by which its change is longer than the whole model.
     keys: PublicKeys | None = None
     metrics: MetricShapes = ()
+    excess: Annotated[int, Field(ge=0, le=100)] = 0
 
 
-class Complaint(Wire):
+class Fault(Wire):
     """The update of `about`, a child or the sender itself, cannot be used. `fatal` fails the trial."""
 
-    kind: Literal["complaint"] = "complaint"
-    incarnation: Token
-    id: MessageId = Field(alias="stamp")
+    kind: Literal["fault"] = "fault"
+    session: Token
+    id: MessageId
     about: Name
     reason: Reason
     fatal: bool = False
 
 
 class Probe(Wire):
-    """Sent to oneself. Its return shows that all retained messages have come, or that its size passes."""
+    """Sent to oneself. Its return shows that the link works, and that its size passes."""
 
     kind: Literal["probe"] = "probe"
-    incarnation: Token
+    session: Token
     padding: str = ""
 
 
@@ -343,19 +390,21 @@ class Stop(Wire):
 
 Document = (
     Status
+    | Heartbeat
     | Presence
     | JobAssignment
+    | Standby
     | Challenge
     | Refusal
     | Role
     | Offer
     | Credit
-    | Notice
-    | Neighbours
-    | Opening
+    | UpdateReady
+    | ShareRequest
+    | UnmaskRequest
     | Shares
-    | Complaint
+    | Fault
     | Probe
     | Stop
 )
-Message = Document | Chunk
+Message = Document | Chunk | OtherVersion

@@ -10,6 +10,7 @@ DEFAULT_FEDERATION = "default"
 MAX_NAME = 64
 # With this, and other names in ASCII, no topic is over the 256 bytes that hosted brokers allow.
 MAX_SITE_NAME = 32
+# The version of the topics, which ACLs and bridges depend on. The messages have a version of their own.
 PREFIX = "sdflmq/v1"
 _WAYS = ("down", "up", "local")
 
@@ -62,6 +63,11 @@ class Topics:
         return self._topic(COORDINATOR)
 
     @property
+    def progress(self) -> str:
+        """The coordinator's status at each heartbeat. Onlookers subscribe to it, and clients do not."""
+        return self._topic("role", COORDINATOR)
+
+    @property
     def model(self) -> str:
         return self._routed("down", "model") if self.site else self._topic("trainer", "model")
 
@@ -102,7 +108,7 @@ class Topics:
         return [*own, self.model, self.coordinator]
 
     def of_coordinator(self) -> list[str]:
-        """Without `from_sites`, which an ACL that predates the first site does not allow."""
+        """Without `from_sites`, which the ACL of a federation without sites may not allow."""
         inbox = self.inbox(COORDINATOR, "+")
         return [self.coordinator, self.member("+"), self.timing("+"), inbox, self.control("+")]
 

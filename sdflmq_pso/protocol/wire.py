@@ -1,12 +1,13 @@
 """Messages to bytes and back."""
 
+from contextlib import suppress
 from typing import Annotated, Any
 
 import orjson
 from pydantic import Field, TypeAdapter, ValidationError
 
 from sdflmq_pso.errors import InputError, explain
-from sdflmq_pso.protocol.messages import Chunk, ChunkHeader, Document, Message
+from sdflmq_pso.protocol.messages import VERSION, Chunk, ChunkHeader, Document, Message, OtherVersion
 
 try:
     import simdjson
@@ -19,7 +20,7 @@ HEADER_BYTES = 300
 
 _DOCUMENT: TypeAdapter[Document] = TypeAdapter(Annotated[Document, Field(discriminator="kind")])
 _HEADER = TypeAdapter(ChunkHeader)
-_CHUNK_KEYS = frozenset(("stamp", "index", "ask", "digest", "values"))
+_CHUNK_KEYS = frozenset(("id", "index", "ack_request", "digest", "values"))
 _VALUES = b',"values":'
 # How `dump` begins every message, and a chunk.
 _KIND, _CHUNK = b'{"kind":"', b'{"kind":"chunk"'
@@ -29,8 +30,8 @@ def dump(message: Message | bytes) -> bytes:
     if isinstance(message, bytes):
         return message
     if not isinstance(message, Chunk):
-        return message.model_dump_json(by_alias=True).encode()
-    header = _HEADER.dump_json(message.header, by_alias=True, exclude_none=True)
+        return message.model_dump_json().encode()
+    header = _HEADER.dump_json(message.header, exclude_none=True)
     if message.codec != "json":
         return b"".join((header, b"\0", message.body))
     return b"".join((header[:-1], _VALUES, message.body, b"}"))
@@ -52,6 +53,9 @@ def parse(payload: bytes) -> Message:
     except InputError:
         raise
     except ValidationError as error:
+        with suppress(ValidationError):
+            if (foreign := OtherVersion.model_validate_json(payload)).protocol != VERSION:
+                return foreign
         raise InputError(f"{explain(error)!r:.200}") from error
     except (ValueError, RuntimeError) as error:
         raise InputError("it is not JSON") from error
@@ -65,7 +69,7 @@ def _chunk_fields(payload: bytes) -> dict[str, Any] | None:
         return None
     # Asking simdjson for a key that is not there throws an exception in C++, which is slow.
     fields: dict[str, Any] = {key: document[key] for key in _CHUNK_KEYS.intersection(document)}
-    stamp: Any = fields.get("stamp")
-    if not (isinstance(fields.get("stamp"), table) and isinstance(fields.get("values"), array)):
-        raise InputError("a chunk needs a stamp and an array of values")
-    return fields | {"stamp": stamp.as_dict() if simdjson else stamp}
+    id: Any = fields.get("id")
+    if not (isinstance(fields.get("id"), table) and isinstance(fields.get("values"), array)):
+        raise InputError("a chunk needs an id and an array of values")
+    return fields | {"id": id.as_dict() if simdjson else id}

@@ -9,7 +9,7 @@ from sdflmq_pso.client.machine import Client
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol.messages import MASK, SEAL
 from sdflmq_pso.protocol.topics import Topics
-from sdflmq_pso.runtime.driver import Driver, Machine
+from sdflmq_pso.runtime.driver import Driver, StateMachine
 from sdflmq_pso.security.seal.key_files import has_keys, load_keys, must_seal
 from sdflmq_pso.settings.client import ClientSettings
 from sdflmq_pso.transport.address import Address
@@ -42,7 +42,7 @@ def client_driver(settings: ClientSettings, perform: Callable[[Any], None]) -> D
         require=require,
         features=[SEAL] if keys else [],
     )
-    machine: Machine = client
+    machine: StateMachine = client
     if keys:
         from sdflmq_pso.security.seal.client import SealedClient
 

@@ -5,16 +5,17 @@ import secrets
 from collections.abc import Callable
 from dataclasses import replace
 
+from sdflmq_pso.coordinator.activity import Steps
+from sdflmq_pso.coordinator.config import CoordinatorConfig
 from sdflmq_pso.coordinator.machine import Coordinator
-from sdflmq_pso.coordinator.rounds import Steps
-from sdflmq_pso.coordinator.state import CoordinatorState, SessionConfig
+from sdflmq_pso.coordinator.state import CoordinatorState
 from sdflmq_pso.errors import Error, RunError
 from sdflmq_pso.protocol.events import End, Quit
 from sdflmq_pso.protocol.topics import COORDINATOR
 from sdflmq_pso.runtime.driver import Driver
 from sdflmq_pso.runtime.probe import largest_chunk
 from sdflmq_pso.runtime.queued_driver import BeatingMachine, QueuedDriver
-from sdflmq_pso.security.key_files import Revocations, load_keys
+from sdflmq_pso.security.seal.key_files import Revocations, load_keys
 from sdflmq_pso.store.folder import RunFolder
 from sdflmq_pso.store.records import Entry, Record
 from sdflmq_pso.store.trials import Trial, TrialResult
@@ -25,9 +26,9 @@ class Coordination:
     """`plan` makes the steps of the run. `run` may be called once."""
 
     def __init__(
-        self, session: SessionConfig, folder: RunFolder, plan: Callable[[CoordinatorState], Steps[None]]
+        self, config: CoordinatorConfig, folder: RunFolder, plan: Callable[[CoordinatorState], Steps[None]]
     ) -> None:
-        self._session, self.folder, self._plan = session, folder, plan
+        self._config, self.folder, self._plan = config, folder, plan
         self._news: queue.SimpleQueue[Record | Trial | Quit | End] = queue.SimpleQueue()
 
     def stop(self, error: Error | None = None) -> None:
@@ -38,7 +39,7 @@ class Coordination:
         """Return when the run has finished or was stopped. `on_news` is called on this thread."""
         end = End("stopped")
         try:
-            driver = QueuedDriver(self._machine(address), address, self._perform, self._session.heartbeat)
+            driver = QueuedDriver(self._machine(address), address, self._perform, self._config.heartbeat)
             driver.start()
             try:
                 end = self._follow(driver, on_news)
@@ -57,18 +58,18 @@ class Coordination:
             raise end.error
 
     def _machine(self, address: Address) -> BeatingMachine:
-        keys = load_keys(address.credentials, COORDINATOR) if self._session.seal else None
-        chunk_bytes = largest_chunk(address, self._session.topics, secrets.token_hex(8))
-        session = replace(self._session, chunk_bytes=chunk_bytes)
+        keys = load_keys(address.credentials, COORDINATOR) if self._config.settings.seal else None
+        chunk_bytes = largest_chunk(address, self._config.topics, secrets.token_hex(8))
+        config = replace(self._config, chunk_bytes=chunk_bytes)
         if not (keys and address.credentials):
-            return self._coordinator(session)
-        from sdflmq_pso.security.sealed_coordinator import SealedCoordinator, sealed_session
+            return self._coordinator(config)
+        from sdflmq_pso.security.seal.coordinator import SealedCoordinator, sealed_config
 
-        machine = self._coordinator(sealed_session(session))
-        return SealedCoordinator(machine, session, keys, Revocations(address.credentials))
+        machine = self._coordinator(sealed_config(config))
+        return SealedCoordinator(machine, config, keys, Revocations(address.credentials))
 
-    def _coordinator(self, session: SessionConfig) -> Coordinator:
-        state = CoordinatorState(session)
+    def _coordinator(self, config: CoordinatorConfig) -> Coordinator:
+        state = CoordinatorState(config)
         return Coordinator(state, self._plan(state))
 
     def _follow(self, driver: Driver, on_news: Callable[[Record | Trial], None]) -> End:

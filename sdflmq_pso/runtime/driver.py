@@ -1,6 +1,7 @@
 """Feeds a state machine from the broker and the clock, and carries out its effects in order."""
 
 import logging
+import math
 import os
 import threading
 import time
@@ -18,8 +19,10 @@ from sdflmq_pso.transport.connection import Connection
 
 log = logging.getLogger(__name__)
 
+HEALTH_SECONDS = 1.0
 
-class Machine(Protocol):
+
+class StateMachine(Protocol):
     @property
     def subscriptions(self) -> Sequence[str]: ...
 
@@ -30,7 +33,7 @@ class Machine(Protocol):
     def will(self) -> Publish: ...
 
     @property
-    def tick_seconds(self) -> float: ...
+    def deadline(self) -> float: ...
 
     def handle(self, event: Any, now: float) -> Sequence[object]: ...
 
@@ -38,12 +41,12 @@ class Machine(Protocol):
 class Driver:
     """Each event is handled on the thread that brings it, under one lock, so no queue slows a round.
 
-    `perform` gets every effect but `Publish`, `Subscribe` and `Tick`, and `End` exactly once.
+    `perform` gets every effect but `Publish` and `Subscribe`, and `End` exactly once.
     """
 
     def __init__(
         self,
-        machine: Machine,
+        machine: StateMachine,
         address: Address,
         perform: Callable[[Any], None],
         slowdown: float = 1.0,
@@ -52,6 +55,8 @@ class Driver:
         self._machine, self._address, self._perform, self._slowdown = machine, address, perform, slowdown
         self._lock = threading.RLock()
         self._ended = threading.Event()
+        # When the clock's thread will next tick, and what wakes it if that changes.
+        self._alarm, self._alarm_changed = 0.0, threading.Event()
         self._online = False
         self._broker_error: Error | None = None
         self._connection = Connection(
@@ -74,6 +79,7 @@ class Driver:
     def close(self, error: Error | None = None) -> None:
         self.dispatch(Quit(error))
         self._ended.set()
+        self._alarm_changed.set()
         self._connection.close()
 
     def dispatch(self, event: object) -> None:
@@ -94,8 +100,7 @@ class Driver:
 
     def _handle(self, event: object, publish_only: bool = False) -> None:
         with paced(self._slowdown):
-            effects = self._machine.handle(event, time.monotonic())
-        again = False
+            effects = self._machine.handle(event, now := time.monotonic())
         for effect in effects:
             if isinstance(effect, Publish):
                 self._publish(effect)
@@ -103,14 +108,17 @@ class Driver:
                 continue
             elif isinstance(effect, Subscribe):
                 (self._connection.subscribe if effect.wanted else self._connection.unsubscribe)(effect.topic)
-            elif isinstance(effect, Tick):
-                again = True
             elif isinstance(effect, End):
                 self._finish(effect)
             else:
                 self._perform(effect)
-        if again and not self._ended.is_set():
+        if self._ended.is_set() or publish_only:
+            return
+        if (deadline := self._machine.deadline) <= now:
             self._handle(Tick())
+        elif deadline < self._alarm or isinstance(event, Tick):
+            self._alarm = deadline
+            self._alarm_changed.set()
 
     def _publish(self, effect: Publish) -> None:
         self._connection.publish(
@@ -118,15 +126,12 @@ class Driver:
         )
 
     def _deliver(self, event: object) -> None:
-        """Take an event from the network."""
-        self.dispatch(event)
-
-    def _tick(self, event: object) -> None:
-        """Take an event from the clock."""
+        """Take an event from the network or the clock."""
         self.dispatch(event)
 
     def _finish(self, end: End) -> None:
         self._ended.set()
+        self._alarm_changed.set()
         self._perform(end)
 
     def _set_online(self, online: bool) -> None:
@@ -138,11 +143,19 @@ class Driver:
     def _note_error(self, error: Error) -> None:
         # paho holds its own lock here, and a thread that holds ours may be waiting for that one.
         self._broker_error = error
+        self._alarm_changed.set()
 
     def _keep_time(self) -> None:
         health = os.environ.get("SDFLMQ_HEALTH_FILE")
-        while not self._ended.wait(self._machine.tick_seconds):
-            self._tick(Quit(self._broker_error) if self._broker_error else Tick())
+        while not self._ended.is_set():
+            left = self._alarm - time.monotonic()
+            self._alarm_changed.wait(min(left, HEALTH_SECONDS if health else threading.TIMEOUT_MAX))
+            self._alarm_changed.clear()
+            if self._broker_error:
+                self._deliver(Quit(self._broker_error))
+            elif time.monotonic() >= self._alarm:
+                self._alarm = math.inf
+                self._deliver(Tick())
             if health and self._online:
                 with suppress(OSError):
                     Path(health).touch()

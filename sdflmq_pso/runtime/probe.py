@@ -25,9 +25,9 @@ _OVERTAKING_SECONDS = 1.0
 _SMALL_BYTES, _SLOW_SECONDS = MAX_CHUNK_BYTES // 16, 1.5
 
 
-def largest_chunk(address: Address, topics: Topics, incarnation: str) -> int:
+def largest_chunk(address: Address, topics: Topics, session: str) -> int:
     sizes = [size for shift in range(20) if (size := MAX_CHUNK_BYTES >> shift) >= MIN_CHUNK_BYTES]
-    with closing(_Prober(address, topics.inbox(COORDINATOR, COORDINATOR), incarnation)) as prober:
+    with closing(_Prober(address, topics.inbox(COORDINATOR, COORDINATOR), session)) as prober:
         began = time.monotonic()
         if not prober.passes(_SMALL_BYTES):
             found = next((size for size in sizes if size < _SMALL_BYTES and prober.passes(size)), None)
@@ -41,8 +41,8 @@ def largest_chunk(address: Address, topics: Topics, incarnation: str) -> int:
 
 
 class _Prober:
-    def __init__(self, address: Address, topic: str, incarnation: str) -> None:
-        self._address, self._topic, self._incarnation = address, topic, incarnation
+    def __init__(self, address: Address, topic: str, session: str) -> None:
+        self._address, self._topic, self._session = address, topic, session
         # Payloads, changes of the link's state, and errors.
         self._events: queue.SimpleQueue[bytes | bool | Error] = queue.SimpleQueue()
         self._online, self._count = False, 0
@@ -66,7 +66,7 @@ class _Prober:
         # Each try has its own small probe, since an earlier one may still be under way.
         self._count += 1
         large, small = (
-            wire.dump(Probe(incarnation=self._incarnation, padding=" " * size))
+            wire.dump(Probe(session=self._session, padding=" " * size))
             for size in (chunk_bytes + TOPIC_BYTES, self._count)
         )
         try:

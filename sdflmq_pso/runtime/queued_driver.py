@@ -3,20 +3,20 @@
 import queue
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from sdflmq_pso.errors import Error
 from sdflmq_pso.protocol.events import Publish
-from sdflmq_pso.runtime.driver import Driver, Machine
+from sdflmq_pso.runtime.driver import Driver, StateMachine
 from sdflmq_pso.transport.address import Address
 
 # Credits keep far fewer on their way. Past this, the broker has to hold on to them.
 MAX_QUEUED_EVENTS = 5000
 
 
-class BeatingMachine(Machine, Protocol):
-    def beat_meanwhile(self) -> Publish | None: ...
+class BeatingMachine(StateMachine, Protocol):
+    def heartbeats(self) -> Sequence[Publish]: ...
 
 
 class QueuedDriver(Driver):
@@ -28,9 +28,8 @@ class QueuedDriver(Driver):
         super().__init__(machine, address, perform)
         self._coordinator, self._heartbeat = machine, heartbeat
         self._events: queue.Queue[object] = queue.Queue(MAX_QUEUED_EVENTS)
-        # When the event under way was taken up, and when the clock's thread last sent a heartbeat for it.
+        # When the event under way was taken up.
         self._busy_since: float | None = None
-        self._stood_in = 0.0
 
     def start(self) -> None:
         threading.Thread(target=self._work, name="sdflmq-rounds", daemon=True).start()
@@ -39,6 +38,7 @@ class QueuedDriver(Driver):
         except BaseException:
             self._events.put(None)
             raise
+        threading.Thread(target=self._beat_meanwhile, name="sdflmq-heartbeat", daemon=True).start()
 
     def close(self, error: Error | None = None) -> None:
         try:
@@ -50,13 +50,11 @@ class QueuedDriver(Driver):
         if not self._ended.is_set():
             self._events.put(event)
 
-    def _tick(self, event: object) -> None:
-        since, now = self._busy_since, time.monotonic()
-        if since is None or now - since < self._heartbeat / 2:
-            self._deliver(event)
-        elif now - self._stood_in >= self._heartbeat and (beat := self._coordinator.beat_meanwhile()):
-            self._stood_in = now
-            self._publish(beat)
+    def _beat_meanwhile(self) -> None:
+        while not self._ended.wait(self._heartbeat):
+            if (since := self._busy_since) is not None and time.monotonic() - since > self._heartbeat / 2:
+                for heartbeat in self._coordinator.heartbeats():
+                    self._publish(heartbeat)
 
     def _work(self) -> None:
         while (event := self._events.get()) is not None:

@@ -7,18 +7,18 @@ from contextlib import closing, suppress
 
 from sdflmq_pso.errors import Error, InputError, RunError
 from sdflmq_pso.protocol import wire
-from sdflmq_pso.protocol.events import SILENT_BEATS, TICK_SECONDS, Reader, Received
+from sdflmq_pso.protocol.events import SILENT_BEATS, Reader, Received
 from sdflmq_pso.protocol.messages import Status, Stop
-from sdflmq_pso.protocol.topics import COORDINATOR, PREFIX, Topics
-from sdflmq_pso.runtime.watch_view import Listing, Picture, View, session_key
-from sdflmq_pso.security.envelope import NOBODY, Envelope, Form, Header
-from sdflmq_pso.security.key_files import load_keys
-from sdflmq_pso.security.register import OPERATOR
+from sdflmq_pso.protocol.topics import PREFIX, Topics
+from sdflmq_pso.runtime.watch_view import USUAL_HEARTBEAT, Listing, Picture, View, session_key
+from sdflmq_pso.security.roles import OPERATOR
+from sdflmq_pso.security.seal.key_files import load_keys
 from sdflmq_pso.transport.address import Address
 from sdflmq_pso.transport.connection import Connection
 
 # MQTT does not say when the retained messages are through, and an onlooker may have no right to send a probe.
 RETAINED_SECONDS = 1.0
+REFRESH_SECONDS = 0.25
 
 
 class _Line:
@@ -46,12 +46,12 @@ class _Line:
                 yield event
 
     def pictures(self, view: View) -> Iterator[tuple[float, Picture]]:
-        """A picture for every tick, with the seconds since the first message could have come."""
+        """A picture at every refresh, with the seconds since the first message could have come."""
         began, span = time.monotonic(), RETAINED_SECONDS
         while True:
             for event in self.listen(span):
                 view.receive(event, time.monotonic())
-            now, span = time.monotonic(), TICK_SECONDS
+            now, span = time.monotonic(), REFRESH_SECONDS
             yield now - began, view.picture(now)
 
 
@@ -59,14 +59,18 @@ def federations(address: Address) -> list[Listing]:
     """Those whose coordinator has left a status: the live ones by name, then the ended, latest first."""
     found: dict[str, Listing] = {}
     reader = Reader()
-    with closing(_Line(address, [f"{PREFIX}/+/{COORDINATOR}"])) as line:
-        known = -1
-        while known < len(found):
-            known = len(found)
+    anyone = Topics("any")
+    filters = [topic.replace("/any/", "/+/") for topic in (anyone.coordinator, anyone.progress)]
+    with closing(_Line(address, filters[:1], filters[1:])) as line:
+        # Some brokers give a wildcard no retained messages, and a retained status lacks the latest round.
+        deadline, current = time.monotonic() + USUAL_HEARTBEAT + RETAINED_SECONDS, set()
+        while time.monotonic() < deadline and not (found and current >= found.keys()):
             for event in line.listen(RETAINED_SECONDS):
                 if isinstance(status := reader.read(event), Status):
-                    name = event.topic.split("/")[-2]
+                    name = event.topic.removeprefix(f"{PREFIX}/").partition("/")[0]
                     found[name] = Listing.of(name, status, sealed=bool(session_key(event)))
+                    if status.state != "running" or event.topic == Topics(name).progress:
+                        current.add(name)
     return sorted(found.values(), key=_rank)
 
 
@@ -80,9 +84,12 @@ def look(address: Address, federation: str) -> Picture:
     view = View(Topics(federation))
     with closing(_Line(address, view.subscriptions, view.optional)) as line:
         for waited, picture in line.pictures(view):
-            everyone = 0 < picture.clients <= len(picture.members)
-            placed = picture.state != "running" or picture.parent.keys() >= picture.members.keys()
-            patience = (view.heartbeat if view.status else 0) + RETAINED_SECONDS + TICK_SECONDS
+            everyone = view.up_to_date and 0 < picture.clients <= len(picture.members)
+            placed = (
+                picture.state != "running"
+                or picture.parent.keys() >= picture.members.keys() - view.standby.keys()
+            )
+            patience = (view.heartbeat if view.status else 0) + RETAINED_SECONDS + REFRESH_SECONDS
             if picture.ended or (everyone and placed) or waited > patience:
                 break
     if picture.state == "absent" and not picture.members:
@@ -127,6 +134,4 @@ def _signed(address: Address, topic: str, request: bytes, coordinator: bytes) ->
         keys = load_keys(address.credentials, OPERATOR)
     except InputError as error:
         raise InputError(f"only the operator can stop a sealed run, and {error}") from error
-    return keys.sign(
-        Envelope(topic, request, Header(Form.SIGNED), keys.card(NOBODY, coordinator), b"")
-    ).dump()
+    return keys.sign_cleartext(topic, request, to=coordinator)

@@ -10,13 +10,14 @@ from pydantic import BaseModel
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol.events import SILENT_BEATS, Reader, Received
 from sdflmq_pso.protocol.fields import MAX_MEMBERS, MessageId
-from sdflmq_pso.protocol.messages import Notice, Phase, Presence, Role, Status
-from sdflmq_pso.protocol.topics import COORDINATOR, Topics
-from sdflmq_pso.security.envelope import Envelope
+from sdflmq_pso.protocol.messages import Phase, Presence, Role, Status, UpdateReady
+from sdflmq_pso.protocol.topics import Topics
+from sdflmq_pso.security.seal.envelope import Envelope
 
 Activity = Literal["idle", "working", "waiting", "sending", "sent"]
 
-_USUAL_HEARTBEAT: float = Status.model_fields["heartbeat"].default
+USUAL_HEARTBEAT: float = Status.model_fields["heartbeat"].default
+_LIVE = ("waiting", "running")
 # The first day of the year 9999, which is a date in every time zone.
 _LATEST_TIME = 253_370_764_800
 
@@ -30,8 +31,8 @@ def _moment(status: Status, uptime: float) -> datetime | None:
 def session_key(status: Received) -> bytes | None:
     """That of a coordinator that seals."""
     with suppress(InputError):
-        if (envelope := Envelope.parse(status.topic, status.payload)) and envelope.card:
-            return envelope.card.key
+        if (envelope := Envelope.parse(status.topic, status.payload)) and envelope.signer:
+            return envelope.signer.key
     return None
 
 
@@ -113,9 +114,12 @@ class View:
         self.optional = [topics.from_sites("member"), topics.from_sites("timing"), topics.roles_at_sites]
         self.status: Status | None = None
         self.key: bytes | None = None
+        # Whether there has been a status of the present heartbeat, and the silent clients that it listed.
+        self.up_to_date = False
+        self.standby: dict[str, str | None] = {}
         self._topics, self._reader = topics, Reader()
         self._status_heard = 0.0
-        # By name and incarnation, so that a refused namesake's leave does not remove the holder.
+        # By name and session, so that a refused namesake's leave does not remove the holder.
         self._heard: dict[tuple[str, str], float] = {}
         # Those whose last heartbeat showed training, if only for a round that has closed.
         self._training: set[str] = set()
@@ -126,15 +130,22 @@ class View:
 
     @property
     def heartbeat(self) -> float:
-        return self.status.heartbeat if self.status else _USUAL_HEARTBEAT
+        return self.status.heartbeat if self.status else USUAL_HEARTBEAT
 
     def receive(self, event: Received, now: float) -> None:
         kind, name = self._topics.origin(event.topic)[0], event.topic.rpartition("/")[2]
         site = self._topics.site_of(event.topic)
         match self._reader.read(event):
-            case Status() as status if kind == COORDINATOR:
-                if self.status and status.run != self.status.run:
+            case Status() as status if event.topic in (self._topics.coordinator, self._topics.progress):
+                if self.status and status.session != self.status.session:
                     self._attempt, self._parent = None, {}
+                if event.topic == self._topics.progress:
+                    if self.status and (self.status.session, self.status.state not in (*_LIVE, "gone")) == (
+                        status.session,
+                        True,
+                    ):
+                        return  # It was overtaken by the end.
+                    self.standby, self.up_to_date = status.standby, True
                 self.status, self.key, self._status_heard = status, session_key(event), now
             case Presence() as presence if kind == "member":
                 self._see(name, presence, now)
@@ -145,7 +156,7 @@ class View:
                 self._sites[name] = site
                 attempt.lacks.setdefault(name, set(role.children))
                 self._place(attempt, name, role.phase, role.parent)
-            case Notice(id=id, about=None) if kind == "timing" and (attempt := self._current(id)):
+            case UpdateReady(id=id, about=None) if kind == "timing" and (attempt := self._current(id)):
                 attempt.sent.add(name)
 
     def picture(self, now: float) -> Picture:
@@ -158,16 +169,18 @@ class View:
             else Listing(federation=federation, state="absent")
         )
         picture = Picture(**listing.model_dump(), parent=self._parent)
-        if picture.state in ("waiting", "running") and now - self._status_heard > silence:
+        if picture.state in _LIVE and now - self._status_heard > silence:
             picture.state = "silent"
         activities: dict[str, Activity] = {}
         if attempt and picture.state == "running":
             picture.round, picture.attempt = attempt.id.round, attempt.id.attempt
             picture.phase, activities = attempt.phase, attempt.activities()
+        standby = self.standby if picture.state in _LIVE else {}
+        self._sites |= standby
         self._training &= {name for name, _ in self._heard}
         picture.members = {
             name: activities.get(name, "working" if attempt and name in self._training else "idle")
-            for name, _ in sorted(self._heard)
+            for name in sorted({*(name for name, _ in self._heard), *standby})
         }
         picture.waiting_for = sorted(n for n, doing in activities.items() if doing in ("working", "sending"))
         shown = {*picture.members, *picture.parent}
@@ -181,10 +194,10 @@ class View:
 
     def _see(self, name: str, presence: Presence, now: float) -> None:
         if presence.state != "here":
-            self._heard.pop((name, presence.incarnation), None)
+            self._heard.pop((name, presence.session), None)
             return
-        if len(self._heard) < MAX_MEMBERS or (name, presence.incarnation) in self._heard:
-            self._heard[name, presence.incarnation] = now
+        if len(self._heard) < MAX_MEMBERS or (name, presence.session) in self._heard:
+            self._heard[name, presence.session] = now
             training = presence.working and presence.phase == "train"
             (self._training.add if training else self._training.discard)(name)
         if presence.role and (attempt := self._current(presence.role)):
@@ -197,10 +210,10 @@ class View:
 
     def _current(self, id: MessageId) -> _Attempt | None:
         """The attempt that `id` belongs to, unless a later one is known."""
-        if not self.status or id.run != self.status.run:
+        if not self.status or id.session != self.status.session:
             return None
         attempt = self._attempt
-        if not attempt or (id.epoch, id.sequence) > (attempt.id.epoch, attempt.id.sequence):
+        if not attempt or id.sequence > attempt.id.sequence:
             attempt = self._attempt = _Attempt(id)
         return attempt if attempt.id == id else None
 

@@ -53,9 +53,7 @@ class InitialModel:
                 *(len(extra), self._path, extra[0]),
             )
         log.info("the first weights are those of %s", self._path)
-        weights = Weights.of(chosen, schema)
-        weights.narrow()
-        return weights
+        return Weights.of(chosen, schema)
 
     def compare(self, agreed: dict[str, Any]) -> None:
         """A built-in task's weights mean something only with the scaling and classes that they learnt."""

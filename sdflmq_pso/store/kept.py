@@ -17,10 +17,11 @@ def kept_name(round: int) -> str:
     return f"model-{round}.safetensors"
 
 
-def check_best(folder: Path, round: int) -> None:
+def read_best(folder: Path, round: int | None) -> Weights:
     with suppress(*UNREADABLE):
-        if read_tensors(folder / BEST)[1]["round"] == str(round):
-            return
+        arrays, about = read_tensors(folder / BEST)
+        if about["round"] == str(round):
+            return Weights.of(arrays)
     raise InputError(f"{folder} is damaged: its {BEST} is missing, or is not the model of round {round}")
 
 

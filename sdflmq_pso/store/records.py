@@ -24,6 +24,7 @@ class Record(BaseModel):
     `missed` has those whom the round was to count, but who were too late for it.
     `weights` has each contributor's share of the mean, unless masks hide it. `clipped` and `capped` are those
     whose update's norm or whose examples were cut down. `epsilon` is the privacy spent so far.
+    `best_score` is what the best earlier model scored on this round's test data, if that data had changed.
     """
 
     model_config = ConfigDict(frozen=True)
@@ -51,6 +52,7 @@ class Record(BaseModel):
     clipped: list[str] = []
     capped: list[str] = []
     epsilon: float | None = None
+    best_score: float | None = None
 
 
 @dataclass(frozen=True)

@@ -116,11 +116,20 @@ class ModelAdapter:
         contents = ((name, self._content(entries.get(name))) for name in names)
         return {name: xxhash.xxh3_128_digest(own.data) for name, own in contents if own is not None}
 
+    def _is_frozen(self, value: Any) -> bool:
+        """True for a parameter that is not trained now."""
+        return False
+
     def _schema_of(self, entries: Mapping[str, Any]) -> Schema:
         shared = {name: value for name, value in entries.items() if name not in self._withheld}
         ties, specs = self._ties(shared), []
         for name, value in shared.items():
-            spec = Spec(name, *self._describe(name, value), self._is_buffer(name, value))
+            spec = Spec(
+                name,
+                *self._describe(name, value),
+                self._is_buffer(name, value),
+                frozen=self._is_frozen(value),
+            )
             others = tuple(sorted(other for other in ties[name] if other != name))
             specs.append(replace(spec, aliases=others) if others else spec)
         return Schema(specs)

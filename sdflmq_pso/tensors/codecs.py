@@ -26,7 +26,7 @@ _WORDS = {"nan": b'"NaN"', "inf": b'"Infinity"', "-inf": b'"-Infinity"'}
 
 
 def exact(codec: Codec) -> Codec:
-    """What stands in for a lossy codec wherever values have to arrive as they are."""
+    """The codec to use in place of a lossy one wherever values have to arrive as they are."""
     return "binary" if codec in lossy.FORMS else codec
 
 
@@ -34,9 +34,9 @@ def cut(schema: Schema, codec: Codec, room: int) -> list[Span]:
     """The chunks of a model, such that each one's values take at most `room` bytes."""
     whole = [Span(pool, 0, size) for pool, size in sorted(schema.pools.items())]
     spans = []
-    for pool, first, end, dtype in lossy.stretches(schema) if codec in lossy.FORMS else whole:
-        step = lossy.capacity(codec, room) if dtype else room // _width(pool, codec)
-        spans += [Span(pool, start, min(start + step, end), dtype) for start in range(first, end, step)]
+    for pool, first, end, rounded in lossy.stretches(schema) if codec in lossy.FORMS else whole:
+        step = lossy.capacity(codec, room) if rounded else room // _width(pool, codec)
+        spans += [Span(pool, start, min(start + step, end), rounded) for start in range(first, end, step)]
     return spans
 
 

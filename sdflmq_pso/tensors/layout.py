@@ -1,7 +1,7 @@
 """One model can travel in several layouts: with or without a wrapper's prefix, and with tied tensors once.
 
 A client offers its `state_dict` as it is, with the ties as `aliases`. The coordinator settles on a layout
-that all of them can read, and a client with the feature `FEATURE` takes it over from the global model.
+that all of them can read, and each client takes that over from the global model.
 """
 
 from collections import Counter
@@ -11,10 +11,8 @@ from dataclasses import replace
 from sdflmq_pso.tensors.schema import Schema, Spec
 from sdflmq_pso.tensors.weights import Weights
 
-FEATURE = "layouts"
-
-# What torch.compile, the parallel wrappers and activation checkpointing put into a name.
-_WRAPPERS = frozenset({"_orig_mod", "module", "_checkpoint_wrapped_module"})
+# What torch.compile, the parallel wrappers, Opacus and activation checkpointing put into a name.
+_WRAPPERS = frozenset({"_orig_mod", "module", "_module", "_checkpoint_wrapped_module"})
 
 
 def plain(name: str) -> str:
@@ -38,38 +36,33 @@ def all_names(schema: Schema) -> dict[str, Spec]:
     return tied | {spec.name: spec for spec in schema.specs}
 
 
-def mismatch(own: Schema, agreed: Schema, *, adapts: bool = True) -> str | None:
+def mismatch(own: Schema, agreed: Schema) -> str | None:
     """Why a client that offers `own` cannot work in the layout `agreed`, if it cannot."""
     if own == agreed:
         return None
     holders = all_names(agreed)
-    specs = _renamed(own, holders) if adapts else list(own.specs)
+    specs = _renamed(own, holders)
     untied = Schema(replace(spec, name=name) for name, spec in holders.items())
     if change := Schema(specs).difference(untied):
         return change
-    ties = _ties(specs) if adapts else set()
+    ties = _ties(specs)
     for name, holder in holders.items():
         if name != holder.name and frozenset((name, holder.name)) not in ties:
             return f"tensor {name!r} travels as {holder.name!r}, but this client sends the two apart"
     return None
 
 
-def commonest(offers: Mapping[str, Schema], adapting: Collection[str]) -> tuple[Schema, int]:
+def commonest(offers: Mapping[str, Schema]) -> tuple[Schema, int]:
     """The layout that most clients can work in, and their number. A tie goes to the first that came."""
     models = {
         schema: frozenset((plain(spec.name), spec.shape, spec.dtype) for spec in schema.specs)
         for schema in set(offers.values())
     }
     model, _ = Counter(models[schema] for schema in offers.values()).most_common(1)[0]
-    alike = {client: schema for client, schema in offers.items() if models[schema] == model}
-    # Clients that cannot adapt decide on the names. Without any, the plainest names win.
-    if fixed := Counter(schema for client, schema in alike.items() if client not in adapting):
-        chosen = fixed.most_common(1)[0][0]
-    else:
-        chosen = min(dict.fromkeys(alike.values()), key=lambda s: sum(len(spec.name) for spec in s.specs))
-    chosen = Schema(replace(spec, aliases=()) for spec in chosen.specs)
-    fitting = [not mismatch(schema, chosen, adapts=client in adapting) for client, schema in alike.items()]
-    return chosen, sum(fitting)
+    alike = [schema for schema in offers.values() if models[schema] == model]
+    plainest = min(dict.fromkeys(alike), key=lambda schema: sum(len(spec.name) for spec in schema.specs))
+    chosen = Schema(replace(spec, aliases=()) for spec in plainest.specs)
+    return chosen, sum(not mismatch(schema, chosen) for schema in alike)
 
 
 def settle(weights: Weights, agreed: Schema, offers: Iterable[Schema]) -> Weights:
@@ -78,6 +71,7 @@ def settle(weights: Weights, agreed: Schema, offers: Iterable[Schema]) -> Weight
     offered = [_renamed(schema, holders) for schema in {id(schema): schema for schema in offers}.values()]
     ties = set.intersection(*map(_ties, offered)) if offered else set()
     buffers = {spec.name for specs in offered for spec in specs if spec.buffer}
+    frozen = buffers & {spec.name for specs in offered for spec in specs if spec.frozen or not spec.buffer}
     kept: dict[str, Spec] = {}
     first: dict[str, str] = {}
     for earlier, later in sorted(map(sorted, ties)):
@@ -87,7 +81,7 @@ def settle(weights: Weights, agreed: Schema, offers: Iterable[Schema]) -> Weight
         if holder and (holder.shape, holder.dtype) == (spec.shape, spec.dtype):
             kept[holder.name] = replace(holder, aliases=(*holder.aliases, name))
         else:
-            kept[name] = Spec(name, spec.shape, spec.dtype, name in buffers)
+            kept[name] = Spec(name, spec.shape, spec.dtype, name in buffers, frozen=name in frozen)
     schema = Schema(kept.values())
     if not schema.difference(weights.schema):
         return Weights(schema, weights.pools)

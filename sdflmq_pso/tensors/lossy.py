@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from sdflmq_pso.errors import InputError
-from sdflmq_pso.tensors.schema import Schema, Span, Spec
-from sdflmq_pso.tensors.weights import Array, Weights, numpy_dtype
+from sdflmq_pso.tensors.schema import Schema, Span, Spec, joined
+from sdflmq_pso.tensors.weights import Array, Weights
 
 BLOCK = 256
 # By codec: the type of a difference, and what the largest of a block is scaled to.
@@ -30,13 +30,7 @@ class Packed:
 
 def stretches(schema: Schema) -> list[Span]:
     """The longest runs of tensors that travel alike."""
-    runs: list[Span] = []
-    for spec in sorted(schema.specs, key=lambda spec: schema.spans[spec.name]):
-        span = schema.spans[spec.name]._replace(lossy=spec.dtype if _is_lossy(spec) else "")
-        if runs and (runs[-1].pool, runs[-1].lossy) == (span.pool, span.lossy):
-            span = span._replace(start=runs.pop().start)
-        runs.append(span)
-    return runs
+    return joined(schema.spans[spec.name]._replace(lossy=_is_lossy(spec)) for spec in schema.specs)
 
 
 def _is_lossy(spec: Spec) -> bool:
@@ -106,4 +100,4 @@ def decode(body: object, span: Span, base: Array, codec: str) -> Array:
     scales = np.repeat(np.frombuffer(body, _SCALE, count), BLOCK)[: len(base)]
     with np.errstate(all="ignore"):
         values = base + scales * np.frombuffer(body, dtype, offset=4 * count).astype(np.float32)
-        return np.asarray(values.astype(numpy_dtype(span.lossy), copy=False), span.pool)
+        return np.asarray(values, span.pool)

@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -17,7 +17,7 @@ MAX_TENSORS = 20_000
 MAX_MODEL_BYTES = 8 * 2**30
 MAX_DIMENSIONS = 32
 
-# Half floats travel as float32, so a tree of any depth rounds to half precision only once.
+# Half floats travel as float32, and the global model keeps them so. Only a client's own copy is rounded.
 WIRE_DTYPES = {"float16": "float32", "bfloat16": "float32", "bool": "uint8"} | {
     name: name
     for name in (
@@ -31,6 +31,7 @@ WIRE_DTYPES = {"float16": "float32", "bfloat16": "float32", "bool": "uint8"} | {
 class Spec:
     """One tensor. A `buffer`, such as BatchNorm's statistics, is averaged but never optimised.
 
+    A `frozen` buffer is a parameter without a gradient, which may yet be trained.
     `aliases` are the other names of a tied tensor; see `layout`.
     """
 
@@ -39,6 +40,7 @@ class Spec:
     dtype: str
     buffer: bool = field(default=False, compare=False)
     aliases: tuple[str, ...] = ()
+    frozen: bool = field(default=False, compare=False)
 
     @property
     def size(self) -> int:
@@ -48,13 +50,23 @@ class Spec:
 class Span(NamedTuple):
     """A stretch of one pool. A pool is the flat array of all tensors that travel as one dtype.
 
-    `lossy` is the tensors' own dtype if the stretch travels as rounded differences.
+    A `lossy` stretch travels as rounded differences.
     """
 
     pool: str
     start: int
     stop: int
-    lossy: str = ""
+    lossy: bool = False
+
+
+def joined(spans: Iterable[Span]) -> list[Span]:
+    """In order, with neighbours of the same kind made one."""
+    runs: list[Span] = []
+    for span in sorted(spans):
+        if runs and (runs[-1].pool, runs[-1].stop, runs[-1].lossy) == (span.pool, span.start, span.lossy):
+            span = span._replace(start=runs.pop().start)
+        runs.append(span)
+    return runs
 
 
 class Schema:
@@ -88,14 +100,33 @@ class Schema:
 
     @cached_property
     def fingerprint(self) -> str:
-        """A hash that equal schemas share."""
+        """Schemas with the same hash also agree on which tensors are parameters."""
         return xxhash.xxh3_128_hexdigest(
-            orjson.dumps([(s.name, s.shape, s.dtype, s.aliases) for s in self.specs])
+            orjson.dumps(
+                [(s.name, s.shape, s.dtype, s.buffer and not s.frozen, s.aliases) for s in self.specs]
+            )
         )
 
     @property
     def size(self) -> int:
         return sum(self.pools.values())
+
+    @cached_property
+    def half_floats(self) -> list[Spec]:
+        return [spec for spec in self.specs if spec.dtype in ("float16", "bfloat16")]
+
+    @cached_property
+    def parameters(self) -> list[Span]:
+        """The stretches of float parameters, frozen ones too, or of all floats if there are none."""
+        floats = [spec for spec in self.specs if "float" in spec.dtype]
+        return joined(
+            self.spans[spec.name] for spec in [s for s in floats if s.frozen or not s.buffer] or floats
+        )
+
+    def parameters_in(self, span: Span) -> Iterator[Span]:
+        for pool, start, stop, _ in self.parameters:
+            if pool == span.pool and start < span.stop and stop > span.start:
+                yield Span(pool, max(start, span.start), min(stop, span.stop))
 
     def name_at(self, pool: str, position: int) -> str:
         names = [name for name, span in self.spans.items() if span.pool == pool]

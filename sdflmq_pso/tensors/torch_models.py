@@ -73,7 +73,10 @@ class Module(TensorDict):
         return super()._describe(name, value)
 
     def _is_buffer(self, name: str, value: Any) -> bool:
-        return not isinstance(value, torch.nn.Parameter) or (self._has_trainable and not value.requires_grad)
+        return not isinstance(value, torch.nn.Parameter) or self._is_frozen(value)
+
+    def _is_frozen(self, value: Any) -> bool:
+        return isinstance(value, torch.nn.Parameter) and self._has_trainable and not value.requires_grad
 
     def _store(self, arrays: Mapping[str, Array]) -> None:
         # The module's own dict carries its `_metadata` and extra state, which loading hooks rely on.

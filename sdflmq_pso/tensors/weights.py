@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Self, cast
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
 from sdflmq_pso.errors import InputError
@@ -70,11 +71,17 @@ class Weights:
         """A tensor in its wire dtype."""
         return self[self.schema.spans[spec.name]].reshape(spec.shape)
 
-    def narrow(self) -> None:
-        """Round half floats to what their own dtype can hold, so that all parties have the same values."""
-        for spec in self.schema.specs:
-            if spec.dtype in ("float16", "bfloat16"):
-                self.view(spec)[...] = self.view(spec).astype(numpy_dtype(spec.dtype))
+    def copy(self) -> Self:
+        copied = self.zeros(self.schema)
+        for pool, values in self.pools.items():
+            copied.pools[pool][:] = values
+        return copied
+
+    def digest(self) -> str:
+        hashed = xxhash.xxh3_128()
+        for _, values in sorted(self.pools.items()):
+            hashed.update(values.data)
+        return hashed.hexdigest()
 
     def arrays(self) -> dict[str, Array]:
         """Each tensor in its own dtype, under all its names: a view where that is also its wire dtype."""

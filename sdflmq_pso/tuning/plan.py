@@ -6,9 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
-from sdflmq_pso.coordinator.activities import RoundError
-from sdflmq_pso.coordinator.rounds import Steps
-from sdflmq_pso.coordinator.training_loop import TrainingLoop
+from sdflmq_pso.coordinator.activity import RoundError, Steps
+from sdflmq_pso.coordinator.training.loop import TrainingLoop
 from sdflmq_pso.errors import RunError
 from sdflmq_pso.store.records import Summary
 from sdflmq_pso.store.trials import ModelStore, Segment, Trial, TrialModel, TrialResult, TrialUpdate, leaders
@@ -120,7 +119,7 @@ class Tuning:
                 lambda: {"proposal": asdict(proposal), "seconds": seconds()},
             )
             model = self._trainer.model
-            if len(curve) == loop.config.rounds:
+            if len(curve) == loop.settings.rounds:
                 score, outcome["rival"] = yield from self._compare(trial, model, score)
                 curve[-1], outcome["status"] = score.value, "finished"
             elif len(curve) < proposal.rounds:
@@ -150,7 +149,7 @@ class Tuning:
         return seconds
 
     def _hopeless(self, curve: Curve) -> bool:
-        objective, rounds = self._trainer.objective, self._loop.config.rounds
+        objective, rounds = self._trainer.objective, self._loop.settings.rounds
         return bool(
             self._settings.prune and objective and objective.hopeless(curve, rounds, [*self._trials.values()])
         )
@@ -161,7 +160,7 @@ class Tuning:
         Under masks no model is scored twice, so the two scores are compared as they are.
         """
         best = self._best
-        if not (best and self._leader) or score.evaluators == best.evaluators or self._loop.config.masked:
+        if not (best and self._leader) or score.evaluators == best.evaluators or self._loop.settings.masked:
             return score, None
         if differing := best.evaluators and set(best.evaluators) ^ set(score.evaluators):
             message = "only one of trials %d and %d was scored by %s, so they are scored again"
@@ -188,12 +187,12 @@ class Tuning:
         loop.trial, loop.notes, loop.agreed = best.trial, {}, model.agreed
         loop.model, loop.rounds_before = model.weights, loop.round - best.rounds
         yield loop.checkpoint()
-        found = conclude(self.search, trials, best, objective, self._settings.defaults, loop.config.masked)
+        found = conclude(self.search, trials, best, objective, self._settings.defaults, loop.settings.masked)
         yield Summary({"params": params, "agreed": loop.agreed, "metrics": {}} | found)
         yield from loop.begin(params, loop.model)
         metrics = yield from self._test(best)
         # The coordinator's own evaluate= has scored every trial, so its figures are not of unseen data.
-        unseen = metrics.keys() - loop.config.hooks.scores(loop.model, {}).keys()
+        unseen = metrics.keys() - loop.hooks.scores(loop.model, {}).keys()
         if not unseen:
             metrics, loop.client_scores = model.scores or {objective.metric: best.score}, model.client_scores
             found["findings"].append(UNTESTED)
@@ -207,6 +206,6 @@ class Tuning:
             self._loop.client_scores = {}
             return dict(self._tested["metrics"])
         metrics = yield from self._loop.evaluate("test", patient=True)
-        if self._loop.config.masked:
+        if self._loop.settings.masked:
             yield Summary({"tested": {"trial": best.trial, "metrics": metrics}}, durable=True)
         return metrics

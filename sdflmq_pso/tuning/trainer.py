@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from sdflmq_pso.coordinator.rounds import Steps
-from sdflmq_pso.coordinator.training_loop import TrainingLoop
+from sdflmq_pso.coordinator.activity import Steps
+from sdflmq_pso.coordinator.training.loop import TrainingLoop
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol.messages import Phase
 from sdflmq_pso.store.records import Summary
@@ -47,7 +47,7 @@ class Trainer:
         self.objective = settings.objective
         self._loop, self._settings = loop, settings
         # The clients that have ever validated. Others may have no validation data, and are not waited for.
-        self._have_data = set() if loop.config.epsilon else evaluators
+        self._have_data = set() if loop.settings.epsilon else evaluators
         # The trial that the clients hold, ready for its next round.
         self._held = 0
         # The clients that should take part in the next validation, and whether some missed the last one.
@@ -64,12 +64,12 @@ class Trainer:
     @property
     def may_train(self) -> bool:
         """False once the privacy budget is spent."""
-        return self._loop._rounds.may_train(self._loop.round + 1)
+        return self._loop.may_train
 
     @property
     def _evaluators(self) -> set[str]:
         """The clients behind the latest figures. Under differential privacy they give none."""
-        return set() if self._loop.config.epsilon else set(self._loop.client_scores)
+        return set() if self._loop.settings.epsilon else set(self._loop.client_scores)
 
     @property
     def has_trained(self) -> bool:
@@ -112,7 +112,7 @@ class Trainer:
             loop.notes, before = {"curve": list(curve), **notes()}, loop.model
             then: Phase = "validation" if self._due(proposal, len(curve) + 1) else "sync"
             yield from loop.train(then, patient=len(curve) + 1 == proposal.rounds)
-            if rebuilt and not loop.config.task:
+            if rebuilt and not loop.settings.task:
                 _warn_if_still(proposal, before.arrays(), loop.model.arrays())
             rebuilt, score = False, (yield from self._note(proposal, params, curve))
         assert score
@@ -128,7 +128,7 @@ class Trainer:
         self, params: dict[str, Any], model: TrialModel, clients: Collection[str]
     ) -> Steps[None]:
         # Two masked sums for one model would differ by the figures of the clients that only one of them has.
-        assert not self._loop.config.masked
+        assert not self._loop.settings.masked
         self._loop.expect(set(clients) - self._gone)
         yield from self._load(params, model)
         yield from self._loop.evaluate("validation", patient=True)
@@ -179,17 +179,17 @@ class Trainer:
         if loop.latest and self.has_trained:
             self._expected |= self._have_data.intersection(loop.latest.contributors)
         if missing := self._expected - self._evaluators:
-            if not needed and (loop.config.policy.hurries or not self._missed):
+            if not needed and (loop.policy.hurries or not self._missed):
                 self._missed = True
                 return False
-            if not loop.config.masked:
+            if not loop.settings.masked:
                 message = "trial %d: %s did not validate, so it is scored again"
                 log.warning(message, loop.trial, listed(missing))
                 yield from self._validate_again(params, self.model, missing)
             lost = self._expected - self._evaluators
             if len(lost) > _TOLERATED_LOSS * len(self._expected):
                 raise TrialError(f"it lost {listed(lost)}")
-        if self._have_data and not (self._evaluators or loop.config.hooks.evaluate):
+        if self._have_data and not (self._evaluators or loop.hooks.evaluate):
             raise TrialError("too few clients were left to validate it")
         self._expected, self._missed = self._evaluators, False
         self._have_data |= self._expected

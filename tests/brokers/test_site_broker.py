@@ -45,8 +45,8 @@ def crossing(speaker, listener, topics, marker):
     return [topic for topic, _ in listener.hear_up_to(b"end")]
 
 
-def presence(state="here", incarnation="a" * 16):
-    return wire.dump(Presence(state=state, incarnation=incarnation))
+def presence(state="here", session="a" * 16):
+    return wire.dump(Presence(state=state, session=session))
 
 
 def test_a_client_learns_its_site_from_the_broker_and_the_hub_has_none(site, mosquitto, amqtt, ends):

@@ -72,7 +72,16 @@ def driver(monkeypatch):
 
 
 def job(**fields):
-    usual = {"run": "r", "epoch": 0, "number": 1, "task": None, "params": {}, "seed": 0, "agreed": {}}
+    usual = {
+        "run": "r",
+        "epoch": 0,
+        "session": "c",
+        "number": 1,
+        "task": None,
+        "params": {},
+        "seed": 0,
+        "agreed": {},
+    }
     return Prepare(Job(**usual | fields))
 
 

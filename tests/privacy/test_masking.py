@@ -70,7 +70,7 @@ def test_a_masked_mean_is_fedavg_of_those_who_stayed(clients, dropped):
 
 def test_a_vector_is_the_same_however_it_is_cut_and_however_often_it_is_read():
     model = Weights.of({"w": np.zeros(40_000, np.float32)})
-    change = Encoder(FixedPoint(model, 1, private=True), Update(Weights.of({"w": np.ones(40_000, "f4")}), 1))
+    change = Encoder(FixedPoint(model, 1), Update(Weights.of({"w": np.ones(40_000, "f4")}), 1))
     vector = MaskedVector(change, 40_000, np.arange(20_000), [(os.urandom(32), True)], (os.urandom(32), 1e6))
     cuts = [0, *sorted(Random(0).sample(range(1, 60_000), 9)), 60_000]
     parts = [vector[Span("uint64", cuts[n], cuts[n + 1])] for n in reversed(range(10))]

@@ -58,6 +58,6 @@ def test_no_private_change_is_longer_than_its_unit_and_no_buffer_moves(length):
     )
     update = Weights.of({"a": np.ones(9), "n": np.ones(1), "w": np.full(4, 0.15 * length)}, schema)
     values = np.zeros(14, np.int64)
-    Encoder(FixedPoint(Weights.zeros(schema), 0.3, private=True), Update(update, 1000)).write(0, values)
+    Encoder(FixedPoint(Weights.zeros(schema), 0.3), Update(update, 1000)).write(0, values)
     assert np.flatnonzero(values).tolist() == [9, 10, 11, 12]
     assert 0.99 * SCALE < np.linalg.norm(values) <= SCALE

@@ -13,13 +13,13 @@ SMALL = ["--task", "mlp", "--neurons", "16", "--param", "steps=10"]
 
 # Every field that a client may send. None is a resource or a time.
 CLIENT_FIELDS = {
-    "presence": "state incarnation aggregates role phase parent working waiting readiness rival reason"
-    " features",
-    "notice": "incarnation stamp about bytes steps examples keys metrics",
-    "offer": "incarnation stamp manifest examples contributors metrics sent made_from"
-    " ask relay odd_metrics clients counts clipped capped",
-    "credit": "incarnation stamp upto missing done ask reached",
-    "chunk": "stamp index values",
+    "presence": "protocol state session nonce aggregates role phase parent working waiting readiness rival"
+    " reason features",
+    "update_ready": "session id about bytes steps examples keys metrics excess",
+    "offer": "session id manifest sent ack_request subscribe relay examples contributors counts norms"
+    " clipped capped metrics odd_metrics clients",
+    "credit": "session id upto missing done ack_request reached",
+    "chunk": "id index values",
 }
 
 
@@ -87,12 +87,12 @@ def test_every_message_is_json_and_no_client_reports_a_resource_or_a_time(each_b
         if levels[3] in ("role", "trainer") or levels[-1] == "coordinator":
             continue
         kinds.add(kind := message.pop("kind"))
-        sometimes = {"ask", "digest"} if kind == "chunk" else set()
+        sometimes = {"ack_request", "digest"} if kind == "chunk" else set()
         assert message.keys() - sometimes == set(CLIENT_FIELDS[kind].split())
         keys = " ".join(re.findall(r'"(\w+)":', payload.decode()))
         assert not re.search(r"cpu|memory|bandwidth|speed|time|second|elapsed|delay|duration", keys)
         if kind == "chunk" and levels[3:5] == ["inbox", "coordinator"]:
-            models_for_coordinator.add((message["stamp"]["round"], levels[-1]))
+            models_for_coordinator.add((message["id"]["round"], levels[-1]))
     assert kinds == CLIENT_FIELDS.keys()
     assert sorted(round for round, _ in models_for_coordinator) == [0, 1, 2]
 

@@ -10,15 +10,13 @@ from hypothesis import strategies as st
 from sdflmq_pso.aggregation.mean import WeightedMean
 from sdflmq_pso.aggregation.registry import AGGREGATIONS
 from sdflmq_pso.aggregation.update import Update
-from sdflmq_pso.protocol.chunks import chunk_spans
+from sdflmq_pso.protocol.transfer.chunks import chunk_spans
 from sdflmq_pso.tensors.weights import Weights
 from tests.simulation.fleet import Fleet
 
 
 class MeanDifference(WeightedMean):
     """The example of docs/architecture.md."""
-
-    uses_model = True
 
     def encode(self, update, model):
         pools = {pool: values - model.pools[pool] for pool, values in update.weights.pools.items()}

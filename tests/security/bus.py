@@ -9,14 +9,17 @@ from paho.mqtt.client import topic_matches_sub
 from sdflmq_pso.aggregation.update import Update
 from sdflmq_pso.client.commands import Load, Loaded, Prepare, Prepared, Work, Worked
 from sdflmq_pso.client.machine import Client
+from sdflmq_pso.coordinator.config import CoordinatorConfig
 from sdflmq_pso.coordinator.machine import Coordinator
-from sdflmq_pso.coordinator.state import CoordinatorState, SessionConfig
-from sdflmq_pso.coordinator.training_loop import RunConfig, TrainingLoop
+from sdflmq_pso.coordinator.state import CoordinatorState
+from sdflmq_pso.coordinator.training.inputs import RunInputs
+from sdflmq_pso.coordinator.training.loop import TrainingLoop
 from sdflmq_pso.metrics import Confusion, Mean
 from sdflmq_pso.placement import Shape, create_strategy
 from sdflmq_pso.protocol import wire
-from sdflmq_pso.protocol.events import Connected, End, Publish, Received, Tick
+from sdflmq_pso.protocol.events import Connected, End, Publish, Received, Subscribe, Tick
 from sdflmq_pso.protocol.topics import COORDINATOR, Topics
+from sdflmq_pso.settings.run import RunSettings
 from sdflmq_pso.store.records import Record
 from sdflmq_pso.tensors.weights import Weights
 
@@ -32,11 +35,11 @@ class Bus:
     def __init__(self, odd, tamper, *, codec="json", aggregates=False, seed=0, **settings):
         self.odd, self.tamper = odd, tamper
         self.now, self.events, self.ends, self.records = 0.0, deque(), {}, []
-        state = CoordinatorState(
-            SessionConfig(TOPICS, "run", 1, "boss", ROUND_TIMEOUT, codec, chunk_bytes=1000)
+        given = RunSettings(
+            rounds=ROUNDS, min_clients=3, round_timeout=ROUND_TIMEOUT, codec=codec, **settings
         )
-        strategy = create_strategy("random", SHAPE, ROUNDS, seed)
-        loop = TrainingLoop(state, RunConfig(ROUNDS, min_clients=3, **settings), strategy)
+        state = CoordinatorState(CoordinatorConfig(given, TOPICS, "run", 1, "boss", chunk_bytes=1000))
+        loop = TrainingLoop(state, create_strategy("random", SHAPE, ROUNDS, seed), RunInputs())
         self.machines = {name: Client(name, TOPICS, name, patience=60) for name in HONEST}
         if odd != COORDINATOR:
             self.machines = {
@@ -54,6 +57,8 @@ class Bus:
                 name, event = self.events.popleft()
                 for effect in self.machines[name].handle(event, self.now):
                     self._perform(name, effect)
+                if name not in self.ends and self.machines[name].deadline <= self.now:
+                    self.events.append((name, Tick()))
             assert not self.events, "the parties answer each other without end"
             self.now += 0.5
             self.events += [(name, Tick()) for name in self.machines]
@@ -66,8 +71,8 @@ class Bus:
                 assert name == self.odd or len(payload) <= wire.MAX_MESSAGE_BYTES, f"{name} cannot send this"
                 for sent in self.tamper(topic, payload) if name == self.odd else [(topic, payload)]:
                     self.events += [(reader, Received(*sent)) for reader in self._reading(sent[0])]
-            case Tick():
-                self.events.append((name, effect))
+            case Subscribe():
+                self._readers.clear()
             case Prepare():
                 self.events.append((name, Prepared(MODEL.schema)))
             case Load():

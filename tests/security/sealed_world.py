@@ -52,7 +52,7 @@ class Sealing:
     def __init__(self, patch):
         self.revoked, self.traffic, self.keys = set(), [], {}
         self._outer = None
-        party, config, publish = fleet.Party, fleet.SessionConfig, Broker.publish
+        party, config, publish = fleet.Party, fleet.CoordinatorConfig, Broker.publish
 
         def record(broker, sender, effect):
             if not isinstance(effect, _Bare):
@@ -60,11 +60,11 @@ class Sealing:
                 publish(broker, sender, effect)
 
         patch.setattr(fleet, "Party", lambda *arguments: self._party(party, *arguments))
-        patch.setattr(fleet, "SessionConfig", lambda *args, **named: self._config(config(*args, **named)))
+        patch.setattr(fleet, "CoordinatorConfig", lambda *args, **named: self._config(config(*args, **named)))
         patch.setattr(Broker, "publish", record)
 
     def _config(self, config):
-        self._outer = replace(config, seal=True)
+        self._outer = replace(config, settings=config.settings.model_copy(update={"seal": True}))
         return replace(sealed_config(self._outer), chunk_bytes=config.chunk_bytes)
 
     def _party(self, plain, world, name, machine):

@@ -30,7 +30,7 @@ WRITABLE = [
     *(TOPICS.aggregator(0, name, ODD) for name in HONEST),
 ]
 HEADER = {"kind": "chunk", "index": 0}
-HEADER["stamp"] = {"run": "r", "epoch": 1, "job": 1, "round": 1, "attempt": 1, "turn": 1}
+HEADER["id"] = {"session": "c", "job": 1, "round": 1, "attempt": 1, "sequence": 1}
 
 documents = st.recursive(
     st.none() | st.booleans() | st.integers(-(2**63), 2**64 - 1) | st.floats() | st.text(max_size=4),

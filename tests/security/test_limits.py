@@ -6,7 +6,6 @@ from contextlib import contextmanager
 import orjson
 import pytest
 
-from sdflmq_pso.coordinator.roster import Roster
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol import wire
 from sdflmq_pso.protocol.messages import Credit, Offer, Presence, Refusal
@@ -14,7 +13,8 @@ from sdflmq_pso.protocol.topics import COORDINATOR, check_name
 from sdflmq_pso.tensors.schema import Schema, Spec
 from tests.brokers.servers import federate
 from tests.security import bus
-from tests.security.bus import HONEST, TOPICS, Bus
+from tests.security.bus import HONEST, Bus
+from tests.simulation.fleet import empty_roster
 
 
 @contextmanager
@@ -29,8 +29,8 @@ def refused_within(megabytes, cause):
 
 
 def joining(**readiness):
-    readiness |= {"run": "r", "epoch": 1, "job": 1}
-    return orjson.dumps({"kind": "presence", "incarnation": "i", "readiness": readiness})
+    readiness |= {"session": "boss", "job": 1}
+    return orjson.dumps({"kind": "presence", "session": "i", "readiness": readiness})
 
 
 def editing(kind, edit):
@@ -112,7 +112,7 @@ def test_a_false_offer_costs_only_its_sender(lie):
 
 
 def test_members():
-    roster, presence = Roster(TOPICS, 1), Presence(incarnation="i")
+    roster, presence = empty_roster(), Presence(session="i")
     assert not [answer for number in range(20_000) for answer in roster.see(f"c{number}", None, presence, 0)]
     (answer,) = roster.see("one more", None, presence, 0)
     assert isinstance(answer.message, Refusal)

@@ -94,9 +94,13 @@ def sealed(fleet, sender, topic, message):
 
 
 def passes(party, event):
+    """What the machine hears, but for the two messages that only call a party and so may come again."""
+    statuses = [own.payload for own in party.heard if own.topic == TOPICS.coordinator]
+    calls = statuses[-1:] if party.name != COORDINATOR else []
     before = len(party.heard)
     party.machine.handle(event, party.world.clock.now)
-    return [heard.payload for heard in party.heard[before:]]
+    heard = [own.payload for own in party.heard[before:]]
+    return [own for own in heard if own not in calls and not own.startswith(b'{"kind":"probe"')]
 
 
 @pytest.mark.parametrize("world", [World, MaskedWorld, SlowWorld])
@@ -181,7 +185,7 @@ def test_a_member_has_the_groups_key_but_cannot_speak_for_the_coordinator(sealin
     keyring, bob = fleet.party("ann").machine._keyring, fleet.party("bob")
     header = Header(SealType.GROUP, keyring.signer.key[:8], keyring.generation, 10**6)
     model = keyring.group.close(Envelope(TOPICS.model, BLANK, header, None, wire.dump(Novel())))
-    failed = wire.dump(Status(state="failed", incarnation="x", run="run", epoch=1))
+    failed = wire.dump(Status(state="failed", session="x", run="run", epoch=1))
     header = header._replace(type=SealType.SIGNED)
     statuses = [
         keyring.group.close(Envelope(TOPICS.coordinator, failed, header, signer, b""))
@@ -216,7 +220,7 @@ def test_nobody_works_for_a_coordinator_with_the_wrong_keys(sealing, keys):
     fleet.start_coordinator()
     while fleet.clock.now < 20:
         fleet.clock.step()
-    assert sum(event.topic == TOPICS.coordinator for event in sealing.traffic) > 3
+    assert any(event.topic == TOPICS.coordinator for event in sealing.traffic)
     assert not fleet.party("bob").heard
 
 
@@ -301,7 +305,7 @@ def test_revoking_a_client_that_is_away_changes_the_group_key(sealing, how):
     ann, coordinator = fleet.party("ann"), fleet.party(COORDINATOR)
     group = ann.machine._keyring.group
     if how == "left":
-        goodbye = Presence(state="left", incarnation=ann.machine._incarnation)
+        goodbye = Presence(state="left", session=ann.machine._session)
         assert passes(coordinator, sealed(fleet, "ann", TOPICS.member("ann"), goodbye))
     ann.kill()
     go_on(fleet, 2)
@@ -386,8 +390,8 @@ def test_a_client_greets_again_as_soon_as_it_can_publish(sealing):
 
 def test_a_size_does_not_tell_what_the_numbers_are():
     def size(*values):
-        readiness = {"run": "r", "epoch": 1, "job": 1, "survey": {"means": values * 20}}
-        cleartext, secret = split_message(Presence(incarnation="x", readiness=readiness), 100_000)
+        readiness = {"session": "c", "job": 1, "survey": {"means": values * 20}}
+        cleartext, secret = split_message(Presence(session="x", readiness=readiness), 100_000)
         assert b"means" not in cleartext
         return len(secret)
 

@@ -7,19 +7,27 @@ from dataclasses import replace
 from itertools import count
 from random import Random
 
+from sdflmq_pso.client.contact import STANDBY_PATIENCES
 from sdflmq_pso.client.machine import Client
+from sdflmq_pso.coordinator.config import CoordinatorConfig
 from sdflmq_pso.coordinator.machine import Coordinator
-from sdflmq_pso.coordinator.state import CoordinatorState, SessionConfig
-from sdflmq_pso.coordinator.training_loop import RunConfig, TrainingLoop
+from sdflmq_pso.coordinator.state import CoordinatorState
+from sdflmq_pso.coordinator.training.inputs import RunInputs
+from sdflmq_pso.coordinator.training.loop import TrainingLoop
 from sdflmq_pso.placement import create_strategy
 from sdflmq_pso.protocol.messages import Role
 from sdflmq_pso.protocol.topics import COORDINATOR, Topics
+from sdflmq_pso.settings.run import RunSettings
 from sdflmq_pso.tensors.weights import Weights
 from tests.simulation.ledger import Ledger, require
 from tests.simulation.network import Broker, Clock, Link
 from tests.simulation.parties import Party
 
 TOPICS = Topics("f")
+
+
+def empty_roster():
+    return CoordinatorState(CoordinatorConfig(RunSettings(), TOPICS, "run", 1, "boss")).roster
 
 
 class Fleet:
@@ -47,12 +55,13 @@ class Fleet:
         self.broker.sites = {site: Link(self.clock, **given) for site, given in (sites or {}).items()}
         self.ledger = Ledger(codec, **ledger or {})
         self.names, self.round_timeout, self.patience = list(links), round_timeout, max(90, round_timeout)
-        self.config = RunConfig(**{"rounds": 3, "min_clients": len(links), "seed": seed} | config)
+        given = {"rounds": 3, "min_clients": len(links), "seed": seed, "codec": codec} | config
+        self.config = RunSettings(round_timeout=round_timeout, **given)
         self.ledger.config, self.pending, self.summary = self.config, {}, {}
         self.parties, self.journal, self.commits, self.work = [], [], [], Counter()
-        self.finished, self.failure, self.seeded_after_training = False, None, False
+        self.finished, self.failure = False, None
         self._at, self._unwilling = at or {}, unwilling
-        self._session = (round_timeout, codec, chunk_bytes, aggregation)
+        self._chunk_bytes, self._aggregation = chunk_bytes, aggregation
         self._placement = {"name": "pso", "rounds": self.config.rounds, "seed": seed} | (placement or {})
         self._tokens, self._epochs = count(), count(1)
         self._saved, self._progress = None, 0.0
@@ -70,7 +79,11 @@ class Fleet:
         ended = clock.now
         while any(party.alive for party in self.parties):
             clock.step()
-            require(clock.now - ended < deadline, "a party outlives the run")
+            # A client on standby that misses the end learns of it only when it next checks in.
+            require(
+                clock.now - ended < deadline + (STANDBY_PATIENCES + 1) * self.patience,
+                "a party outlives the run",
+            )
         return self
 
     def party(self, name):
@@ -99,6 +112,9 @@ class Fleet:
 
     def work_seconds(self, party, phase):
         return 0.001
+
+    def evaluates(self, name):
+        return ("test",)
 
     def metrics_of(self, name):
         return {}
@@ -136,12 +152,12 @@ class Fleet:
     def start_coordinator(self):
         if self.finished:
             return
-        state = CoordinatorState(
-            SessionConfig(TOPICS, "run", next(self._epochs), f"t{next(self._tokens)}", *self._session, 0)
+        epoch, session = next(self._epochs), f"t{next(self._tokens)}"
+        config = CoordinatorConfig(
+            self.config, TOPICS, "run", epoch, session, self._chunk_bytes, self._aggregation, 0
         )
-        config = replace(
-            self.config, pending=copy.deepcopy(list(self.pending.values())), summary=self.summary
-        )
-        loop = TrainingLoop(state, config, create_strategy(**self._placement), saved=self._saved)
+        pending = copy.deepcopy(list(self.pending.values()))
+        inputs = RunInputs(saved=self._saved, pending=pending, summary=self.summary)
+        loop = TrainingLoop(state := CoordinatorState(config), create_strategy(**self._placement), inputs)
         Party(self, COORDINATOR, Coordinator(state, loop.run()))
         self._progress = self.clock.now

@@ -4,7 +4,7 @@ import zlib
 
 import numpy as np
 
-from sdflmq_pso.coordinator.run_config import RunConfig
+from sdflmq_pso.settings.run import RunSettings
 
 # Changes are within ±1 and the lightest client has a fortieth of the weight, so a wrong sum is far outside.
 TOLERANCE = {"json": 1e-5, "binary": 1e-5, "fp16": 3e-3, "int8": 4e-2}
@@ -30,13 +30,17 @@ class Ledger:
         self.trained = set()
         self._codec = codec
         # The run's settings, and by client and round the factor that its last role gave.
-        self.config, self.scales = RunConfig(1, 1), {}
+        self.config, self.scales = RunSettings(), {}
 
     def contribution(self, name, round):
         """The examples, the change of the floats, and the integers."""
         random = np.random.default_rng([zlib.crc32(name.encode()), round])
         change = random.random(self.models[0]["w"].shape, np.float32) * 2 - 1
-        return int(random.integers(self._fewest, 6)), change, random.integers(100, size=2)
+        return (
+            int(random.integers(self._fewest if round > 1 or not self.config.mask else 1, 6)),
+            change,
+            random.integers(100, size=2),
+        )
 
     def commit(self, record, model):
         number, names = record.round, record.contributors

@@ -7,14 +7,14 @@ from unittest.mock import patch
 from sdflmq_pso.aggregation.masking import graph, shamir
 from sdflmq_pso.aggregation.masking.keys import OwnKeys
 from sdflmq_pso.metrics import Mean
-from sdflmq_pso.protocol.masking import Neighbours, Opening, Shares
-from sdflmq_pso.protocol.messages import Chunk, Notice, Offer, Role
+from sdflmq_pso.protocol.masking import ShareRequest, Shares, UnmaskRequest
+from sdflmq_pso.protocol.messages import Chunk, Offer, Role, UpdateReady
 from sdflmq_pso.protocol.topics import COORDINATOR
 from tests.simulation.ledger import require
 from tests.simulation.world import World
 
 SETTINGS = [{}, {}, {"grace": 1}, {"clip": 5, "max_examples": 3}]
-STEPS = (Notice, Neighbours, Shares, Role, Offer, Chunk, Opening, Opening)
+STEPS = (UpdateReady, ShareRequest, Shares, Role, Offer, Chunk, UnmaskRequest, UnmaskRequest)
 
 
 class MaskedWorld(World):
@@ -71,14 +71,14 @@ class MaskedWorld(World):
 
     def _watch(self, party, message):
         match message:
-            case Role(hold=True):
+            case Role(train_only=True):
                 self._phases[message.id] = message.phase
-            case Opening():
+            case UnmaskRequest():
                 require(message.count >= graph.FEWEST_CLIENTS, "a sum of too few is opened")
                 sets = self.opened[message.id.round, self._phases[message.id]]
                 sets.add(message.digest)
                 require(len(sets) == 1, f"round {message.id.round} opens sums of different contributors")
-            case Shares(opens=True):
+            case Shares(unmasks=True):
                 for owner, secret in map(self._origins.get, message.shares.values()):
                     self.revealed[owner].add(secret)
                     require(len(self.revealed[owner]) == 1, "both kinds of share of one client are out")

@@ -1,5 +1,7 @@
 """One simulated process around a real state machine."""
 
+import math
+
 from sdflmq_pso.aggregation.update import Update
 from sdflmq_pso.client.commands import Load, Loaded, Prepare, Prepared, Work, Worked
 from sdflmq_pso.protocol.events import End, Publish, Subscribe, Tick
@@ -7,7 +9,8 @@ from sdflmq_pso.store.pending import Pending
 from sdflmq_pso.store.records import Checkpoint, Record, Summary
 from sdflmq_pso.tensors.weights import Weights
 
-KEEPALIVE = 15
+# The seconds until a broker notices a dead link: one that is in use, and one that is idle.
+KEEPALIVE, IDLE_KEEPALIVE = 15, 225
 
 
 class Party:
@@ -18,10 +21,10 @@ class Party:
         self.frozen_until = 0.0
         self.delays = {}
         self.model = world.ledger.models[0]
-        self.loaded_at, self._trained = [], False
+        self.loaded_at, self._alarm = [], math.inf
         world.parties.append(self)
         world.clock.later(0, world.broker.connect, self)
-        world.clock.later(world.random.random(), self._tick)
+        self._set_alarm(world.clock.now)
 
     def hear(self, event):
         clock = self.world.clock
@@ -31,15 +34,26 @@ class Party:
             for effect in self.machine.handle(event, clock.now):
                 if self.alive:
                     self._perform(effect)
+            self._set_alarm(self.machine.deadline)
 
     def kill(self, silently=False):
         """Without power there is no closing of the socket, so the will waits for the keepalive."""
         self.alive = False
-        self.world.clock.later(KEEPALIVE * silently, self.world.broker.disconnect, self, True)
+        self.world.clock.later(
+            self.world.random.choice([KEEPALIVE, IDLE_KEEPALIVE]) * silently,
+            self.world.broker.disconnect,
+            self,
+            True,
+        )
 
-    def _tick(self):
-        if self.alive:
-            self.world.clock.later(max(1, self.frozen_until - self.world.clock.now + 0.01), self._tick)
+    def _set_alarm(self, when):
+        if when < self._alarm:
+            self._alarm = when
+            self.world.clock.at(max(when, self.world.clock.now), self._ring, when)
+
+    def _ring(self, when):
+        if when == self._alarm:
+            self._alarm = math.inf
             self.hear(Tick())
 
     def _perform(self, effect):
@@ -49,13 +63,14 @@ class Party:
                 world.publish(self, effect)
             case Subscribe():
                 world.broker.resubscribe()
-            case Tick():
-                world.clock.later(0, self.hear, effect)
             case Prepare():
-                world.clock.later(0.01, self.hear, Prepared(Weights.of(self.model).schema))
+                world.clock.later(
+                    0.01,
+                    self.hear,
+                    Prepared(Weights.of(self.model).schema, evaluates=world.evaluates(self.name)),
+                )
             case Load(weights):
                 self.model = {key: values.copy() for key, values in weights.arrays().items()}
-                self._trained = False
                 self.loaded_at.append(world.clock.now)
                 world.ledger.check_loaded(self.name, self.model)
                 world.clock.later(0.001, self.hear, Loaded())
@@ -81,11 +96,9 @@ class Party:
         world = self.world
         world.work[phase] += 1
         if phase == "seed":
-            world.seeded_after_training |= self._trained
             return Update(Weights.of(world.ledger.models[0]), 1)
         if phase != "train":
             return Update(metrics=world.metrics_of(self.name) if phase == "test" else {})
-        self._trained = True
         world.ledger.trained.add((self.name, round))
         examples, change, integers = world.ledger.contribution(self.name, round)
         trained = self.model | {"w": self.model["w"] + change, "n": integers}

@@ -8,16 +8,15 @@ import pytest
 
 from sdflmq_pso.client.commands import Prepared
 from sdflmq_pso.client.machine import Client
-from sdflmq_pso.coordinator.roster import Roster
 from sdflmq_pso.metrics import Confusion, Mean
 from sdflmq_pso.protocol import wire
 from sdflmq_pso.protocol.events import End, Received
 from sdflmq_pso.protocol.messages import FEATURES, Job, JobAssignment, Presence, Refusal
 from sdflmq_pso.protocol.topics import COORDINATOR
-from tests.simulation.fleet import TOPICS, Fleet
+from tests.simulation.fleet import TOPICS, Fleet, empty_roster
 from tests.simulation.parties import Party
 
-JOB = Job(run="r", epoch=1, number=1, task=None, params={}, seed=0, agreed={})
+JOB = Job(run="r", epoch=1, session="boss", number=1, task=None, params={}, seed=0, agreed={})
 
 
 def clients(count):
@@ -25,12 +24,12 @@ def clients(count):
 
 
 def test_a_client_that_lacks_a_needed_feature_is_refused_by_name():
-    roster = Roster(TOPICS, 1)
-    roster.announce(JOB.model_copy(update={"needs": ("round-config",)}), None)
-    (old,) = roster.see("old", None, Presence(incarnation="i"), 0)
-    (new,) = roster.see("new", None, Presence(incarnation="j", features=FEATURES), 0)
+    roster = empty_roster()
+    roster.announce(JOB.model_copy(update={"needs": ("int8",)}), None, 0)
+    (old,) = roster.see("old", None, Presence(session="i"), 0)
+    (new,) = roster.see("new", None, Presence(session="j", features=FEATURES), 0)
     assert isinstance(old.message, Refusal)
-    assert "'round-config'" in old.message.reason
+    assert "'int8'" in old.message.reason
     assert isinstance(new.message, JobAssignment)
     assert list(roster.members) == ["new"]
 

@@ -72,7 +72,7 @@ def test_a_coordinator_that_reconnects_asks_again_who_is_ready(seed):
     """The first answer falls into a reset, and so does each that a heartbeat brings about."""
 
     class Unlucky(Fleet):
-        answers = 0
+        answers, beat_at = 0, -1
 
         def publish(self, party, effect):
             super().publish(party, effect)

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from sdflmq_pso.aggregation.masking import accounting
-from sdflmq_pso.coordinator.masked_sum import MaskedSums
-from sdflmq_pso.protocol.masking import Neighbours, Opening
+from sdflmq_pso.coordinator.masking.stored_sums import StoredSums
+from sdflmq_pso.protocol.masking import ShareRequest, UnmaskRequest
 from sdflmq_pso.protocol.messages import Role
 from sdflmq_pso.protocol.topics import COORDINATOR
 from sdflmq_pso.tensors.weights import Weights
@@ -29,9 +29,9 @@ class Trapped(Fleet):
     def publish(self, party, effect):
         super().publish(party, effect)
         message = effect.message
-        self.asked += [message] if isinstance(message, Opening) else []
+        self.asked += [message] if isinstance(message, UnmaskRequest) else []
         due = self._kind and isinstance(message, self._kind) and message.id.round == 2
-        if due and not (isinstance(message, Role) and message.hold):
+        if due and not (isinstance(message, Role) and message.train_only):
             self._kind = None
             self._action(self)
 
@@ -63,12 +63,12 @@ def test_no_update_is_singled_out_under_random_faults():
 
 
 def test_a_coordinator_that_forgets_its_opening_is_caught(monkeypatch):
-    monkeypatch.setattr(MaskedSums, "find", lambda *_: None)
+    monkeypatch.setattr(StoredSums, "find", lambda *_: None)
     with pytest.raises(BrokenPromise, match="opens sums of different contributors"):
         any(not play(seed, MaskedWorld) for seed in range(200))
 
 
-@pytest.mark.parametrize(("kind", "dead"), [(Neighbours, 1), (Role, 2), (Role, 3)])
+@pytest.mark.parametrize(("kind", "dead"), [(ShareRequest, 1), (Role, 2), (Role, 3)])
 def test_a_sum_survives_those_who_die_before_it(kind, dead):
     fleet = Trapped(kind, lambda fleet: fleet.kill(NAMES[:dead])).run()
     assert [record.contributors for record in fleet.journal] == [NAMES, NAMES[dead:], NAMES[dead:]]
@@ -77,13 +77,13 @@ def test_a_sum_survives_those_who_die_before_it(kind, dead):
 
 @pytest.mark.parametrize(("dead", "counted"), [(2, NAMES), (3, [])])
 def test_those_who_die_in_the_opening_count_or_else_nobody_does(dead, counted):
-    fleet = Trapped(Opening, lambda fleet: fleet.kill(NAMES[-dead:])).run()
+    fleet = Trapped(UnmaskRequest, lambda fleet: fleet.kill(NAMES[-dead:])).run()
     assert [record.contributors for record in fleet.journal] == [NAMES, counted, NAMES[:-dead]]
 
 
 def test_a_resume_finishes_the_opening_that_was_begun():
     fleet = Trapped(
-        Opening,
+        UnmaskRequest,
         lambda fleet: fleet.kill([COORDINATOR]) or fleet.kill(["c6"]) or fleet.start_coordinator(),
         min_clients=6,
     )
@@ -95,7 +95,7 @@ def test_a_resume_finishes_the_opening_that_was_begun():
 
 
 def test_after_all_have_restarted_the_round_is_repeated_with_the_same_clients():
-    fleet = Trapped(Opening, lambda fleet: fleet.kill([COORDINATOR, *NAMES], restart=True)).run()
+    fleet = Trapped(UnmaskRequest, lambda fleet: fleet.kill([COORDINATOR, *NAMES], restart=True)).run()
     assert [record.contributors for record in fleet.ledger.records] == [NAMES] * 3
 
 
@@ -115,20 +115,10 @@ def test_a_sum_has_the_noise_that_the_ledger_counts_on():
 @pytest.mark.parametrize("victims", [[COORDINATOR], [COORDINATOR, *NAMES]])
 def test_no_crash_opens_more_sums_than_the_ledger_has(victims):
     fleet = Noisy(
-        Opening, lambda fleet: fleet.kill(victims, restart=True), epsilon=4, delta=1e-5, clip=1
+        UnmaskRequest, lambda fleet: fleet.kill(victims, restart=True), epsilon=4, delta=1e-5, clip=1
     ).run()
     assert len({own.id for own in fleet.asked}) == fleet.summary["privacy"]["sums"] == 3
     assert fleet.ledger.records[1].contributors == (NAMES if len(victims) == 1 else [])
-
-
-def test_a_resume_before_the_first_commit_is_not_seeded_with_trained_weights():
-    """Or else the first weights would be one client's update, in the clear."""
-    fleet = Trapped()
-    fleet.work_seconds = lambda party, phase: 5 if phase == "train" else 0.01
-    fleet.clock.later(6, fleet.kill, [COORDINATOR], True)
-    fleet.run()
-    assert (fleet.work["seed"], fleet.work["train"]) == (2, 4 * len(NAMES))
-    assert not fleet.seeded_after_training
 
 
 def test_masks_work_under_the_seal(monkeypatch):

@@ -4,8 +4,8 @@ from dataclasses import replace
 import pytest
 
 from sdflmq_pso.client.commands import Worked
-from sdflmq_pso.client.job_session import JobSession
-from sdflmq_pso.protocol.receiver import Receiver
+from sdflmq_pso.client.job_state import JobState
+from sdflmq_pso.protocol.transfer.receiver import Receiver
 from tests.simulation.ledger import BrokenPromise
 from tests.simulation.masked_world import MaskedWorld
 from tests.simulation.world import ROUNDS, World, play
@@ -64,7 +64,7 @@ def double_count(patch):
 
 def stale_update(patch):
     """A straggler keeps its late update, and sends it in its next round."""
-    done, take_role, late = JobSession.done, JobSession.take_role, {}
+    done, take_role, late = JobState.done, JobState.take_role, {}
 
     def keep(self, result, now):
         if (
@@ -80,8 +80,8 @@ def stale_update(patch):
             self._kept[role.model, "train"] = late.pop(self)
         return take_role(self, role, now)
 
-    patch.setattr(JobSession, "done", keep)
-    patch.setattr(JobSession, "take_role", reuse)
+    patch.setattr(JobState, "done", keep)
+    patch.setattr(JobState, "take_role", reuse)
 
 
 def half_an_update(patch):

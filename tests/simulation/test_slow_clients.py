@@ -45,7 +45,7 @@ def test_a_late_client_costs_only_the_grace_and_is_warned_about(caplog):
     for record in fleet.ledger.records:
         assert (record.attempts, record.failed, record.contributors) == (1, {}, NAMES[1:])
         assert record.missed == ["c0"]
-        assert record.delay < 2.6  # The clock of the simulation ticks once a second.
+        assert record.delay < 1.6
     assert "c0 was asked 3 times and has counted in no round" in caplog.text
     assert "c0" in fleet.journal[-1].clients
     assert fleet.party("c0").model["w"].tolist() == fleet.ledger.models[-1]["w"].tolist()
@@ -72,7 +72,9 @@ def test_a_late_client_takes_the_next_model_as_soon_as_it_is_done(settings):
     publish, sent = fleet.publish, []
     fleet.publish = lambda party, effect: (sent.append(effect.message), publish(party, effect))
     assert len(fleet.run().party("c0").loaded_at) > 3
-    assert not [own for own in sent if isinstance(own, Offer) and own.made_from and own.sent]
+    assert not [
+        own for own in sent if isinstance(own, Offer) and own.id.round and not own.examples and own.sent
+    ]
 
 
 def test_an_update_that_comes_while_its_own_round_is_summed_leaves_no_gap():

@@ -71,7 +71,7 @@ class World(Fleet):
         fleet = {party.name for party in self.parties} - {COORDINATOR}
         needed = len(fleet) // 2 + 1 if self.commits else max(len(fleet) // 2 + 1, self.config.min_clients)
         return (
-            len(sound) < max(needed, self.config.policy.fewest)
+            len(sound) < max(needed, 3 if self.config.mask else 1)
             or sound == {"c1"}
             or self._outage > ROUND_TIMEOUT - 5
         )

@@ -56,7 +56,7 @@ def held_run(broker, federation, out):
 
 
 def leave_status(broker, federation, **fields):
-    message = Status(incarnation="c", run="run", epoch=1, **fields)
+    message = Status(session="c", run="run", epoch=1, **fields)
     ignore = dict.fromkeys(("on_message", "on_state", "on_error"), lambda *_: None)
     with closing(Connection(Address.parse(broker), [Topics(federation).coordinator], **ignore)) as connection:
         connection.open()

@@ -6,7 +6,7 @@ from sdflmq_pso.placement import Tree
 from sdflmq_pso.protocol import wire
 from sdflmq_pso.protocol.events import Received
 from sdflmq_pso.protocol.fields import MessageId
-from sdflmq_pso.protocol.messages import Notice, Presence, Role, Status
+from sdflmq_pso.protocol.messages import Presence, Role, Status, UpdateReady
 from sdflmq_pso.protocol.topics import Topics
 from sdflmq_pso.report import terminal
 from sdflmq_pso.runtime.watch_view import View
@@ -15,8 +15,8 @@ TOPICS = Topics("plant")
 PARENT = {"top": None, "mid": "top", "a": "mid", "b": "mid"}
 
 
-def id(sequence, run="run"):
-    return MessageId(run=run, epoch=1, job=1, round=3, attempt=1, sequence=sequence)
+def id(sequence, session="c"):
+    return MessageId(session=session, job=1, round=3, attempt=1, sequence=sequence)
 
 
 class Onlooker(View):
@@ -30,22 +30,25 @@ class Onlooker(View):
         self.receive(Received(topic, wire.dump(message)), now)
 
     def says(self, state="running", **fields):
-        self.hear(TOPICS.coordinator, Status(state=state, incarnation="c", run="run", epoch=1, **fields))
+        self.hear(TOPICS.coordinator, Status(state=state, session="c", run="run", epoch=1, **fields))
 
-    def roles(self, parent, sequence, phase="train", run="run", site=None):
+    def roles(self, parent, sequence, phase="train", session="c", site=None):
         fixed = {"to": "i", "model": 0, "slot": 0, "codec": "json", "chunk_bytes": 1000, "phase": phase}
         for name, children in Tree.forest(parent).children.items():
             role = Role(
-                id=id(sequence, run), parent=parent[name], children=dict.fromkeys(children, "roll"), **fixed
+                id=id(sequence, session),
+                parent=parent[name],
+                children=dict.fromkeys(children, "roll"),
+                **fixed,
             )
             self.hear(TOPICS.at(site).role(name), role)
 
     def notices(self, *names, sequence=1, site=None):
         for name in names:
-            self.hear(TOPICS.at(site).timing(name), Notice(incarnation="i", id=id(sequence)))
+            self.hear(TOPICS.at(site).timing(name), UpdateReady(session="i", id=id(sequence)))
 
     def beat(self, name, now=0, **fields):
-        self.hear(TOPICS.member(name), Presence(**{"incarnation": "i"} | fields), now)
+        self.hear(TOPICS.member(name), Presence(**{"session": "i"} | fields), now)
 
 
 def test_the_wait_moves_up_the_tree_with_the_notices():
@@ -72,9 +75,9 @@ def test_late_messages_and_other_runs_change_nothing():
     view.roles(PARENT, 2)
     before = view.picture(0)
     view.roles({"a": None, "b": "a"}, 1)
-    view.roles({"a": None, "b": "a"}, 9, run="other")
+    view.roles({"a": None, "b": "a"}, 9, session="other")
     view.notices("a", sequence=1)
-    view.beat("a", incarnation="namesake", state="left")
+    view.beat("a", session="namesake", state="left")
     view.receive(Received(TOPICS.coordinator, b"{not json"), 0)
     assert view.picture(0) == before
 
@@ -112,7 +115,7 @@ def test_a_small_tree_is_shown_whole():
 def test_a_notice_about_a_child_does_not_end_the_wait_for_its_sender():
     view = Onlooker(PARENT)
     view.notices("a", "b")
-    view.hear(TOPICS.timing("mid"), Notice(incarnation="i", id=id(1), about="a"))
+    view.hear(TOPICS.timing("mid"), UpdateReady(session="i", id=id(1), about="a"))
     assert view.picture(0).waiting_for == ["mid"]
 
 

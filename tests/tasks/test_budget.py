@@ -56,7 +56,7 @@ def submitted(host, deadline):
 def host():
     host, agreed = task_client.TaskHost(ClientData("a")), Federation("mlp", clients=1, neurons=8).agreed
     params = {"neurons": 8, "batch_size": 4, "steps": 9}
-    host.build(Job(run="r", epoch=0, number=1, task="mlp", params=params, seed=0, agreed=agreed))
+    host.build(Job(run="r", epoch=0, session="c", number=1, task="mlp", params=params, seed=0, agreed=agreed))
     return host
 
 

@@ -11,19 +11,19 @@ from sdflmq_pso.aggregation.update import Update
 from sdflmq_pso.client.error_feedback import ErrorFeedback
 from sdflmq_pso.client.tree_node import TreeNode
 from sdflmq_pso.protocol import wire
-from sdflmq_pso.protocol.collector import Collector, Expected
 from sdflmq_pso.protocol.fields import MessageId
-from sdflmq_pso.protocol.messages import Credit, Notice, Role, contributors_hash
+from sdflmq_pso.protocol.messages import Credit, Role, UpdateReady, contributors_hash
 from sdflmq_pso.protocol.topics import COORDINATOR, Topics
-from sdflmq_pso.protocol.window import Window
+from sdflmq_pso.protocol.transfer.collector import Collector, Expected
+from sdflmq_pso.protocol.transfer.window import Window
 from sdflmq_pso.tensors.weights import FiniteCheck, Weights
 
-ID = MessageId(run="r", epoch=1, job=1, round=1, attempt=1, sequence=1)
+ID = MessageId(session="c", job=1, round=1, attempt=1, sequence=1)
 TOPICS = Topics("f")
 
 
 def tree_sum(root, children, updates, codec, random):
-    """All nodes run at once, some edges are pipelined, and any message may overtake any other."""
+    """All nodes run at once, and any message may overtake any other."""
 
     def below(name):
         return [name, *(client for child in children[name] for client in below(child))]
@@ -43,15 +43,14 @@ def tree_sum(root, children, updates, codec, random):
             chunk_bytes=1000,
             parent=parents.get(name),
             children={child: contributors_hash(below(child)) for child in children[name]},
-            streaming=random.random() < 0.8,
         )
         tools = RunningMean(model.schema), ErrorFeedback(), Window()
-        nodes[name] = TreeNode(name, TOPICS, role, expected, *tools, reports_arrivals=True)
+        nodes[name] = TreeNode(name, TOPICS, role, expected, *tools)
     top = Collector(
         {root: contributors_hash(below(root))},
         expected,
         RunningMean(model.schema),
-        incarnation="i",
+        session="i",
         reply_to=lambda name: TOPICS.inbox(name, COORDINATOR),
     )
     travelling = deque(updates)
@@ -65,7 +64,7 @@ def tree_sum(root, children, updates, codec, random):
             travelling += nodes[recipient].credit(sender, message, 0)
         elif recipient == COORDINATOR:
             travelling += top.receive(sender, message)
-        elif not isinstance(message, Notice):
+        elif not isinstance(message, UpdateReady):
             travelling += nodes[recipient].receive(sender, message, 0)
     assert not top.waiting
     return top.total()

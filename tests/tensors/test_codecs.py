@@ -9,9 +9,9 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from sdflmq_pso.aggregation.update import Update
 from sdflmq_pso.client.error_feedback import ErrorFeedback
 from sdflmq_pso.protocol import wire
-from sdflmq_pso.protocol.chunks import chunk_spans
 from sdflmq_pso.protocol.fields import MessageId
-from sdflmq_pso.protocol.messages import Chunk, ChunkHeader, Offer, Role
+from sdflmq_pso.protocol.messages import Chunk, ChunkHeader, Role
+from sdflmq_pso.protocol.transfer.chunks import chunk_spans
 from sdflmq_pso.tensors import codecs, lossy
 from sdflmq_pso.tensors.weights import Weights
 
@@ -26,7 +26,7 @@ models = st.dictionaries(
 
 
 def id(round=1, sequence=1):
-    return MessageId(run="r", epoch=1, job=1, round=round, attempt=1, sequence=sequence)
+    return MessageId(session="c", job=1, round=round, attempt=1, sequence=sequence)
 
 
 def refuse(word):
@@ -104,10 +104,15 @@ def test_feedback_delivers_what_rounding_hides_under_changing_roles(retried):
     for round in range(1, 201):
         examples = 1 + round % 3
         for sequence in [3 * round - 1, 3 * round][not retried :]:
-            role = Role(id=id(round, sequence), codec="int8", chunk_bytes=CHUNK_BYTES, **fixed)
+            role = Role(
+                id=id(round, sequence),
+                codec="int8",
+                chunk_bytes=CHUNK_BYTES,
+                committed=3 * round - 3,
+                **fixed,
+            )
             pack = feedback.packer(Update(Weights.of({"w": change}), examples), base, role)
             sent = np.concatenate([pack(span)[1] for span in chunk_spans(base.schema, "int8", CHUNK_BYTES)])
-        feedback.settle(Offer(incarnation="c", id=id(round, sequence + 1), manifest=None, made_from=sequence))
         delivered += examples * sent.reshape(change.shape)
         owed += examples * change
     np.testing.assert_allclose(delivered, owed, atol=3 / 254 + 1e-3)

@@ -10,24 +10,26 @@ from sdflmq_pso.errors import InputError
 from sdflmq_pso.metrics import Confusion, Mean, Metric, RootMean
 from sdflmq_pso.tensors.weights import Array
 
-# A metric's name, its form, and for a confusion matrix its classes.
+# A metric's name, its kind, and for a confusion matrix its classes.
 Shape = tuple[str, str, int]
 
 # A real number is in fixed point, cut into limbs so small that those of all clients add up without carries.
 LIMBS, LIMB_BITS, FRACTION_BITS = 5, 44, 80
 _LARGEST = 2.0 ** (LIMBS * LIMB_BITS - FRACTION_BITS - 1)
-_FORMS: dict[type, str] = {Mean: "mean", RootMean: "root_mean", Confusion: "confusion"}
+_KINDS: dict[type, str] = {Mean: "mean", RootMean: "root_mean", Confusion: "confusion"}
 
 
 def shapes_of(metrics: Mapping[str, Metric]) -> list[Shape]:
+    """Of the metrics that are over any examples at all. The others would hide nobody."""
     return [
-        (name, _FORMS[type(own)], len(own.matrix) if isinstance(own, Confusion) else 0)
+        (name, _KINDS[type(own)], len(own.matrix) if isinstance(own, Confusion) else 0)
         for name, own in metrics.items()
+        if (np.any(own.matrix) if isinstance(own, Confusion) else own.count)
     ]
 
 
 def length(shapes: Sequence[Shape]) -> int:
-    return 2 + sum(classes**2 if form == "confusion" else 1 + 2 * LIMBS for _, form, classes in shapes)
+    return 2 + sum(classes**2 if kind == "confusion" else 1 + 2 * LIMBS for _, kind, classes in shapes)
 
 
 def encode(examples: int, metrics: Mapping[str, Metric], shapes: Sequence[Shape]) -> Array:
@@ -53,15 +55,15 @@ def decode(sums: Array, shapes: Sequence[Shape], clients: int) -> tuple[int, dic
     if next(numbers) != clients or (examples := next(numbers)) < 0:
         raise InputError("its masks do not cancel")
     metrics: dict[str, Metric] = {}
-    for name, form, classes in shapes:
-        if form == "confusion":
+    for name, kind, classes in shapes:
+        if kind == "confusion":
             metrics[name] = Confusion(
                 np.fromiter(islice(numbers, classes**2), np.int64).reshape(classes, classes)
             )
             continue
         diverged, total, count = next(numbers), _real(numbers), _real(numbers)
-        kind = Mean if form == "mean" else RootMean
-        metrics[name] = kind(math.nan, 1) if diverged else kind(total, count)
+        make = Mean if kind == "mean" else RootMean
+        metrics[name] = make(math.nan, 1) if diverged else make(total, count)
     return examples, metrics
 
 

@@ -1,5 +1,6 @@
 """Seals what a client's state machine publishes, and lets it hear only what is authentic. No I/O."""
 
+import math
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
@@ -15,6 +16,7 @@ from sdflmq_pso.protocol.messages import (
     Chunk,
     JobAssignment,
     Message,
+    OtherVersion,
     Presence,
     Probe,
     Refusal,
@@ -79,10 +81,12 @@ class SealedClient:
         self._machine, self._topics, self._keys, self._required = machine, topics, keys, required
         will = machine.will.message
         assert isinstance(will, Presence)
-        self._incarnation = will.incarnation
+        self._session = will.session
         self.will = self._signed(machine.will.topic, will)
         self._keyring: _Keyring | None = None
         self._greeted: dict[bytes, _Greeted] = {}
+        # When the latest status of an unknown coordinator came, and when its greeting is repeated.
+        self._greeted_at = self._greet_again = self._now = 0.0
         self._asked: set[str | None] = set()
         self._asked_since = 0.0
         self._warnings = Warnings()
@@ -97,21 +101,23 @@ class SealedClient:
         return self._machine.optional_subscriptions
 
     @property
-    def tick_seconds(self) -> float:
-        return self._machine.tick_seconds
+    def deadline(self) -> float:
+        return min(self._machine.deadline, self._greet_again if self._greeted else math.inf)
 
     def handle(self, event: Event, now: float) -> list[Effect]:
         if now - self._asked_since > ASKING_SECONDS:
             self._asked, self._asked_since = set(), now
         heard: Event | None = event
+        self._now = now
         if isinstance(event, Received) and event.payload:
             try:
                 heard = self._open(event)
             except InputError as error:
                 heard = None
                 self._warnings.dropped(event.topic, error)
-        elif isinstance(event, Connected):
-            # The retained status comes before the connection can publish.
+        elif isinstance(event, Connected) or now >= self._greet_again:
+            # The retained status comes before the connection can publish, and no other status may follow it.
+            self._greet_again = now + max(1, (now - self._greeted_at) / 2)
             self._outbox += [self._hello(one.own.public, one.signer.key) for one in self._greeted.values()]
         for effect in self._machine.handle(heard, now) if heard else ():
             if isinstance(effect, Publish):
@@ -124,9 +130,6 @@ class SealedClient:
     def _publish(self, effect: Publish) -> None:
         topic, message, keyring = effect.topic, effect.message, self._keyring
         assert not isinstance(message, bytes)
-        if isinstance(message, Presence):
-            # Under a coordinator that knows no sites, the client has turned to the plain topics.
-            self._topics = self._topics.at(self._topics.site_of(topic))
         if not keyring:
             self._outbox.append(effect)
             return
@@ -174,7 +177,7 @@ class SealedClient:
         message = wire.parse(event.payload)
         if isinstance(message, JobAssignment) and not self._keyring and SEAL not in message.job.needs:
             return True
-        if isinstance(message, Status | Challenge | Refusal) and not self._keyring:
+        if isinstance(message, Status | OtherVersion | Challenge | Refusal) and not self._keyring:
             return True
         raise InputError("it is not sealed")
 
@@ -190,11 +193,11 @@ class SealedClient:
     def _status(self, envelope: Envelope) -> Received | None:
         keyring, header, signer = self._keyring, envelope.header, envelope.signer
         if not (keyring and signer and signer.key == keyring.signer.key):
-            self._greet(envelope)
-            return None
+            return self._greet(envelope)
         check_signature(envelope, keyring.signer.identity)
-        # Number 0 is the last will, which the broker sends after each lost connection.
-        if 0 < header.number <= keyring.last_status:
+        # Number 0 is the last will, which the broker sends after each lost connection. The latest status may
+        # come again, as it does when a site's link is back, and calls a silent client.
+        if 0 < header.number < keyring.last_status:
             return None
         keyring.last_status = max(keyring.last_status, header.number)
         if header.generation > keyring.generation:
@@ -202,10 +205,13 @@ class SealedClient:
         readable = header.generation == keyring.generation
         return Received(envelope.topic, keyring.group.open(envelope) if readable else envelope.cleartext)
 
-    def _greet(self, envelope: Envelope) -> None:
+    def _greet(self, envelope: Envelope) -> Received | None:
         status = wire.parse(envelope.cleartext)
+        if isinstance(status, OtherVersion):
+            return Received(envelope.topic, envelope.cleartext)
         if not (isinstance(status, Status) and status.state in ("waiting", "running") and envelope.signer):
-            return
+            self._greeted.pop(envelope.signer.key if envelope.signer else NOBODY, None)
+            return None
         try:
             signer = self._keys.check(envelope, COORDINATOR, COORDINATOR)
         except InputError:
@@ -221,11 +227,13 @@ class SealedClient:
             del self._greeted[next(iter(self._greeted))]
         if envelope.header.number > greeted.status.header.number:
             greeted.status = envelope
+        self._greeted_at, self._greet_again = self._now, self._now + 1
         self._outbox.append(self._hello(greeted.own.public, signer.key))
+        return None
 
     def _hello(self, key: bytes, to: bytes) -> Publish:
         topic = self._topics.inbox(COORDINATOR, self._keys.name)
-        return self._signed(topic, Probe(incarnation=self._incarnation), key, to)
+        return self._signed(topic, Probe(session=self._session), key, to)
 
     def _receive_keys(self, envelope: Envelope) -> Received | None:
         header, keyring = envelope.header, self._keyring
@@ -250,7 +258,7 @@ class SealedClient:
             header.generation,
             group,
             ReplayWindow(floor),
-            floor,
+            greeted.status.header.number,
         )
         # An answer that was held back must not lead back to an earlier coordinator.
         self._greeted.clear()

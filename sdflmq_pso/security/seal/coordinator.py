@@ -7,8 +7,8 @@ from dataclasses import replace
 from itertools import count
 from typing import NamedTuple
 
+from sdflmq_pso.coordinator.config import CoordinatorConfig
 from sdflmq_pso.coordinator.machine import Coordinator, Effect, Event
-from sdflmq_pso.coordinator.state import SessionConfig
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol import wire
 from sdflmq_pso.protocol.events import Publish, Received, Tick
@@ -20,6 +20,7 @@ from sdflmq_pso.protocol.messages import (
     JobAssignment,
     Message,
     Offer,
+    OtherVersion,
     Presence,
     Probe,
     Refusal,
@@ -48,14 +49,15 @@ log = logging.getLogger(__name__)
 CANNOT_SEAL = "this job needs seal, which takes the seal files from provision in its credentials folder"
 
 
-def sealed_config(config: SessionConfig) -> SessionConfig:
+def sealed_config(config: CoordinatorConfig) -> CoordinatorConfig:
     """The config of the machine beneath the seal. Its chunks are binary, and leave room for it.
 
     Numbers as text would show through: a chunk of zeros is shorter than one of noise.
     """
-    text = config.codec == "json"
+    text = config.settings.codec == "json"
     room = room_within(config.chunk_bytes, text=text)
-    return replace(config, codec="binary" if text else config.codec, chunk_bytes=room)
+    settings = config.settings.model_copy(update={"codec": "binary"} if text else {})
+    return replace(config, settings=settings, chunk_bytes=room)
 
 
 class _Group(NamedTuple):
@@ -75,16 +77,15 @@ class SealedCoordinator:
     def __init__(
         self,
         machine: Coordinator,
-        config: SessionConfig,
+        config: CoordinatorConfig,
         keys: Keys,
         revoked: Callable[[], frozenset[bytes]] = frozenset,
     ) -> None:
         self._machine, self._topics, self._keys, self._revoked = machine, config.topics, keys, revoked
-        self._text, self._room = config.codec == "json", room_within(config.chunk_bytes, text=True)
+        self._text, self._room = config.settings.codec == "json", room_within(config.chunk_bytes, text=True)
         self._own, self._group = EphemeralKey(COORDINATOR), _Group.draw(1)
         # Another thread may seal a heartbeat, so a number is drawn in one step.
         self._numbers = count(1)
-        self._echoed = 0
         # The ephemeral key in the latest status of another coordinator.
         self._rival = NOBODY
         self._processes = Processes()
@@ -104,12 +105,11 @@ class SealedCoordinator:
         return self._machine.optional_subscriptions
 
     @property
-    def tick_seconds(self) -> float:
-        return self._machine.tick_seconds
+    def deadline(self) -> float:
+        return self._machine.deadline
 
-    def beat_meanwhile(self) -> Publish | None:
-        beat = self._machine.beat_meanwhile()
-        return self._to_all(beat) if beat else None
+    def heartbeats(self) -> list[Publish]:
+        return [sealed for beat in self._machine.heartbeats() if (sealed := self._seal(beat))]
 
     def handle(self, event: Event, now: float) -> list[Effect]:
         events = [event]
@@ -117,7 +117,7 @@ class SealedCoordinator:
             events = [*self._revoke(self._revoked()), event]
         elif isinstance(event, Received) and event.payload:
             try:
-                events = [Received(event.topic, message)] if (message := self._open(event)) else []
+                events = [opened] if (opened := self._open(event)) else []
             except InputError as error:
                 events = []
                 self._warnings.dropped(event.topic, error)
@@ -132,29 +132,30 @@ class SealedCoordinator:
 
     def _publish(self, effect: Publish) -> None:
         name, message = recipient(effect.topic), effect.message
+        if name and isinstance(message, JobAssignment):
+            self._processes.admit(name, message.to)
+        # The two need each other's keys at once, and asking would cost the round a repeat.
+        if name and isinstance(message, Role | Offer) and (client := self._processes.admitted(name)):
+            peer = self._processes.admitted(message.parent if isinstance(message, Role) else message.relay)
+            if peer and peer not in client.peers:
+                self._introduce(client, peer)
+        if sealed := self._seal(effect):
+            self._outbox.append(sealed)
+
+    def _seal(self, effect: Publish) -> Publish | None:
+        name, message = recipient(effect.topic), effect.message
         assert not isinstance(message, bytes)
         if name is None:
-            self._outbox.append(self._to_all(effect))
-            return
+            return self._to_all(effect)
         if name == COORDINATOR:
             assert isinstance(message, Probe), "only a probe may leave unsealed"
-            self._outbox.append(effect)
-            return
-        if isinstance(message, JobAssignment):
-            self._processes.admit(name, message.to)
+            return effect
         # Only these two may be for a process that has no job.
         if isinstance(message, Refusal | Challenge):
             client = self._processes.find(name, message.to)
         else:
             client = self._processes.admitted(name)
-        if not client:
-            return
-        # The two need each other's keys at once, and asking would cost the round a repeat.
-        if isinstance(message, Role | Offer):
-            peer = self._processes.admitted(message.parent if isinstance(message, Role) else message.relay)
-            if peer and peer not in client.peers:
-                self._introduce(client, peer)
-        self._outbox.append(replace(effect, message=self._to_one(client, effect.topic, message)))
+        return replace(effect, message=self._to_one(client, effect.topic, message)) if client else None
 
     def _to_one(self, client: Process, topic: str, message: Message) -> bytes:
         parts = split_message(message, self._room)
@@ -191,18 +192,21 @@ class SealedCoordinator:
         self._deliver_keys(peer, client)
         self._deliver_keys(client, peer)
 
-    def _open(self, event: Received) -> bytes | None:
+    def _open(self, event: Received) -> Received | None:
         kind, sender = self._topics.origin(event.topic)
         envelope = Envelope.parse(event.topic, event.payload)
+        if kind == COORDINATOR and self._machine.stage is not CoordinatorStage.CLAIMING:
+            return self._status(event, envelope)
+        message = self._message(event, envelope, kind, sender)
+        return Received(event.topic, message) if message else None
+
+    def _message(self, event: Received, envelope: Envelope | None, kind: str, sender: str) -> bytes | None:
         if self._machine.stage is CoordinatorStage.CLAIMING:
             # The federation may have a live coordinator that does not seal, and its clients are its own.
             cleartext = envelope.cleartext if envelope else event.payload
             return cleartext if sender == COORDINATOR else None
         if not envelope:
-            self._unsealed(event, kind, sender)
-            return None
-        if kind == COORDINATOR:
-            return self._status(envelope)
+            return self._unsealed(event, kind, sender)
         if kind == "control":
             # A request is for one process, so it cannot be kept to stop the run again after a resume.
             meant = self._keys.check(envelope, OPERATOR, sender).to == self._own.public
@@ -224,29 +228,37 @@ class SealedCoordinator:
             self._deliver_keys(client)
         return None
 
-    def _unsealed(self, event: Received, kind: str, sender: str) -> None:
+    def _unsealed(self, event: Received, kind: str, sender: str) -> bytes | None:
         message = wire.parse(event.payload)
+        if isinstance(message, Probe):
+            return event.payload
         if isinstance(message, Presence) and kind == "member":
             # One that can seal sends these until it has been answered.
             if message.state == "here" and SEAL not in message.features:
-                self._refuse(event.topic, check_name(sender), message.incarnation, CANNOT_SEAL)
-        elif not isinstance(message, Probe):
+                self._refuse(event.topic, check_name(sender), message.session, CANNOT_SEAL)
+        elif isinstance(message, OtherVersion) and kind == "member":
+            self._refuse(event.topic, check_name(sender), message.session, message.objection)
+        else:
             raise InputError("it is not sealed")
+        return None
 
-    def _refuse(self, topic: str, name: str, incarnation: str, reason: str) -> None:
+    def _refuse(self, topic: str, name: str, session: str, reason: str) -> None:
         """Unsealed, so a client that has been admitted takes no notice of it."""
         inbox = self._topics.at(self._topics.site_of(topic)).inbox(name, COORDINATOR)
         self._warnings.give(f"refused {name}: {reason}")
-        self._outbox.append(Publish(inbox, Refusal(to=incarnation, reason=reason)))
+        self._outbox.append(Publish(inbox, Refusal(to=session, reason=reason)))
 
-    def _status(self, envelope: Envelope) -> bytes | None:
-        signer, number = self._keys.check(envelope, COORDINATOR, COORDINATOR), envelope.header.number
-        if signer.key == self._own.public:
-            fresh, self._echoed = number > self._echoed, max(number, self._echoed)
-            return envelope.cleartext if fresh else None
-        # A live rival shows that it has heard this process. A recording cannot.
-        self._rival = signer.key
-        return envelope.cleartext if signer.to == self._own.public else None
+    def _status(self, event: Received, envelope: Envelope | None) -> Received | None:
+        if envelope:
+            signer = self._keys.check(envelope, COORDINATOR, COORDINATOR)
+            if signer.key == self._own.public and envelope.header.number:
+                return None
+            self._rival = self._rival if signer.key == self._own.public else signer.key
+            # A live rival shows that it has heard this process. A recording cannot.
+            if signer.to == self._own.public:
+                return Received(event.topic, envelope.cleartext)
+        # Whatever it is, it has replaced the retained status. A stranger's probe has that published again.
+        return Received(self._topics.inbox(COORDINATOR, COORDINATOR), wire.dump(Probe(session="-")))
 
     def _signed(self, envelope: Envelope, signer: Signer, name: str) -> bytes | None:
         """A client's greeting, or its last will, which is older than its channel."""
@@ -256,18 +268,18 @@ class SealedCoordinator:
             self._keys.check_signer(signer, "client", name)
         except InputError as error:
             if isinstance(message, Probe):
-                self._refuse(envelope.topic, name, message.incarnation, str(error))
+                self._refuse(envelope.topic, name, message.session, str(error))
             return None
         if isinstance(message, Probe) and signer.to == self._own.public:
-            self._answer_greeting(envelope.topic, name, message.incarnation, signer)
+            self._answer_greeting(envelope.topic, name, message.session, signer)
         return envelope.cleartext if isinstance(message, Presence) and message.state == "gone" else None
 
-    def _answer_greeting(self, topic: str, name: str, incarnation: str, signer: Signer) -> None:
+    def _answer_greeting(self, topic: str, name: str, session: str, signer: Signer) -> None:
         client = next((one for one in self._processes.named(name) if one.signer == signer), None)
         if not client:
             # The random id makes new keys, so a replayed greeting cannot revive a forgotten channel.
             channel = self._own.channel(name, signer.key, secrets.token_bytes(8))
-            client = Process(name, incarnation, self._topics.at(self._topics.site_of(topic)), signer, channel)
+            client = Process(name, session, self._topics.at(self._topics.site_of(topic)), signer, channel)
             self._processes.add(client)
         self._deliver_keys(client)
 
@@ -293,9 +305,9 @@ class SealedCoordinator:
         if not client.confirmed:
             return None
         topic, reason = client.topics.inbox(client.name, COORDINATOR), "its key was revoked"
-        refusal = Refusal(to=client.incarnation, reason=reason)
+        refusal = Refusal(to=client.session, reason=reason)
         self._outbox.append(Publish(topic, self._to_one(client, topic, refusal)))
-        left = Presence(state="left", incarnation=client.incarnation, reason=reason)
+        left = Presence(state="left", session=client.session, reason=reason)
         return Received(client.topics.member(client.name), wire.dump(left))
 
 

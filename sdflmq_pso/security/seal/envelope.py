@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol import wire
-from sdflmq_pso.protocol.messages import Chunk, Message, Notice, Presence, Probe, Role, Status, Stop
+from sdflmq_pso.protocol.messages import Chunk, Message, Presence, Probe, Role, Status, Stop, UpdateReady
 
 # The cleartext of every kind of message that is not listed below.
 BLANK = b'{"kind":"sealed"}'
@@ -17,12 +17,12 @@ BLANK = b'{"kind":"sealed"}'
 _PUBLIC: dict[type, set[str]] = {
     kind: {"kind", *fields.split()}
     for kind, fields in {
-        Status: "state incarnation run epoch beat heartbeat round members features "
-        "started uptime round_began site_bytes",
-        Presence: "state incarnation aggregates role phase parent working waiting features",
-        Role: "to id phase model parent slot children codec chunk_bytes streaming credit alone",
-        Notice: "incarnation id about bytes",
-        Probe: "incarnation",
+        Status: "protocol state session run epoch beat heartbeat round members "
+        "started uptime round_began site_bytes standby",
+        Presence: "protocol state session nonce aggregates role phase parent working waiting features",
+        Role: "to id phase model parent slot children codec chunk_bytes credit subscribe committed",
+        UpdateReady: "session id about bytes",
+        Probe: "session",
         Stop: "run",
     }.items()
 }
@@ -148,7 +148,7 @@ def split_message(message: Message, room: int) -> tuple[bytes, bytes]:
         return BLANK, wire.dump(message)
     if not (public := _PUBLIC.get(type(message))):
         return BLANK, _padded(wire.dump(message), room)
-    cleartext = message.model_dump_json(by_alias=True, include=public).encode()
+    cleartext = message.model_dump_json(include=public).encode()
     fields = type(message).model_fields
     if all(getattr(message, name) == fields[name].default for name in fields.keys() - public):
         return cleartext, b""

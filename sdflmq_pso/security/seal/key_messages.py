@@ -46,8 +46,10 @@ class KeyRequest(KeyMessage):
 
 
 def recipient(topic: str) -> str | None:
-    """None for a topic that all clients hear."""
+    """None for a topic that many parties hear."""
     _, way, *levels = topic.removeprefix(f"{PREFIX}/").split("/")
+    if (way, *levels) == ("role", COORDINATOR):
+        return None
     if way in ("local", "inbox", "aggregator"):
         return levels[-2]
     if way == "role" or (way == "down" and len(levels) > 2):

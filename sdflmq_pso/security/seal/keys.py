@@ -52,7 +52,6 @@ class Keys:
         return Signer(key, to, self.key.public_key().public_bytes_raw(), self.certificate)
 
     # This goes when runtime/watch.py calls `sign_cleartext`.
-    card = signer
 
     def sign(self, envelope: Envelope) -> Envelope:
         return replace(envelope, signature=self.key.sign(_summary(envelope)))

@@ -14,7 +14,7 @@ MAX_PER_NAME = 4
 @dataclass(eq=False)
 class Process:
     name: str
-    incarnation: str
+    session: str
     topics: Topics
     signer: Signer
     channel: Channel
@@ -42,16 +42,14 @@ class Processes:
     def named(self, name: str | None) -> list[Process]:
         return self._by_name.get(name or "", [])[::-1]
 
-    def find(self, name: str, incarnation: str) -> Process | None:
-        return next(
-            (one for one in self.named(name) if one.confirmed and one.incarnation == incarnation), None
-        )
+    def find(self, name: str, session: str) -> Process | None:
+        return next((one for one in self.named(name) if one.confirmed and one.session == session), None)
 
     def admitted(self, name: str | None) -> Process | None:
         return next((one for one in self.named(name) if one.admitted), None)
 
-    def admit(self, name: str, incarnation: str) -> None:
-        chosen = self.find(name, incarnation)
+    def admit(self, name: str, session: str) -> None:
+        chosen = self.find(name, session)
         for process in self.named(name):
             process.admitted = process is chosen
 

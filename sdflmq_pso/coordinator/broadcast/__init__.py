@@ -1,0 +1,1 @@
+"""The global model on its way to the clients."""

@@ -1,0 +1,1 @@
+"""Masked sums, and the budget of differential privacy."""

@@ -1,0 +1,1 @@
+"""Who is in the federation, and what each client is doing."""

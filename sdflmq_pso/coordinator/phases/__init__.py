@@ -1,0 +1,1 @@
+"""How a phase asks the clients, and gets their sum."""

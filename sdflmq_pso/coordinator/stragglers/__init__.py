@@ -1,0 +1,1 @@
+"""Rounds that do not wait for their slowest clients."""

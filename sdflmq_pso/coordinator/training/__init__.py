@@ -1,0 +1,1 @@
+"""A run from its first job to its last model."""

@@ -1,0 +1,83 @@
+"""What the coordinator tells its user about the model."""
+
+import logging
+
+import numpy as np
+
+from sdflmq_pso.tensors.codecs import Codec
+from sdflmq_pso.tensors.schema import Schema, Spec
+from sdflmq_pso.tensors.weights import Weights
+
+log = logging.getLogger(__name__)
+
+LARGE_JSON_BYTES = 5_000_000
+# The usual bytes of a value on the wire, where they are not those in memory.
+_JSON_BYTES = {"float32": 12, "float64": 20}
+_MASKED_BYTES = {"json": 20, "binary": 8}
+_LOSSY_BYTES = {"fp16": 2, "int8": 1}
+
+
+class Advice:
+    """Says each thing once, and not in every round or trial."""
+
+    def __init__(self, codec: Codec, masked: bool = False) -> None:
+        self._codec, self._masked = codec, masked
+        self._described = self._hinted = self._unchanged = False
+
+    def describe(self, schema: Schema, clients: int) -> None:
+        wire = wire_bytes(schema, self._codec)
+        if not self._described:
+            up = schema.size * _MASKED_BYTES[self._codec] if self._masked else wire
+            ways = f"{_size(up)} up and {_size(wire)} down" if self._masked else f"{_size(wire)} each way"
+            log.info(
+                "the model has %s values, %s; as %s, a round moves about %s a client, %s in all",
+                *(f"{schema.size:,}", _size(wire_bytes(schema, "binary")), self._codec),
+                *(ways, _size((up + wire) * clients)),
+            )
+        if self._codec == "json" and wire > LARGE_JSON_BYTES and not self._hinted:
+            log.warning(
+                "this model is about %s as json; --codec binary sends the same values in %s, and sooner",
+                *(_size(wire), _size(wire_bytes(schema, "binary"))),
+            )
+            self._hinted = True
+        self._described = True
+
+    def compare(self, round: int, before: Weights, after: Weights, examples: int) -> None:
+        # Running statistics move with every forward pass, even if nothing is learnt.
+        specs = [spec for spec in before.schema.specs if not spec.buffer] or before.schema.specs
+        unchanged = all(_same(spec, before, after) for spec in specs)
+        if unchanged and not self._unchanged:
+            cause = (
+                "check that clients train step.model itself, with a learning rate above 0"
+                if examples or self._masked
+                else "every client submitted 0 examples"
+            )
+            log.warning("round %d left the model unchanged: %s", round, cause)
+        self._unchanged = unchanged
+
+
+def wire_bytes(schema: Schema, codec: Codec) -> int:
+    """An estimate, since the length of a number in JSON depends on its value."""
+
+    def each(pool: str) -> int:
+        if codec == "json":
+            return _JSON_BYTES.get(pool, 4)
+        own = np.dtype(pool)
+        return _LOSSY_BYTES.get(codec, own.itemsize) if own.kind == "f" else own.itemsize
+
+    return sum(each(pool) * size for pool, size in schema.pools.items())
+
+
+def _same(spec: Spec, before: Weights, after: Weights) -> bool:
+    """Up to the rounding of a mean of equal values. The first few settle it in any ordinary round."""
+    old, new = before.view(spec).ravel(), after.view(spec).ravel()
+    rounding = 2 * float(np.finfo(old.dtype).eps) if old.dtype.kind == "f" else 0.0
+    return all(np.allclose(new[:n], old[:n], rounding, 0, equal_nan=True) for n in (1024, None))
+
+
+def _size(count: float) -> str:
+    for unit in ("B", "kB", "MB"):
+        if count < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:.3g} GB"

@@ -1,0 +1,29 @@
+"""What a run is given beside its settings."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from sdflmq_pso.coordinator.training.hooks import Hooks
+from sdflmq_pso.store.initial import InitialModel
+from sdflmq_pso.store.pending import Pending
+from sdflmq_pso.store.records import Checkpoint, Record
+from sdflmq_pso.tensors.weights import Weights
+
+Agree = Callable[[Mapping[str, Any], Mapping[str, Any]], dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class RunInputs:
+    # Settles the surveys of a built-in task.
+    agree: Agree | None = None
+    init: InitialModel | None = None
+    hooks: Hooks = field(default_factory=Hooks)
+    # The rounds that the privacy budget has to last for, if not those of the settings.
+    planned_rounds: int | None = None
+    # What an earlier coordinator of the run has left. `history` has the rounds whose figures are known.
+    saved: Checkpoint | None = None
+    history: Sequence[Record] = ()
+    pending: Sequence[Pending] = ()
+    summary: Mapping[str, Any] = field(default_factory=dict)
+    best_model: Weights | None = None

@@ -1,0 +1,244 @@
+"""The exchanges with the clients that a training loop is made of. Each is a generator of activities."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from sdflmq_pso.aggregation.metric_pool import kind_of
+from sdflmq_pso.aggregation.update import Update
+from sdflmq_pso.coordinator.activity import ReadClock, Steps
+from sdflmq_pso.coordinator.broadcast.traffic import Traffic
+from sdflmq_pso.coordinator.membership.attendance import Attendance, weight_shares
+from sdflmq_pso.coordinator.membership.waiting import AwaitClients, AwaitDelivery, AwaitQuorum
+from sdflmq_pso.coordinator.phases.gathering import Gathering, Step, gather
+from sdflmq_pso.coordinator.phases.policy import RoundPolicy
+from sdflmq_pso.coordinator.phases.request import Request
+from sdflmq_pso.coordinator.phases.small_trees import choose_seeder, metrics_tree
+from sdflmq_pso.coordinator.phases.tree_sum import TreeSum
+from sdflmq_pso.coordinator.state import CoordinatorState
+from sdflmq_pso.coordinator.training.placing import Placement
+from sdflmq_pso.metrics import Confusion, figures
+from sdflmq_pso.placement import Strategy, Tree
+from sdflmq_pso.protocol.messages import Job, Phase
+from sdflmq_pso.store.records import Record
+from sdflmq_pso.tensors import layout
+from sdflmq_pso.tensors.codecs import exact
+from sdflmq_pso.tensors.lossy import Packed
+from sdflmq_pso.tensors.schema import Schema
+from sdflmq_pso.tensors.weights import Weights
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """The pooled figures, and each evaluating client's own. `unheard` are those who should have evaluated.
+
+    `sizes` has the number of examples behind each metric.
+    """
+
+    figures: dict[str, Any] = field(default_factory=dict)
+    clients: dict[str, dict[str, Any]] = field(default_factory=dict)
+    unheard: Collection[str] = ()
+    sizes: dict[str, float] = field(default_factory=dict)
+
+    def same_data(self, other: "Evaluation") -> bool:
+        return (self.clients.keys(), self.sizes) == (other.clients.keys(), other.sizes)
+
+
+class Rounds:
+    def __init__(
+        self, state: CoordinatorState, strategy: Strategy, policy: RoundPolicy, steps: Sequence[Step]
+    ) -> None:
+        # How many clients began the run, and those who were there for the latest round.
+        self.began = 0
+        self.present: list[str] = []
+        self.mean_examples: int | None = None
+        self.attendance = Attendance(state.warn)
+        self._state, self._policy, self._steps = state, policy, steps
+        self._placement = Placement(state, strategy)
+        # The order in which the coming round asks its clients.
+        self._ranked: list[str] = []
+
+    @property
+    def surveys(self) -> dict[str, Any]:
+        """By client, after a job without `agreed`."""
+        return {name: own for name, own in sorted(self._state.roster.ready.items()) if own is not None}
+
+    @property
+    def traffic(self) -> dict[str, Any]:
+        """The bytes of the latest round, as its record has them."""
+        state = self._state
+        state.site_bytes = state.traffic.sites(state.broadcast.site_bytes() if state.broadcast else {})
+        return {"bytes": state.traffic.clients(), "site_bytes": state.site_bytes}
+
+    def prepare(self, job: Job, schema: Schema | None) -> Steps[None]:
+        """Announce a job, and wait until enough clients are ready for it."""
+        state, settings = self._state, self._state.settings
+        minimum, timeout = settings.min_clients or 1, settings.start_timeout
+        if self.began:
+            minimum, timeout = self._policy.needed(self.began), settings.round_timeout
+        self._release()
+        state.announce(job, schema)
+        yield AwaitClients(state, minimum, timeout, self.present)
+
+    def start(self, round: int, weights: Weights | None) -> Steps[Weights]:
+        """Publish the job's first model: `weights`, or else a client's own."""
+        state, roster = self._state, self._state.roster
+        assert roster.schema
+        self.began = self.began or len(roster.ready)
+        state.fit_to_links(roster.schema, exact(state.settings.codec), roster.ready)
+        if not weights:
+            seeding = TreeSum(state, Request("seed", round, roster.available(), 1, self._seeder))
+            yield seeding
+            weights = seeding.total.weights
+        assert weights
+        # A checkpoint does not say which tensors are buffers or tied, but the clients do.
+        model = layout.settle(weights, roster.schema, roster.ready.values())
+        roster.schema = model.schema
+        state.publish(Packed(model, {}), round)
+        for step in self._steps:
+            step.begin(round)
+        return model
+
+    def train(
+        self, number: int, optimise: Callable[[Weights, Weights], Weights], config: dict[str, Any], warm: bool
+    ) -> Steps[tuple[Packed, Record]]:
+        """The next global model, exactly as the clients will have it. Store it, and then publish it.
+
+        `optimise` makes that model of the present one and the mean. `config` goes to the clients.
+        """
+        yield ReadClock()
+        state, policy, members = self._state, self._policy, self._state.roster.members
+        began, state.traffic = state.now, Traffic()
+        names, quorum = self._choose(), self._training_quorum
+        state.engaged = set(names)
+        state.fit_to_links(state.model.schema, state.settings.codec, names)
+        place, fields = self._placement.place, {"config": config}
+        request = Request(
+            "train", number, names, quorum, place, self._ranked, groups=policy.groups, fields=fields
+        )
+        gathering = yield from gather(self._steps, request)
+        total, failed, outgoing = gathering.total, gathering.request.failed, Packed(state.model, {})
+        assert gathering.began is not None
+        of_tree = {"parent": {}, "attempts": max(1, gathering.attempts), "weights": weight_shares(total)}
+        if gathering.tree:
+            of_tree |= self._placement.learn(gathering.tree, gathering.tree.began - gathering.began, warm)
+        if total.weights:
+            outgoing = state.pack(optimise(state.model, total.weights))
+        record = Record(
+            round=number,
+            delay=state.now - gathering.began,
+            contributors=list(total.contributors),
+            examples=total.examples,
+            metrics=self._figures(total),
+            failed=dict(failed),
+            elapsed=state.now - began,
+            trial=state.job.trial or None,
+            config=config,
+            missed=sorted(set(names).intersection(members).difference(total.contributors, failed)),
+            clipped=sorted(total.clipped),
+            capped=sorted(total.capped),
+            **of_tree | gathering.record,
+        )
+        self.attendance.note(record, names, members)
+        return outgoing, record
+
+    def evaluate(self, phase: Phase, round: int, *, last: bool, patient: bool = False) -> Steps[Evaluation]:
+        """Draw the next round's clients, and get the global model to them and to those who evaluate it.
+
+        So downloads stay out of the next round's delay. The `last` model goes to everyone.
+        """
+        state, roster, policy = self._state, self._state.roster, self._policy
+        if last or patient:
+            self._release()
+        if not last:
+            yield AwaitQuorum(state, round + 1, policy.needed(self.began))
+            self._draw(round + 1 - state.job.rounds_before)
+        available = set(roster.available())
+        due = {name for name in roster.ready if phase in roster.members[name].evaluates}
+        names = sorted(available if last else available & {*due, *self._choose()})
+        wanted = policy.needed(self.began) if due else self._training_quorum
+        quorum = 1 if last else max(1, min(wanted, len(names)))
+        request = self._request(phase if due else "sync", round, names, quorum, patient=last or patient)
+        gathering = yield from self._gather(replace(request, reserve=self._ranked))
+        if not policy.hurries:
+            # One that could not take the model in time would hold up the round as well.
+            failed = gathering.request.failed.keys() - gathering.total.contributors
+            self._ranked = [name for name in self._ranked if name not in failed]
+        return self._evaluation(gathering.total, due)
+
+    def rescore(self, weights: Weights, round: int, names: Collection[str]) -> Steps[Evaluation]:
+        """Test another model at the clients `names`. An `evaluate` has to follow, to bring theirs back."""
+        state, model = self._state, self._state.model
+        state.publish(Packed(layout.settle(weights, model.schema, [model.schema]), {}), round)
+        # Under masks a model must be scored by the same clients each time, or not at all.
+        quorum = len(names) if state.settings.masked else 1
+        request = self._request("test", round, sorted(names), quorum, only=True, optional=True, patient=True)
+        gathering = yield from self._gather(request)
+        state.publish(Packed(model, {}), round)
+        return self._evaluation(gathering.total, names)
+
+    def deliver(self) -> Steps[None]:
+        """Wait until every client has the global model."""
+        self._release()
+        yield AwaitDelivery(self._state)
+        for step in self._steps:
+            yield from step.finish()
+
+    @property
+    def _training_quorum(self) -> int:
+        return self._policy.needed(self._policy.count(self.began))
+
+    def _draw(self, round: int) -> None:
+        policy, self.present = self._policy, self._state.roster.present()
+        policy.groups.regroup(round, self.present, self._training_quorum)
+        self.attendance.overlook([name for name in self.present if not policy.groups.of(name)])
+        self._ranked = policy.rank(round, self.present)
+
+    def _choose(self) -> list[str]:
+        roster = self._state.roster
+        ranked = [name for name in self._ranked if name in roster.ready]
+        count = max(self._policy.count(len(ranked)), self._training_quorum)
+        return self._policy.choose(
+            ranked, count, {name for name in ranked if roster.members[name].aggregates}
+        )
+
+    def _request(self, phase: Phase, round: int, names: list[str], quorum: int, **options: Any) -> Request:
+        place, fields = (
+            partial(metrics_tree, self._state.roster.members),
+            {"mean_examples": self.mean_examples},
+        )
+        return Request(phase, round, names, quorum, place, fields=fields, **options)
+
+    def _gather(self, request: Request) -> Steps[Gathering]:
+        self._state.engaged = set(request.names)
+        return (yield from gather(self._steps, request))
+
+    def _release(self) -> None:
+        for step in self._steps:
+            step.release()
+
+    def _seeder(self, names: list[str], _: list[str]) -> Tree:
+        return Tree({choose_seeder(self._state.roster, names, self._state.warn): None})
+
+    def _evaluation(self, total: Update, due: Collection[str]) -> Evaluation:
+        # A sum that an earlier coordinator left may hold clients that have gone since.
+        evaluators = (
+            name for name in total.contributors if name in due or name not in self._state.roster.ready
+        )
+        clients = {name: total.clients.get(name, {}) for name in evaluators if due}
+        sizes = {
+            name: sum(map(sum, own.matrix)) if isinstance(own, Confusion) else round(own.count, 6)
+            for name, own in total.metrics.items()
+        }
+        return Evaluation(self._figures(total), clients, set(due) - clients.keys(), sizes)
+
+    def _figures(self, total: Update) -> dict[str, Any]:
+        for odd in total.odd_metrics:
+            if odd.name in total.metrics:
+                who, usual = ", ".join(odd.clients), kind_of(total.metrics[odd.name])
+                self._state.warn(
+                    f"metric {odd.name!r:.80} leaves out {who:.200}: there it is {kind_of(odd.metric)}, "
+                    f"but at most clients {usual}"
+                )
+        return figures(total.metrics)

@@ -1,0 +1,1 @@
+"""A model on its way between any two parties."""
