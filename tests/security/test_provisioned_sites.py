@@ -53,10 +53,9 @@ def estate(request, tmp_path_factory):
 
 
 def test_a_run_has_the_clients_of_both_sites_and_of_the_hub(estate, tmp_path):
-    seal = estate.done.register.auth == "certificate"
     assert {name: site_of(Address.parse(*estate.login(name).values())) for name in PLACES} == PLACES
     clients = {name: estate.login(name) for name in PLACES}
-    federate(tmp_path, estate.done.url, clients, credentials=estate.done.credentials(COORDINATOR), seal=seal)
+    federate(tmp_path, estate.done.url, clients, credentials=estate.done.credentials(COORDINATOR))
 
 
 def test_a_site_cannot_speak_for_anothers_clients_or_read_their_mail(estate, tmp_path):

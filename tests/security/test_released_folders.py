@@ -56,14 +56,7 @@ def train(folder, out, url, names, site=None):
         name: {"credentials": folder / "clients" / name, "broker": (site or {}).get(name, url)}
         for name in names
     }
-    federate(
-        out,
-        url,
-        clients,
-        credentials=folder / COORDINATOR,
-        rounds=1,
-        seal=(folder / COORDINATOR / "seal.key").exists(),
-    )
+    federate(out, url, clients, credentials=folder / COORDINATOR, rounds=1)
     [listing] = watch.federations(Address.parse(url, folder / "operator"))
     return listing.sealed
 

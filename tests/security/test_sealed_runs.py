@@ -48,7 +48,7 @@ class Open:
         return model["hidden.weight"]
 
     def coordinate(self, **settings):
-        settings = {"seal": True, "min_clients": 3, "out": self.folder / "run"} | settings
+        settings = {"min_clients": 3, "out": self.folder / "run"} | settings
         return fl.coordinate(self.url, credentials=self.of(COORDINATOR), **settings)
 
 
@@ -61,7 +61,7 @@ def open_(tmp_path):
 def record(open_, federation, change, **settings):
     options = {"federation": federation, "evaluate": lambda _: {"recall": 0.314159}}
     with Party(open_.url, [f"sdflmq/v1/{federation}/#"]) as stranger:
-        clients = [background(open_.train, name, change, **options) for name in NAMES]
+        clients = [background(open_.train, name, change, seal=settings["seal"], **options) for name in NAMES]
         run = open_.coordinate(federation=federation, rounds=1, out=open_.of(federation), **TREE, **settings)
         [client.result(60) for client in clients]
         stranger.publish(f"sdflmq/v1/{federation}/end", b"end")
@@ -83,7 +83,7 @@ def test_a_reader_cannot_tell_a_constant_update_from_noise(open_, codec):
         return np.random.default_rng().standard_normal(SIZE, np.float32)
 
     runs = [
-        background(record, open_, name, change, codec=codec, seal=name != "bare")
+        background(record, open_, name, change, codec=codec, seal=False if name == "bare" else None)
         for name, change in {"zero": lambda _: 0, "wild": noise, "bare": lambda _: 0}.items()
     ]
     constant, wild, bare = (run.result(60) for run in runs)
@@ -115,7 +115,7 @@ def test_a_run_survives_a_restart_a_revocation_a_stop_and_a_resume(open_):
         time.sleep(0.05)
         return 1
 
-    clients = {name: background(open_.train, name, pace, require="seal") for name in NAMES[:2]}
+    clients = {name: background(open_.train, name, pace) for name in NAMES[:2]}
     first = background(open_.train, "cyd", leave)
     run = background(open_.coordinate, rounds=10_000, quorum=2, round_timeout=15, on_round=rounds.append)
     assert isinstance(first.exception(60), KeyboardInterrupt)
@@ -139,7 +139,7 @@ def test_a_run_survives_a_restart_a_revocation_a_stop_and_a_resume(open_):
     [client.result(60) for client in clients.values()]
 
     total = len(run.result().rounds) + 2
-    clients = {name: background(open_.train, name, require="seal") for name in NAMES}
+    clients = {name: background(open_.train, name) for name in NAMES}
     resumed = fl.coordinate(
         open_.url, credentials=open_.of(COORDINATOR), resume=True, out=open_.of("run"), rounds=total
     )
@@ -148,11 +148,49 @@ def test_a_run_survives_a_restart_a_revocation_a_stop_and_a_resume(open_):
     assert "its key was revoked" in str(clients["ann"].exception(60))
 
 
-def test_a_client_that_requires_the_seal_sends_nothing_to_a_job_without(open_):
-    client = background(open_.train, "ann", lambda _: pytest.fail("it trained"), require="seal")
-    others = {name: {"credentials": open_.of(name)} for name in NAMES[1:]}
-    federate(open_.of("run"), open_.url, others, rounds=1)
-    assert "requires seal, but the job runs without --seal" in str(client.exception(60))
+@pytest.mark.parametrize("options", [{}, {"require": "seal", "seal": False}], ids=str)
+def test_a_client_with_keys_sends_nothing_to_a_job_without_the_seal(open_, options):
+    client = background(open_.train, "ann", lambda _: pytest.fail("it trained"), **options)
+    others = {name: {"credentials": open_.of(name), "seal": False} for name in NAMES[1:]}
+    federate(open_.of("run"), open_.url, others, rounds=1, credentials=open_.of(COORDINATOR), seal=False)
+    assert "requires seal" in str(client.exception(60))
+
+
+def test_a_coordinator_with_keys_refuses_a_client_without_but_takes_one_that_does_not_insist(open_):
+    run = background(open_.coordinate, min_clients=1, rounds=1)
+    with (
+        pytest.raises(InputError, match="'eve' was refused: this job needs seal"),
+        fl.join(open_.url, name="eve", model={"w": np.zeros(3)}) as member,
+    ):
+        next(iter(member.rounds()))
+    open_.train("ann", seal=False)
+    assert run.result(60).rounds[0].contributors == ["ann"]
+
+
+def test_a_run_that_was_not_sealed_is_sealed_when_it_resumes_with_keys_and_then_stays_so(open_):
+    for rounds, seal in ((1, False), (2, None)):
+        client = background(open_.train, "ann", seal=seal)
+        open_.coordinate(min_clients=1, rounds=rounds, seal=seal, resume=rounds > 1)
+        client.result(60)
+    with pytest.raises(InputError, match="seal"):
+        open_.coordinate(min_clients=1, rounds=3, seal=False, resume=True)
+    with pytest.raises(InputError, match="seal needs --credentials"):
+        fl.coordinate(open_.url, rounds=3, resume=True, out=open_.of("run"))
+
+
+@pytest.mark.parametrize("harm", ["garbage", "missing", "broken links"])
+def test_damaged_keys_are_an_error_and_no_reason_to_go_unsealed(open_, harm):
+    for folder in map(open_.of, ("ann", COORDINATOR)):
+        (folder / "username").write_text(folder.name)
+        (folder / "seal.key").unlink()
+        if harm == "garbage":
+            (folder / "seal.key").write_text("garbage")
+        elif harm == "broken links":
+            (folder / "seal.json").unlink()
+            (folder / "seal.key").symlink_to(folder / "absent")
+    for start in (lambda: open_.train("ann"), open_.coordinate):
+        with pytest.raises(InputError, match=r"seal\.(key|json)"):
+            start()
 
 
 def test_a_replaced_coordinator_is_revoked_in_each_clients_folder(tmp_path):
