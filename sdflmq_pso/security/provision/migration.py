@@ -54,7 +54,11 @@ def dropped_acl(register: Register, site: str | None) -> str:
 
 
 def dropped_configuration(register: Register, site: str) -> str:
-    lines = ["connection hub", "# For a client or coordinator that knows nothing of sites."]
+    lines = [
+        "connection hub",
+        "keepalive_interval 15",
+        "# For a client or coordinator that knows nothing of sites.",
+    ]
     for name in register.at(site):
         reads, writes = rights.of_client(Topics(register.federation), name)
         lines += [*(f"topic {one} in 0" for one in reads), *(f"topic {one} out 0" for one in writes)]

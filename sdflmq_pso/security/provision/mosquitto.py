@@ -49,16 +49,12 @@ def configuration(register: Register, folder: PurePath, site: str | None = None)
     return "\n".join([*lines, f"\ninclude_dir {folder / 'conf.d'}\n"])
 
 
-def run_as_owner() -> Iterator[str]:
+def _configuration(register: Register, broker: Broker, folder: PurePath) -> Iterator[str]:
+    yield "# Written by sdflmq-pso provision, which keeps the lines that you add, and conf.d/*.conf."
     with suppress(KeyError, OSError):
         owner = getpass.getuser()
         yield "# The owner of the keys: started by root, Mosquitto becomes this user before it reads them."
         yield f"user {owner}"
-
-
-def _configuration(register: Register, broker: Broker, folder: PurePath) -> Iterator[str]:
-    yield "# Written by sdflmq-pso provision, which keeps the lines that you add, and conf.d/*.conf."
-    yield from run_as_owner()
     if all(map(is_loopback, broker.hosts)):
         for host in sorted({"127.0.0.1" if host == "localhost" else host for host in broker.hosts}):
             yield from _listener(register, folder, f"{broker.port} {host}")
