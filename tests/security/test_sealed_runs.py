@@ -174,8 +174,12 @@ def test_a_run_that_was_not_sealed_is_sealed_when_it_resumes_with_keys_and_then_
         client.result(60)
     with pytest.raises(InputError, match="seal"):
         open_.coordinate(min_clients=1, rounds=3, seal=False, resume=True)
-    with pytest.raises(InputError, match="seal needs --credentials"):
-        fl.coordinate(open_.url, rounds=3, resume=True, out=open_.of("run"))
+    (open_.folder / "keyless").mkdir()
+    (open_.folder / "keyless" / "username").write_text(COORDINATOR)
+    with pytest.raises(InputError, match="has no keys for seal"):
+        fl.coordinate(
+            open_.url, credentials=open_.folder / "keyless", rounds=3, resume=True, out=open_.of("run")
+        )
 
 
 @pytest.mark.parametrize("harm", ["garbage", "missing", "broken links"])
