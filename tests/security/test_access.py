@@ -128,9 +128,16 @@ def test_nobody_can_read_what_is_for_another(site):
         assert [operator.hear()[0] for _ in range(2)] == [T.timing("bob"), T.member("bob")]
 
 
-@pytest.mark.parametrize("options", [{"name": "bob"}, {"name": "ann", "federation": "other"}])
-def test_credentials_under_another_name_are_an_error(password_site, options):
-    with pytest.raises(InputError, match="does not let user 'ann' publish on"):
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"name": "bob"}, "are those of 'ann', not of 'bob'"),
+        ({"name": "bob", "seal": False}, "does not let user 'ann' publish on"),
+        ({"name": "ann", "federation": "other"}, "does not let user 'ann' publish on"),
+    ],
+)
+def test_credentials_under_another_name_are_an_error(password_site, options, cause):
+    with pytest.raises(InputError, match=cause):
         join(password_site, credentials=password_site.of("ann"), **options)
 
 

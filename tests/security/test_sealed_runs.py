@@ -1,6 +1,7 @@
 """Sealed runs on a Mosquitto that lets anyone read everything, and the files that they need."""
 
 import json
+import re
 import shutil
 import time
 import zlib
@@ -153,7 +154,7 @@ def test_a_client_with_keys_sends_nothing_to_a_job_without_the_seal(open_, optio
     client = background(open_.train, "ann", lambda _: pytest.fail("it trained"), **options)
     others = {name: {"credentials": open_.of(name), "seal": False} for name in NAMES[1:]}
     federate(open_.of("run"), open_.url, others, rounds=1, credentials=open_.of(COORDINATOR), seal=False)
-    assert "requires seal" in str(client.exception(60))
+    assert re.search("requires seal.*--no-seal", str(client.exception(60)))
 
 
 def test_a_coordinator_with_keys_refuses_a_client_without_but_takes_one_that_does_not_insist(open_):
