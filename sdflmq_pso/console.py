@@ -16,7 +16,7 @@ INTERRUPTED = 130
 _GONE = (errno.EPIPE, errno.EINVAL, errno.EIO, errno.EBADF)
 
 
-def write(line: str, to: Literal["stdout", "stderr"] = "stdout") -> None:
+def write(line: object, to: Literal["stdout", "stderr"] = "stdout") -> None:
     """Print a line. A reader or a terminal that has gone is no reason to fail."""
     # A progress bar replaces the streams while it is shown, so each line looks its own up.
     if not (stream := getattr(sys, to)) or stream.closed:

@@ -60,10 +60,10 @@ def _mlflow(folder: Path, settings: dict[str, Any], batches: Iterable[Batch]) ->
     else:
         key = client.create_run(number, tags={"sdflmq_run": run}, run_name=folder.resolve().name).info.run_id
         params = flatten(settings).items()
-        client.log_batch(key, params=[Param(_mlflow_name(own), str(value)) for own, value in params])  # type: ignore[no-untyped-call]
+        client.log_batch(key, params=[Param(_mlflow_name(own), str(value)) for own, value in params])
     for batch in batches:
         now = round(1000 * time.time())
-        client.log_batch(key, [Metric(_mlflow_name(own), value, now, step) for own, value, step in batch])  # type: ignore[no-untyped-call]
+        client.log_batch(key, [Metric(_mlflow_name(own), value, now, step) for own, value, step in batch])
     endings = {"finished": "FINISHED", "failed": "FAILED"}
     client.set_terminated(key, endings.get(read_summary(folder)["status"], "KILLED"))
 

@@ -64,6 +64,7 @@ def test_up_twice_gives_two_runs_that_the_user_owns(engine, project):
     owner = (project / "compose.yaml").stat()
     for path in (project / "runs", *(project / "runs").rglob("*")):
         assert (path.stat().st_uid, path.stat().st_gid) == (owner.st_uid, owner.st_gid), path
+        assert path == project / "runs" or not path.stat().st_mode & 0o077, path
 
 
 def run_the_default_fleet(engine, project):

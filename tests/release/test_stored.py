@@ -108,3 +108,9 @@ def test_a_config_gives_the_same_run(stored, commit):
         now = new.summary["settings"][key]
         assert value.items() <= now.items() if key == "params" else value == now
     assert new.metrics["rmse"] == pytest.approx(old.metrics["rmse"], rel=1e-3)
+
+
+@pytest.mark.parametrize("name", ["1f472e6/run", "43cb51b/table"])
+def test_a_model_is_exported(stored, name):
+    assert in_process("export", stored(name), "--onnx", "model.onnx").endswith("wrote model.onnx\n")
+    assert Path("model.onnx").stat().st_size > 500

@@ -252,3 +252,12 @@ def test_a_stored_run_becomes_private_when_it_is_resumed(tmp_path, name):
         path.chmod(0o777)
     assert fl.run(resume=True, out=folder).status == "finished"
     assert open_to_others(folder) == ["link"]
+
+
+@pytest.mark.usefixtures("_no_umask")
+@pytest.mark.parametrize(("mode", "readable"), [(0o770, True), (0o777, False)])
+def test_the_owner_of_a_folder_that_is_lent_to_a_container_can_read_it(tmp_path, monkeypatch, mode, readable):
+    tmp_path.chmod(mode)
+    monkeypatch.setattr(os, "geteuid", lambda: tmp_path.stat().st_uid + 1)
+    files.replace_file(tmp_path / "summary.json", b"{}")
+    assert (tmp_path / "summary.json").stat().st_mode & 0o777 == (0o644 if readable else 0o600)
