@@ -8,7 +8,6 @@ import time
 import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack
-from types import TracebackType
 from typing import Any, Protocol, Self, SupportsIndex
 
 import xxhash
@@ -38,7 +37,7 @@ log = logging.getLogger(__name__)
 Scores = Metrics | tuple[SupportsIndex, Metrics]
 # The errors of these packages name files, columns, tensors and metrics, and never quote a value.
 _DISCREET = ("sdflmq_pso.errors", "sdflmq_pso.runtime", "sdflmq_pso.tasks", "sdflmq_pso.tensors")
-# By a model's id, the member that has handed it to the user's code since it last held the global weights.
+# By a model's id, the member whose training may still be in that model.
 _TRAINING: dict[int, "Member"] = {}
 
 
@@ -93,9 +92,7 @@ class Member:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
-    ) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, frames: object) -> None:
         if error:
             self._leave(error)
         else:

@@ -22,7 +22,7 @@ Evaluate = Callable[[Any], Scores]
 
 
 class _PersonalTensors:
-    """Those of each trial so far, since any may be taken up again. Past 16 MiB they go to a nameless file."""
+    """Each trial's local tensors, since any trial may go on later. Past 16 MiB they go to a file."""
 
     def __init__(self) -> None:
         self._file = SpooledTemporaryFile(2**24)  # noqa: SIM115

@@ -3,7 +3,6 @@
 import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from types import TracebackType
 from typing import Any, Self, SupportsFloat, SupportsIndex
 
 from sdflmq_pso.errors import InputError
@@ -38,9 +37,7 @@ class Step:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
-    ) -> bool:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
         if not (self._hand_in and isinstance(error, Exception) and self._give_up(error)):
             return False
         self._hand_in = None

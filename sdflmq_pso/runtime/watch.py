@@ -31,7 +31,6 @@ class _Line:
             subscriptions,
             optional=optional,
             on_message=lambda topic, payload: self._inbox.put(Received(topic, payload)),
-            on_state=lambda _: None,
             on_error=self._inbox.put,
         )
         connection.open()

@@ -18,18 +18,19 @@ Activity = Literal["idle", "working", "waiting", "sending", "sent"]
 
 USUAL_HEARTBEAT: float = Status.model_fields["heartbeat"].default
 _LIVE = ("waiting", "running")
+_ENDED = ("finished", "stopped", "failed")
 # The first day of the year 9999, which is a date in every time zone.
 _LATEST_TIME = 253_370_764_800
 
 
 def _moment(status: Status, uptime: float) -> datetime | None:
-    """A coordinator may give no times."""
+    """None if the coordinator gives no start time, or an impossible one."""
     seconds = status.started + uptime
     return datetime.fromtimestamp(int(seconds), UTC) if status.started and seconds < _LATEST_TIME else None
 
 
 def session_key(status: Received) -> bytes | None:
-    """That of a coordinator that seals."""
+    """The ephemeral key of the coordinator that sent `status`, if it seals."""
     with suppress(InputError):
         if (envelope := Envelope.parse(status.topic, status.payload)) and envelope.signer:
             return envelope.signer.key
@@ -67,7 +68,7 @@ class Listing(BaseModel):
 
     @property
     def ended(self) -> bool:
-        return self.state in ("finished", "stopped", "failed")
+        return self.state in _ENDED
 
 
 class Picture(Listing):
@@ -90,10 +91,10 @@ class Picture(Listing):
 class _Attempt:
     id: MessageId
     phase: Phase | None = None
-    # The parts that each client lacks: its children's by its role, and also its own by its heartbeat.
+    # By client, those whose updates it waits for. A heartbeat also lists the client itself while it works.
     lacks: dict[str, set[str]] = field(default_factory=dict)
     sent: set[str] = field(default_factory=set)
-    # Those whose parent still lacked their part after their notice.
+    # By aggregator, the children that have announced their update, which has not yet arrived.
     under_way: dict[str, set[str]] = field(default_factory=dict)
 
     def activities(self) -> dict[str, Activity]:
@@ -114,14 +115,14 @@ class View:
         self.optional = [topics.from_sites("member"), topics.from_sites("timing"), topics.roles_at_sites]
         self.status: Status | None = None
         self.key: bytes | None = None
-        # Whether there has been a status of the present heartbeat, and the silent clients that it listed.
+        # True once a heartbeat has come, since a retained status may be old. `standby` has its idle clients.
         self.up_to_date = False
         self.standby: dict[str, str | None] = {}
         self._topics, self._reader = topics, Reader()
         self._status_heard = 0.0
         # By name and session, so that a refused namesake's leave does not remove the holder.
         self._heard: dict[tuple[str, str], float] = {}
-        # Those whose last heartbeat showed training, if only for a round that has closed.
+        # The clients whose last heartbeat showed training, even for a round that has closed.
         self._training: set[str] = set()
         self._sites: dict[str, str | None] = {}
         self._attempt: _Attempt | None = None
@@ -137,16 +138,7 @@ class View:
         site = self._topics.site_of(event.topic)
         match self._reader.read(event):
             case Status() as status if event.topic in (self._topics.coordinator, self._topics.progress):
-                if self.status and status.session != self.status.session:
-                    self._attempt, self._parent = None, {}
-                if event.topic == self._topics.progress:
-                    if self.status and (self.status.session, self.status.state not in (*_LIVE, "gone")) == (
-                        status.session,
-                        True,
-                    ):
-                        return  # It was overtaken by the end.
-                    self.standby, self.up_to_date = status.standby, True
-                self.status, self.key, self._status_heard = status, session_key(event), now
+                self._take_status(status, event, now)
             case Presence() as presence if kind == "member":
                 self._see(name, presence, now)
                 if presence.state == "here":
@@ -191,6 +183,16 @@ class View:
             if picture.state == "running" and status.round_began:
                 picture.round_began = _moment(status, status.round_began)
         return picture
+
+    def _take_status(self, status: Status, event: Received, now: float) -> None:
+        last = self.status
+        if last and last.session != status.session:
+            self._attempt, self._parent, last = None, {}, None
+        if event.topic == self._topics.progress:
+            if last and last.state in _ENDED:
+                return  # The run's last status has overtaken this heartbeat.
+            self.standby, self.up_to_date = status.standby, True
+        self.status, self.key, self._status_heard = status, session_key(event), now
 
     def _see(self, name: str, presence: Presence, now: float) -> None:
         if presence.state != "here":

@@ -11,10 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-import orjson
-
 from sdflmq_pso.brokers.children import dismiss, spawn
-from sdflmq_pso.errors import InputError, RunError
 from sdflmq_pso.simulation.crowding import usable_cores
 from sdflmq_pso.simulation.launcher import ClientError, ClientFunction, OnEnd, Placing
 from sdflmq_pso.simulation.shipping import Stored
@@ -24,8 +21,6 @@ MAX_PROCESSES = 4
 # A client has up to four descriptors, and many systems allow a process 1,024.
 MAX_CLIENTS_A_PROCESS = 200
 MAX_CLIENTS = 5_000
-
-_ERRORS = {kind.__name__: kind for kind in (InputError, RunError, ClientError)}
 
 
 class ProcessLauncher:
@@ -71,17 +66,17 @@ def _let_leave(processes: Sequence[subprocess.Popen[bytes]]) -> None:
 
 def _watch(process: subprocess.Popen[bytes], names: set[str], on_end: OnEnd) -> None:
     assert process.stdout
-    with process.stdout as lines:
-        for line in lines:
-            # A process that is killed may leave half a line.
-            match orjson.loads(line) if line.endswith(b"\n") else None:
-                case ["printed", text]:
+    # A process that is killed may leave half a message.
+    with process.stdout as news, suppress(EOFError, pickle.UnpicklingError):
+        while True:
+            match pickle.load(news):
+                case ("printed", text):
                     # Through this process's own stream, since that is what a notebook shows.
                     with suppress(OSError, ValueError):
                         print(text, end="", flush=True)
-                case ["ended", name, kind, reason]:
+                case ("ended", name, error):
                     names.remove(name)
-                    on_end(name, _ERRORS[kind](reason) if kind else None)
+                    on_end(name, error)
     status = process.wait()
     for name in sorted(names):
         on_end(name, ClientError(f"the process of {name} ended with status {status}"))

@@ -103,7 +103,8 @@ class _Gate:
         self._count = count
         self._word: Word = b"wait"
         self._changed = threading.Condition()
-        self._connection = _connect(address, [f"{self.topic}/started"], self._hear)
+        self._connection = Connection(address, [f"{self.topic}/started"], on_message=self._hear)
+        self._connection.open()
 
     def say(self, word: Word) -> None:
         with self._changed:
@@ -112,6 +113,7 @@ class _Gate:
         self._connection.publish(f"{self.topic}/all", self._word)
 
     def stalls(self, seconds: float) -> bool:
+        """Wait until all tasks have started. True if `seconds` pass in which none does."""
         with self._changed:
             while self._word == b"wait":
                 if not self._changed.wait(seconds):
@@ -121,7 +123,7 @@ class _Gate:
     def close(self) -> None:
         self._connection.close()
 
-    def _hear(self, payload: bytes) -> None:
+    def _hear(self, _topic: str, payload: bytes) -> None:
         if not (payload.isdigit() and len(payload) < 10 and (index := int(payload)) < self._count):
             return
         if index not in self.started:
@@ -134,11 +136,11 @@ class _Gate:
 
 
 def _serve(topic: str, placing: Placing, function: ClientFunction | None) -> Error | None:
-    """One client's task."""
+    """One client's task. It reports every second, until it is told to go or to leave."""
     client, name = LocalClient(placing, function), placing.data.name
     decided, dismissed, heard = threading.Event(), threading.Event(), time.monotonic()
 
-    def hear(word: bytes) -> None:
+    def hear(_topic: str, word: bytes) -> None:
         nonlocal heard
         heard = time.monotonic()
         if word == b"leave":
@@ -148,7 +150,9 @@ def _serve(topic: str, placing: Placing, function: ClientFunction | None) -> Err
             decided.set()
 
     try:
-        line = _connect(Address.parse(placing.broker), [f"{topic}/all", f"{topic}/{placing.index}"], hear)
+        topics = [f"{topic}/all", f"{topic}/{placing.index}"]
+        line = Connection(Address.parse(placing.broker), topics, on_message=hear)
+        line.open()
     except Error as error:
         return RunError(f"{name}: {error}; workers on other machines need a broker= that they can reach")
     with closing(line):
@@ -157,15 +161,3 @@ def _serve(topic: str, placing: Placing, function: ClientFunction | None) -> Err
             if decided.wait(1):
                 return None if dismissed.is_set() else client.run()
     return RunError(f"{name}: the run that launched it is gone")
-
-
-def _connect(address: Address, topics: list[str], hear: Callable[[bytes], None]) -> Connection:
-    connection = Connection(
-        address,
-        topics,
-        on_message=lambda _, payload: hear(payload),
-        on_state=lambda _: None,
-        on_error=lambda _: None,
-    )
-    connection.open()
-    return connection

@@ -2,7 +2,6 @@
 
 import base64
 import io
-import json
 import logging
 import os
 import pickle
@@ -26,13 +25,12 @@ class _Parent(io.RawIOBase):
 
     def __init__(self) -> None:
         self._pipe, self._lock = os.fdopen(os.dup(1), "wb"), threading.Lock()
-        # What a library writes straight to the descriptor must not get between the lines.
+        # What a library writes straight to the descriptor must not get between the messages.
         os.dup2(2, 1)
 
-    def send(self, *news: str) -> None:
-        line = json.dumps(news, ensure_ascii=False).encode(errors="replace") + b"\n"
+    def send(self, *news: object) -> None:
         with self._lock, suppress(OSError):
-            self._pipe.write(line)
+            pickle.dump(news, self._pipe)
             self._pipe.flush()
 
     def write(self, printed: Any) -> int:
@@ -46,11 +44,11 @@ class _Parent(io.RawIOBase):
         return 1
 
 
-def _host(name: str, client: LocalClient, parent: _Parent) -> None:
+def _host(client: LocalClient, parent: _Parent) -> None:
     error = client.run()
     with suppress(ValueError):
         sys.stdout.flush()
-    parent.send("ended", name, type(error).__name__ if error else "", str(error or ""))
+    parent.send("ended", client.name, error)
 
 
 def main() -> None:
@@ -66,12 +64,12 @@ def main() -> None:
         sys.stdout = sys.stderr  # A task's own prints are no part of the command's output.
     allow_many_files()
     make_room(len(placings), *work["place"])
-    clients = {placing.data.name: LocalClient(placing, function) for placing in placings}
-    for name, client in clients.items():
-        threading.Thread(target=_host, args=(name, client, parent), daemon=True).start()
+    clients = [LocalClient(placing, function) for placing in placings]
+    for client in clients:
+        threading.Thread(target=_host, args=(client, parent), daemon=True).start()
     # Anything on standard input lets the clients leave, and its end is the end of this process.
     while os.read(0, 1024):
-        for client in clients.values():
+        for client in clients:
             client.dismiss()
     if function:
         shutil.rmtree(function.path.parent, ignore_errors=True)  # The parent may have been killed.

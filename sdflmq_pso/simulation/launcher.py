@@ -27,7 +27,7 @@ class ClientError(RunError):
 
 @dataclass(frozen=True)
 class Placing:
-    """All that tells one local client from the others."""
+    """The name, data and broker of one local client, the `index`-th of `count`."""
 
     index: int
     count: int
@@ -38,7 +38,7 @@ class Placing:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """They take the place of the environment, which may describe a real federation."""
+        """These are used instead of the environment's, which may describe a real federation."""
         name, slowdown = self.data.name, self.slowdown
         return {"broker": self.broker, "federation": self.federation, "name": name, "slowdown": slowdown}
 
@@ -113,7 +113,7 @@ class LocalClient:
         return member
 
     def dismiss(self) -> None:
-        """Any thread may call this."""
+        """Make the client leave the federation, also if it has yet to join. Any thread may call this."""
         self._dismissed = True
         for member in self._members:
             member.abandon()
@@ -138,7 +138,7 @@ class LocalClient:
 
 
 def _traceback(error: BaseException) -> str:
-    """From the user's own first frame on."""
+    """The error's traceback, without this package's frames above the user's function."""
     frames, here = error.__traceback__, Path(__file__).parent
     while frames and Path(frames.tb_frame.f_code.co_filename).parent == here:
         frames = frames.tb_next
