@@ -43,7 +43,7 @@ from sdflmq_pso.store.pending import read_pending
 from sdflmq_pso.store.reading import JOURNAL, read_summary
 from sdflmq_pso.store.records import Record
 from sdflmq_pso.store.trials import Trial
-from sdflmq_pso.tasks import get_task
+from sdflmq_pso.tasks.agreement import Agreement
 from sdflmq_pso.transport.address import Address
 
 log = logging.getLogger(__name__)
@@ -159,8 +159,9 @@ class Launch:
         best_round = BestModel(settings, folder.summary, stored.history).best_round if stored else None
         # Each trial of a search starts from `init`, but a run that has a checkpoint no longer needs the file.
         init = settings.init if self._tuning or not (stored and stored.checkpoint) else None
+        trained = (stored.history or [stored.checkpoint.record]) if stored and stored.checkpoint else ()
         return RunInputs(
-            agree=get_task(settings.task).agree if settings.task else None,
+            agreement=Agreement(settings.task, folder.summary, trained) if settings.task else None,
             init=InitialModel(init) if init else None,
             hooks=self._hooks,
             planned_rounds=self._tuning.search.most_rounds if self._tuning else None,

@@ -24,7 +24,7 @@ from sdflmq_pso.runtime.pace import paced
 from sdflmq_pso.runtime.privacy_budget import PrivacyBudget
 from sdflmq_pso.runtime.step import Metrics, Step, as_count, as_metrics
 from sdflmq_pso.settings.client import ClientSettings
-from sdflmq_pso.tasks.base import Split
+from sdflmq_pso.tasks.base import DataError, MixedDataError, Split
 from sdflmq_pso.tensors.adapter import ModelAdapter
 from sdflmq_pso.tensors.schema import Schema
 from sdflmq_pso.tensors.weights import Weights
@@ -185,7 +185,7 @@ class Member:
                 evaluates=self._source.splits,
             )
         except Exception as error:
-            if not job.trial:
+            if not job.trial or isinstance(error, MixedDataError):
                 raise
             return Prepared(failure=self._trial_failure(error))
 
@@ -288,6 +288,8 @@ def undo_training(model: object) -> None:
 
 def _without_data(error: Exception) -> Error:
     """What the coordinator may hear of an error. Any text but our own may hold the user's data."""
+    if isinstance(error, DataError):
+        return InputError(error.public)
     modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)]
     # It must have been raised in those packages, and have passed through no other of ours, as `predict` does.
     checked = [*modules[-1:], *(module for module in modules if module.startswith("sdflmq_pso."))]

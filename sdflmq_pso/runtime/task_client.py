@@ -8,10 +8,10 @@ from typing import Any
 
 from sdflmq_pso.errors import Error, InputError, RunError
 from sdflmq_pso.metrics import Metric, figures
-from sdflmq_pso.protocol.messages import Job
+from sdflmq_pso.protocol.messages import MASK, Job
 from sdflmq_pso.runtime.member import Member
 from sdflmq_pso.settings.client import ClientSettings
-from sdflmq_pso.tasks import BudgetedLearner, ClientData, Learner, Task, Trained, get_task
+from sdflmq_pso.tasks import BudgetedLearner, ClientData, Learner, Task, Trained, agreement, get_task
 from sdflmq_pso.tasks.base import Split
 from sdflmq_pso.tensors.adapter import ModelAdapter
 from sdflmq_pso.tensors.models import adapt
@@ -35,13 +35,14 @@ class TaskHost:
 
     def survey(self, job: Job) -> dict[str, Any]:
         with _COMPUTING:
-            task = _task_of(job)
-            return task.survey(self._data, task.params(job.params))
+            task, masked, noisy = _task_of(job), MASK in job.needs, job.noise is not None
+            return agreement.survey(task, self._data, task.params(job.params), masked=masked, noisy=noisy)
 
     def build(self, job: Job) -> ModelAdapter:
         with _COMPUTING:
             task, self._learner = _task_of(job), None
-            self._learner = task.learner(self._data, task.params(job.params), job.seed, job.agreed or {})
+            params = task.params(job.params)
+            self._learner = agreement.learner(task, self._data, params, job.seed, job.agreed or {})
             return adapt(self._learner.model)
 
     def train(self, round: int, deadline: float | None = None) -> Trained:

@@ -10,20 +10,20 @@ __all__ = ["BudgetedLearner", "ClientData", "Learner", "Seat", "Shard", "Task", 
 
 Seat = ClientData  # the name under which `Task.seats` returns them
 
-_BUILT_IN = ("csv", "maintenance", "mlp", "traffic")
+BUILT_IN = ("csv", "maintenance", "mlp", "traffic")
 
 
 def get_task(name: str) -> Task:
     """A built-in task, or one whose class a package lists in the entry point group `sdflmq_pso.tasks`."""
-    if name in _BUILT_IN:
-        return cast(Task, import_module(f"{__name__}.{name}").TASK)
+    if name in BUILT_IN:
+        return cast(Task, import_module(f"{__name__}.{name}.task").TASK)
     # Scanning the installed packages takes time and memory that a small device's built-in task can spare.
     from importlib.metadata import entry_points
 
     plugins = entry_points(group=__name__)
     if name not in plugins.names:
         raise InputError(
-            f"unknown task {name!r}: choose from {', '.join(sorted({*_BUILT_IN, *plugins.names}))}"
+            f"unknown task {name!r}: choose from {', '.join(sorted({*BUILT_IN, *plugins.names}))}"
         )
     try:
         return cast(Task, plugins[name].load()())

@@ -12,6 +12,18 @@ Split = Literal["test", "validation"]
 Objective = tuple[str, Literal["min", "max"]]
 
 
+class DataError(InputError):
+    """A message that quotes from the data. Only `public`, which lacks the quote, may leave the client."""
+
+    def __init__(self, before: str, quote: str = "", after: str = "") -> None:
+        super().__init__(before + quote + after)
+        self.public = before + after
+
+
+class MixedDataError(InputError):
+    """Generated and real data would meet in one model. The client must leave, even during a search."""
+
+
 @dataclass(frozen=True)
 class Shard:
     """Part `index` (from 0) of `count` equal claims on a data set."""
@@ -68,7 +80,12 @@ class BudgetedLearner(Learner, Protocol):
 
 
 class Task(Protocol):
-    """A model and a way to read its data. Only `learner` may import torch."""
+    """A model and a way to read its data. Only `learner` may import torch.
+
+    Three more methods are optional. Under masks, `coarse(survey)` gives what is sent in place of a survey.
+    Under noise there is no survey, and `assume(params)` takes the place of `agree`. `for_clients(agreed)`
+    leaves out what only the coordinator may see.
+    """
 
     @property
     def objective(self) -> Objective:

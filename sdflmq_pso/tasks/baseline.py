@@ -62,5 +62,18 @@ def losses(figures: Mapping[str, Any]) -> list[str]:
     ]
 
 
+def untested(figures: Mapping[str, Any], classes: Any = None) -> str | None:
+    """A sentence, if the test rows lack a class. `classes` may list the names of a confusion's rows."""
+    matrix = figures.get("confusion")
+    if not isinstance(matrix, list) or all(map(any, matrix)):
+        return None
+    names = classes if isinstance(classes, list) and len(classes) == len(matrix) else range(len(matrix))
+    absent = [str(name) for name, row in zip(names, matrix, strict=True) if not any(row)]
+    return (
+        f"the test rows hold no example of {len(absent)} of the {len(matrix)} classes "
+        f"({', '.join(absent):.100}), so the scores do not show whether the model finds them"
+    )
+
+
 def _is_number(value: Any) -> bool:
     return isinstance(value, int | float) and not math.isnan(value)

@@ -1,6 +1,7 @@
 """The hyperparameters that all built-in tasks share, and the checking of them."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Annotated, Any, Generic, Literal, TypeVar
 
 from pydantic import (
@@ -14,7 +15,7 @@ from pydantic import (
     field_validator,
 )
 
-from sdflmq_pso.errors import InputError, explain
+from sdflmq_pso.errors import InputError, explain, require_extras
 
 _LARGEST = 2**63 - 1  # of the whole numbers that a message or a run folder can hold
 
@@ -88,8 +89,36 @@ class TableParams(Params):
         return name
 
 
-# Clients of version 0.1 refuse a param that they do not know, and a resumed run must find its own.
-_ONLY_WHEN_SET = ("encoding", "sheet")
+class PublicParams(TableParams):
+    """Adds what the user must say under noise, where no client tells anything of its rows."""
+
+    classes: Names = ()
+    ranges: Names = ()
+
+    @property
+    def scales(self) -> dict[str, dict[str, float]]:
+        """By column, the mean and spread of values that fill its range evenly."""
+        return {
+            name: {"mean": (low + high) / 2, "std": (high - low) / 12**0.5, "low": low}
+            for name, low, high in map(_range, self.ranges)
+        }
+
+    @field_validator("ranges")
+    @classmethod
+    def _readable(cls, ranges: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(text for text in ranges if _range(text))
+
+
+def _range(text: str) -> tuple[str, float, float]:
+    with suppress(ValueError):
+        name, low, high = text.rsplit(":", 2)
+        if -1e30 < float(low) < float(high) < 1e30:
+            return name.strip(), float(low), float(high)
+    raise ValueError(f"ranges takes COLUMN:LOW:HIGH, such as load:0:500, got {text!r:.60}")
+
+
+# Params that a run folder holds only when they are set.
+_ONLY_WHEN_SET = ("encoding", "sheet", "classes", "ranges", "pixels")
 P = TypeVar("P", bound=Params)
 
 
@@ -101,6 +130,11 @@ class Checked(Generic[P]):
     def params(self, given: Mapping[str, Any]) -> dict[str, Any]:
         params = self.checked(given).model_dump(mode="json")
         return {name: value for name, value in params.items() if value or name not in _ONLY_WHEN_SET}
+
+    def prepared(self, given: Mapping[str, Any]) -> P:
+        """`checked`, for a task that is about to read tables and train in torch."""
+        require_extras("this task", "torch", "tables")
+        return self.checked(given)
 
     def checked(self, given: Mapping[str, Any]) -> P:
         known = self.schema.model_fields

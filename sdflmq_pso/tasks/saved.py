@@ -3,16 +3,18 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError
 from safetensors.numpy import load
 
-from sdflmq_pso.errors import InputError
+from sdflmq_pso.errors import InputError, require_extras
+from sdflmq_pso.tasks import BUILT_IN
 from sdflmq_pso.tasks.learners.examples import Array
 from sdflmq_pso.tasks.sources import reading
+from sdflmq_pso.tasks.stored import upgraded
 
 
 @dataclass(frozen=True)
@@ -46,4 +48,8 @@ def load_model(run: Path, purpose: str) -> SavedModel:
         raise InputError(f"{run} trained a model of your own: load model.safetensors into it to {purpose}")
     if not all(isinstance(summary.get(name), dict) for name in ("params", "agreed")):
         raise InputError(f"the run folder {run} is damaged: summary.json lacks `params` or `agreed`")
-    return SavedModel(run, summary["task"], summary["params"], summary["agreed"], weights)
+    if summary["task"] in BUILT_IN:
+        require_extras(purpose, "torch", "tables")
+    saved = SavedModel(run, summary["task"], summary["params"], summary["agreed"], weights)
+    with saved.checked():
+        return replace(saved, agreed=upgraded(saved.task, saved.agreed))

@@ -56,7 +56,7 @@ def listing(folder: Path) -> list[Path]:
 
 
 def stem(table: Path) -> str:
-    return printable(re.sub(r"(?i)\.([ct]sv|txt|dat|xls[xm])(\.gz)?$", "", table.name))
+    return printable(re.sub(r"(?i)\.([ct]sv|txt|dat|xls[xm]|(nd)?jsonl?|parquet|pq)(\.gz)?$", "", table.name))
 
 
 def printable(name: str | Path) -> str:

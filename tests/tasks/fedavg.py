@@ -6,7 +6,7 @@ import numpy as np
 from safetensors.numpy import save_file
 
 from sdflmq_pso.metrics import figures, pool
-from sdflmq_pso.tasks import get_task
+from sdflmq_pso.tasks import agreement, get_task
 
 
 def wire(value):
@@ -21,19 +21,25 @@ def arrays(learner):
 
 
 class Federation:
-    """With `released`, the first client of a `csv` run answers the survey as version 0.1 does."""
+    """With `plain`, a `csv` run has the model of a stored run whose `agreed` names none."""
 
-    def __init__(self, task, data=None, clients=None, seed=0, released=False, **given):
-        self.name, self.task = task, get_task(task)
+    def __init__(
+        self, task, data=None, clients=None, seed=0, plain=False, masked=False, noisy=False, **given
+    ):
+        self.name, self.task, coordinator = task, get_task(task), agreement.Agreement(task)
         self.params = wire(self.task.params(given))
         self.clients = self.task.seats(data, clients, self.params)
-        self.surveys = {client.name: wire(self.task.survey(client, self.params)) for client in self.clients}
-        if released:
-            survey = self.surveys[self.clients[0].name]
-            for name in survey.keys() - {"target", "columns", "text", "classes", "dated"}:
-                del survey[name]
-        self.agreed = wire(self.task.agree(self.surveys, self.params))
-        self.learners = [self.task.learner(client, self.params, seed, self.agreed) for client in self.clients]
+        self.surveys = {
+            client.name: wire(agreement.survey(self.task, client, self.params, masked=masked, noisy=noisy))
+            for client in self.clients
+        }
+        self.agreed = wire(coordinator.settle(self.surveys, self.params))
+        for name in ("model", "change", "cycles", "gap", "sign") if plain else ():
+            self.agreed.pop(name, None)
+        self.job = wire(coordinator.for_clients(self.agreed))
+        self.learners = [
+            agreement.learner(self.task, own, self.params, seed, self.job) for own in self.clients
+        ]
         self.round = 0
 
     def train(self, rounds):

@@ -1,7 +1,7 @@
 import pytest
 
 from sdflmq_pso.metrics import Confusion, figures
-from sdflmq_pso.tasks.baseline import baselines, losses
+from sdflmq_pso.tasks.baseline import baselines, losses, untested
 
 
 def classified(matrix, **more):
@@ -42,6 +42,13 @@ def test_a_loss_is_put_in_words(scores, said):
 )
 def test_a_win_or_a_figure_without_a_baseline_is_no_loss(scores):
     assert losses(scores) == []
+
+
+def test_classes_that_the_test_rows_lack_are_named():
+    scores = classified([[0, 0, 0], [0, 0, 0], [0, 0, 9]])
+    assert "2 of the 3 classes (busy, fault)" in untested(scores, ["busy", "fault", "idle"])
+    assert "(0, 1)" in untested(scores, 3)
+    assert untested(classified([[1, 0], [1, 0]])) is None
 
 
 def test_each_baseline_is_paired_with_its_metric():

@@ -7,6 +7,8 @@ import pytest
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol.topics import check_name
 from sdflmq_pso.tasks import ClientData
+from sdflmq_pso.tasks.hashing import hashed
+from sdflmq_pso.tasks.predict import predict, without_formulas
 from sdflmq_pso.tasks.sources import client_names
 from tests.tasks.fedavg import Federation
 from tests.tasks.tables import fruit, meter, save
@@ -103,13 +105,17 @@ def test_text_at_one_client_and_numbers_at_another_need_a_word(tmp_path):
     with pytest.raises(InputError, match="'shelf' is text at a but numbers at b"):
         Federation("csv", tmp_path, target="fruit")
     agreed = Federation("csv", tmp_path, target="fruit", categories="shelf").agreed
-    assert agreed["features"][-1] == {"name": "shelf", "categories": ["3", "low", "top"]}
+    assert agreed["features"][-1] == {
+        "name": "shelf",
+        "buckets": 65536,
+        "hashes": sorted(hashed(text) % 65536 for text in ("3", "low", "top")),
+    }
 
 
 @pytest.mark.parametrize(
     ("rows", "cause"),
     [
-        (fruit(20).assign(fruit="fig"), "late has the class 'fig'"),
+        (fruit(20).assign(fruit="fig"), "fruit 'fig' is none of the classes"),
         (fruit(20).drop(columns="grams"), "'grams'"),
     ],
 )
@@ -118,6 +124,72 @@ def test_a_late_client_that_cannot_fit_is_refused(tmp_path, rows, cause):
     late = ClientData("late", save(tmp_path / "b.csv", rows))
     with pytest.raises(InputError, match=cause):
         federation.task.learner(late, federation.params, 0, federation.agreed)
+
+
+def test_ids_counters_and_each_clients_constants_are_no_features(tmp_path):
+    rng = np.random.default_rng(0)
+    for site in (1, 2):
+        columns = {
+            "n": range(100),
+            "ticket": rng.permutation(130)[:100] + 5000,
+            "deviceId": rng.integers(5, size=100),
+            "height": 100 * site,
+            "town": f"town {site}",
+            "humid": rng.integers(40, 90, 100),
+            "leak": (site == 1) * rng.integers(2, size=100),
+        }
+        save(tmp_path / f"{site}.csv", fruit(100, site)[["grams", "price"]].assign(**columns))
+
+    def features(**given):
+        return [
+            own["name"] for own in Federation("csv", tmp_path, target="price", **given).agreed["features"]
+        ]
+
+    assert features() == ["grams", "humid", "leak"]
+    assert features(categories="deviceId") == ["deviceId", "grams", "humid", "leak"]
+    assert features(features="n,height") == ["height", "n"]
+
+
+def test_a_tables_only_feature_may_rise_step_by_step(tmp_path):
+    rows = pd.DataFrame({"volts": range(60), "heat": np.arange(60) * 2.5})
+    assert Federation("csv", save(tmp_path / "a.csv", rows), 1, target="heat").agreed["left_out"] == {}
+
+
+def test_a_name_that_occurs_twice_matters_only_when_it_is_asked_for(tmp_path):
+    path = save(tmp_path / "a.csv", fruit(60).rename(columns={"buyer": "tax"}))
+    federation = Federation("csv", path, 1, target="fruit")
+    assert federation.agreed["left_out"] == {"tax": "two columns have that name"}
+    federation.save(tmp_path)
+    assert without_formulas(predict(tmp_path, path, {})).columns.tolist().count("tax") == 2
+    with pytest.raises(InputError, match="two columns named 'tax'"):
+        Federation("csv", path, 1, target="fruit", features="tax")
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "ndjson.gz", "json", "parquet"])
+def test_json_lines_and_parquet_train_as_a_csv_does(tmp_path, suffix):
+    rows = meter(60).assign(state=["on", "off", None] * 20, wind=[1.234, np.nan, 3] * 20)
+    other = tmp_path / f"a.{suffix}"
+    if suffix == "parquet":
+        pytest.importorskip("pyarrow")
+        rows.astype({"wind": "float32", "state": "category"}).set_index("time").to_parquet(other)
+    else:
+        rows.to_json(other, orient="records", lines=True, date_format="iso")
+    given = {"target": "load", "time": "time", "steps": 3}
+    clean = Federation("csv", save(tmp_path / "a.csv", rows), 1, **given).train(1).scores()
+    assert Federation("csv", other, 1, decimal=",", **given).train(1).scores() == clean
+
+
+@pytest.mark.parametrize("form", ["%m.%Y", "%Y%m", "%y%m%d", "%d%m%y"])
+def test_a_date_that_looks_like_a_step_number_keeps_its_order(tmp_path, form):
+    times = pd.date_range("2003-01-01", periods=80, freq="D" if "%d" in form else "MS")
+    path = save(tmp_path / "a.csv", pd.DataFrame({"at": times.strftime(form), "kwh": np.arange(80) + 0.5}))
+    given = {"target": "kwh", "time": "at"}
+    if form == "%d%m%y":
+        with pytest.raises(InputError, match="date_format"):
+            Federation("csv", path, 1, **given)
+        given["date_format"] = form
+    federation = Federation("csv", path, 1, **given)
+    assert (federation.agreed["dated"], federation.scores()["rmse_last"]) == (True, 1)
 
 
 def test_any_labels_become_distinct_valid_names():

@@ -38,23 +38,23 @@ def seconds(times):
     return np.asarray(times, "datetime64[s]").astype(np.int64)
 
 
-@pytest.mark.parametrize("released", [False, True])
+@pytest.mark.parametrize("plain", [False, True])
 @pytest.mark.parametrize("lags", [1, 5])
-def test_a_forecast(tmp_path, released, lags):
+def test_a_forecast(tmp_path, plain, lags):
     rows = meter(200).assign(state=["on", "off", "idle", "on"] * 50, wind=np.arange(200) % 7)
     rows["load"] = rows.load.cumsum() + 1e9
     given = {"target": "load", "time": "time", "lags": lags} | SMALL
-    federation = Federation("csv", save(tmp_path / "a.csv", rows), 2, released=released, **given)
+    federation = Federation("csv", save(tmp_path / "a.csv", rows), 2, plain=plain, **given)
     inputs = {name: windows(values, lags) for name, values in rows.assign(time=seconds(rows.time)).items()}
     expected, found = both(federation, tmp_path, tmp_path / "a.csv", **inputs)
     np.testing.assert_allclose(found["next_load"], expected.next_load[lags - 1 :], rtol=0, atol=0.51)
 
 
-@pytest.mark.parametrize("released", [False, True])
-def test_classes_with_a_missing_number_and_a_new_category(tmp_path, released):
+@pytest.mark.parametrize("plain", [False, True])
+def test_classes_with_a_missing_number_and_a_new_category(tmp_path, plain):
     known = fruit(100).assign(day=pd.date_range("2024-01-01", periods=100, freq="7h"))
     given = {"target": "fruit", "time": "day"} | SMALL
-    federation = Federation("csv", save(tmp_path / "a.csv", known), 2, released=released, **given)
+    federation = Federation("csv", save(tmp_path / "a.csv", known), 2, plain=plain, **given)
     new = known.assign(shelf=["cellar", *known.shelf[1:]], grams=[*known.grams[:-1], np.nan])
     expected, found = both(
         federation, tmp_path, save(tmp_path / "b.csv", new), **new.assign(day=seconds(new.day))

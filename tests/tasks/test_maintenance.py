@@ -6,7 +6,8 @@ import pytest
 
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.tasks import ClientData
-from sdflmq_pso.tasks.maintenance.machines import Events, generate, read_plant
+from sdflmq_pso.tasks.maintenance.machines import Events, generate
+from sdflmq_pso.tasks.maintenance.plant import read_plant
 from sdflmq_pso.tasks.maintenance.task import TASK, MaintenanceParams, cuts, features, labels, splits
 from sdflmq_pso.tasks.tables.spelling import Spelling
 from tests.needs import shared_data
@@ -37,7 +38,7 @@ def plant(tmp_path):
 def test_a_label_is_the_next_failure_within_a_day_and_the_first_of_two(plant):
     (machine,) = read_plant(plant, Spelling())
     assert labels(machine, CLASSES).tolist() == [0] * 6 + [2] * 24 + [1] * 4 + [0] * 38
-    with pytest.raises(InputError, match="machine 7 has a failure of comp4"):
+    with pytest.raises(InputError, match="comp4 of machine 7"):
         labels(machine, CLASSES[:4])
 
 
@@ -83,7 +84,7 @@ def test_the_public_set_has_a_client_a_machine_and_five_classes():
         (lambda plant: shutil.copy(plant / "PdM_errors.csv", plant / "errors.csv"), "two errors tables"),
         (
             lambda plant: (plant / "PdM_machines.csv").write_text("machineID,model,age\n8,a,1"),
-            "machine 7 has",
+            "machineID '7' has telemetry",
         ),
         (
             lambda plant: (plant / "PdM_failures.csv").write_text("datetime,machineID,failure"),

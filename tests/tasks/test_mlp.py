@@ -161,7 +161,7 @@ def test_a_damaged_file_is_named(folder, damage, cause):
 
 
 def test_a_late_client_with_other_images_is_refused(folder):
-    with pytest.raises(InputError, match="late has 3 classes of 784 pixels"):
+    with pytest.raises(InputError, match=r"late has .*3 classes of 784 pixels"):
         mlp.TASK.learner(ClientData("late", folder), {}, 0, {"pixels": 64, "classes": 3})
 
 

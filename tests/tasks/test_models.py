@@ -7,8 +7,10 @@ import pytest
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.metrics import figures
 from sdflmq_pso.tasks.baseline import losses
+from sdflmq_pso.tasks.csv.agree import BUCKETS
+from sdflmq_pso.tasks.hashing import hashed
 from sdflmq_pso.tasks.predict import predict
-from tests.tasks.fedavg import Federation, arrays
+from tests.tasks.fedavg import Federation
 from tests.tasks.tables import fruit, meter, save, unlike_sites
 
 SERIES = {"target": "load", "time": "time", "client": "site"}
@@ -42,7 +44,7 @@ def test_a_small_client_is_regressed_on_its_own_scale(tmp_path):
     assert all(own["rmse"] < 0.3 * own["rmse_mean"] for own in by_client(federation))
     assert by_client(federation)[0]["rmse_mean"] == pytest.approx(0.1, rel=0.3)
     federation.save(tmp_path)
-    with pytest.raises(InputError, match="none for 'barn': they are Mill, flat"):
+    with pytest.raises(InputError, match="site 'barn' was not trained on"):
         predict(tmp_path, save(tmp_path / "new.csv", rows.assign(site="barn")), {})
 
 
@@ -56,31 +58,15 @@ def test_a_rare_class_is_found(tmp_path):
     assert not losses(federation.scores())
 
 
-def test_one_released_client_keeps_the_run_to_the_released_model_and_columns(tmp_path, caplog):
+def test_a_stored_run_with_a_plain_model_trains_as_it_did(tmp_path):
     rows = meter(100).assign(damp=[f"{value % 5}%" for value in range(100)])
-    given = {"target": "load", "time": "time", "steps": 5}
-    federation = Federation("csv", save(tmp_path / "a.csv", rows), 2, **given)
-    assert (federation.agreed["model"], federation.agreed["features"][0]["unit"]) == ("changes", "%")
-    earlier = Federation("csv", tmp_path / "a.csv", 2, released=True, **given)
-    assert "client-1 runs an earlier sdflmq-pso" in caplog.text
-    assert earlier.agreed["features"] == [{"name": "damp", "categories": ["0%", "1%", "2%", "3%", "4%"]}]
-    # What version 0.1 itself scores.
-    assert earlier.train(2).scores()["rmse"] == pytest.approx(59.5492, rel=1e-4)
-    assert not {"encoding", "sheet"} & federation.params.keys()
-
-
-@pytest.mark.parametrize(
-    ("rows", "given"),
-    [
-        (meter(50), {"target": "load", "time": "time"}),
-        (fruit(50), {"target": "fruit"}),
-        (unlike_sites(50), {"target": "load", "client": "site"}),
-    ],
-)
-def test_a_released_client_that_comes_late_has_other_tensors_and_is_refused(tmp_path, rows, given):
-    path = save(tmp_path / "a.csv", rows)
-    new, old = (Federation("csv", path, 2, released=released, **given) for released in (False, True))
-    assert arrays(new.learners[0]).keys() - arrays(old.learners[0]).keys() == {"direct.weight"}
+    given = {"target": "load", "time": "time", "steps": 5, "categories": "damp"}
+    federation = Federation("csv", save(tmp_path / "a.csv", rows), 2, plain=True, **given)
+    federation.job["features"][0]["hashes"] = [hashed(f"{value}%") % BUCKETS for value in range(5)]
+    federation.learners = [
+        federation.task.learner(client, federation.params, 0, federation.job) for client in federation.clients
+    ]
+    assert federation.train(2).scores()["rmse"] == pytest.approx(59.5492, rel=1e-4)
 
 
 def test_clients_must_measure_in_one_unit(tmp_path):
@@ -92,16 +78,71 @@ def test_clients_must_measure_in_one_unit(tmp_path):
     with pytest.raises(InputError, match="'grams' is in g at a but in oz at b"):
         Federation("csv", tmp_path, target="fruit")
     Federation("csv", tmp_path / "a.csv", 1, target="fruit").save(tmp_path)
-    with pytest.raises(InputError, match="'grams' in oz, but the model takes g"):
+    with pytest.raises(InputError, match="the model takes 'grams' in g, not in oz"):
         predict(tmp_path, tmp_path / "b.csv", {})
 
 
-def test_an_undeclared_marker_is_warned_of_once(tmp_path, caplog):
-    path = save(
-        tmp_path / "a.csv",
-        meter(100).assign(damp=[-200 if at % 9 == 0 else 50 + at % 20 for at in range(100)]),
-    )
-    Federation("csv", path, 2, target="load", time="time", missing="-200")
+@pytest.mark.parametrize("marker", [-200, 9999])
+def test_a_clear_marker_is_missing_in_training_and_in_a_few_new_rows(tmp_path, caplog, marker):
+    rows = meter(100).assign(damp=[marker if at % 9 == 0 else 50 + at % 20 for at in range(100)])
+    rows.loc[[30, 31, 45], "load"] = -999
+    path, given = save(tmp_path / "a.csv", rows), {"target": "load", "time": "time", "lags": 2, "steps": 5}
+    declared = Federation("csv", path, 2, missing=f"{marker},-999", **given).train(1)
     assert not caplog.messages
-    Federation("csv", path, 2, target="load", time="time")
-    assert ["'damp' holds -200" in line and "missing=-200" in line for line in caplog.messages] == [True]
+    found = Federation("csv", path, 2, **given).train(1)
+    assert [f"'damp' holds {marker}" in line for line in caplog.messages] == [True, False]
+    assert found.scores() == declared.scores()
+    found.save(tmp_path)
+    answers = [
+        predict(tmp_path, save(tmp_path / "new.csv", meter(2).assign(damp=damp)), {}).next_load.iloc[-1]
+        for damp in (marker, np.nan)
+    ]
+    assert answers[0] == answers[1]
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_target_of_one_sign_keeps_it(tmp_path, sign):
+    rows = meter(200).assign(load=lambda rows: sign * (rows.load - 520).clip(0), hour=np.arange(200) % 24)
+    path = save(tmp_path / "a.csv", rows)
+    for given in ({"time": "time"}, {"features": "hour", "kind": "regress"}):
+        Federation("csv", path, 1, target="load", steps=20, **given).train(1).save(tmp_path)
+        new = save(tmp_path / "new.csv", rows.assign(hour=np.linspace(-500, 500, 200)))
+        assert (sign * predict(tmp_path, new, {}).iloc[:, -1]).min() == 0
+
+
+def test_a_series_that_has_crossed_zero_is_followed(tmp_path):
+    given = {"target": "load", "time": "time", "steps": 5}
+    Federation("csv", save(tmp_path / "a.csv", meter(60)), 1, **given).save(tmp_path)
+    new = save(tmp_path / "new.csv", meter(12).assign(load=lambda rows: rows.load - 5000))
+    assert predict(tmp_path, new, {}).next_load.iloc[-1] < -4000
+
+
+@pytest.mark.parametrize("gap", ["no rows", "no values"])
+def test_no_window_spans_a_long_gap(tmp_path, gap):
+    rows = meter(300).assign(load=lambda rows: rows.index + 0.5)
+    rows = (
+        rows.drop(range(250, 280)) if gap == "no rows" else rows.assign(load=rows.load.drop(range(250, 280)))
+    )
+    path = save(tmp_path / "a.csv", rows.drop([100, 101]))
+    federation = Federation("csv", path, 1, target="load", time="time", lags=4)
+    data = federation.learners[0].data
+    assert (len(data.train) + len(data.test), federation.scores()["rmse_last"]) == pytest.approx((260, 1))
+    federation.save(tmp_path)
+    assert predict(tmp_path, path, {}).next_load[-20:].isna().tolist() == [True] * 3 + [False] * 17
+
+
+def test_a_shops_nights_are_no_gaps(tmp_path):
+    rows = meter(24 * 20).query("9 <= time.dt.hour < 17")
+    data = Federation("csv", save(tmp_path / "a.csv", rows), 1, target="load", time="time").learners[0].data
+    assert len(data.train) + len(data.test) == len(rows) - 12
+
+
+@pytest.mark.parametrize("count", [4000])
+def test_a_probability_is_the_share_of_answers_that_are_right(tmp_path, count):
+    rng = np.random.default_rng(1)
+    rows = pd.DataFrame(rng.normal(size=(count + 4000, 8)).round(3), columns=list("abcdefgh"))
+    rows["failed"] = np.where(rng.random(len(rows)) < 1 / (1 + np.exp(3 - 1.5 * rows.a)), "yes", "no")
+    Federation("csv", save(tmp_path / "a.csv", rows[:count]), 2, target="failed").train(6).save(tmp_path)
+    new = predict(tmp_path, save(tmp_path / "new.csv", rows[count:]), {})
+    for _, own in new.groupby("predicted_failed"):
+        assert own.probability.mean() == pytest.approx((own.failed == own.predicted_failed).mean(), abs=0.1)

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.tasks.tables.files import read_table, tables
-from sdflmq_pso.tasks.tables.numbers import likely_marker
+from sdflmq_pso.tasks.tables.numbers import markers
 from sdflmq_pso.tasks.tables.spelling import Habits, Spelling
 from sdflmq_pso.tasks.tables.table import Table
 
@@ -41,6 +41,17 @@ def until_24(form):
         written("%Y%m%d%H%M"),
         written("%Y%m%d%H%M%S"),
         written("%y/%m/%d %H:%M"),
+        written("%d %m %Y %H:%M"),
+        written("%d / %m / %Y %Hh%M"),
+        written("%d:%m:%Y %H:%M:%S"),
+        written("%d. %m. %Y %H.%M"),
+        written("%Y/%m/%d %I %p"),
+        written("%Y%m%dT%H%M%S"),
+        written("%Y-%m-%d_%H-%M-%S"),
+        written("%d-%b-%y %H:%M"),
+        written("%d%b%Y:%H:%M:%S"),
+        written("%d/%b/%Y:%H:%M:%S +0100", 1),
+        written("%A, %B %dth, %Y at %I:%M %p"),
         written("%d-%m-%y %H:%M"),
         written("%m/%d/%y %I:%M %p"),
         *(lambda at, unit=unit: str((at - EPOCH) // timedelta(seconds=1) * unit) for unit in (10**6, 10**9)),
@@ -113,6 +124,12 @@ def test_training_settles_what_a_few_rows_leave_open():
     ("columns", "cause"),
     [
         ({"at": ["23-03-01", "23-03-02"]}, "line 2: at '23-03-01' may have the year first or last"),
+        ({"at": ["01 02 2024", "02 02 2024"]}, "line 2: .* may have the day or the month first"),
+        ({"at": ["2024-01-03", "13/03/2024"]}, "line 3: .* is not a time in the format"),
+        ({"at": ["13.01.2024", "1/2/2024"]}, "line 3: .* is not a time in the format"),
+        ({"at": ["2024-01-01 10:00", "2024-01-01 11:00+02:00"]}, "line 3: .* has no zone"),
+        ({"at": ["130120241200", "140120241200"]}, "line 2: .* is not a time"),
+        ({"at": ["Mar 13", "Mar 14"]}, "line 2: .* is not a time"),
         ({"at": ["2024-01-01 10:00 CST"]}, "zone whose offset is not certain.*date_format"),
         ({"at": ["2024-01-01 23:00", "2024-01-01 24:30"]}, "line 3: .* is not a time"),
         (
@@ -140,7 +157,7 @@ def test_a_number_with_a_unit(form, unit):
 def test_labels_that_begin_with_digits_stay_labels_and_mixed_units_are_refused():
     assert not table(x=["1st", "2nd", "3rd"]).holds_numbers("x")
     assert not table(x=[f"{row}{seat}" for row in range(20) for seat in "AB"]).holds_numbers("x")
-    with pytest.raises(InputError, match="line 22: x '300 W' is not in kW"):
+    with pytest.raises(InputError, match="line 22: x '300 W' is not in the unit"):
         table(x=[*(f"{value} kW" for value in range(20)), "300 W"]).numbers("x")
     with pytest.raises(InputError, match="'5k' is not a number"):
         table(x=["1", "2", "5k"]).numbers("x")
@@ -150,7 +167,10 @@ def test_labels_that_begin_with_digits_stay_labels_and_mixed_units_are_refused()
     ("readings", "extra", "marker"),
     [
         (range(50, 70), [-200] * 3, -200),
-        (range(2, 1400, 7), [-200] * 50, None),
+        (range(2, 1400, 7), [-200] * 50, -200),
+        (range(-300, 300, 7), [-200] * 50, None),
+        (range(9), [2000] * 50, None),
+        ([0, 1], [9999], 9999),
         (range(-20, 35), [-999.9], -999.9),
         (range(900, 1100), [9999], 9999),
         (range(400, 500), [0] * 50, None),
@@ -160,7 +180,7 @@ def test_labels_that_begin_with_digits_stay_labels_and_mixed_units_are_refused()
     ],
 )
 def test_a_marker_is_told_from_a_reading(readings, extra, marker):
-    assert likely_marker(np.array([*readings, *extra], float)) == marker
+    assert markers(np.array([*readings, *extra], float)) == ([marker] if marker else [])
 
 
 @pytest.mark.parametrize(

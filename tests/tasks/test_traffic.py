@@ -35,7 +35,7 @@ def test_rows_are_sorted_and_the_first_of_a_time_is_kept(tmp_path):
 
 def test_windows_precede_their_target_and_the_scale_ignores_test_rows(tmp_path):
     client = ClientData("a", write(tmp_path / "a.csv", np.arange(112)))
-    data, scale = splits(client, TrafficParams()), TASK.survey(client, {})["a"]
+    data, scale = splits(client, TrafficParams()), TASK.survey(client, {})["scales"]["a"]
     assert scale == {"mean": 45.5, "std": pytest.approx(np.arange(92).std())}
     assert (len(data.train), len(data.test)) == (80, 20)
     inputs, target = data.test.batch(slice(1))
@@ -64,7 +64,7 @@ def test_a_changed_file_is_read_again(tmp_path):
     client = ClientData("a", tmp_path / "a.csv")
     for count in (1, 20):
         write(client.data, np.full(30, count))
-        assert TASK.survey(client, {})["a"]["mean"] == count
+        assert TASK.survey(client, {})["scales"]["a"]["mean"] == count
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,8 @@
 """What a run is given beside its settings."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 from sdflmq_pso.coordinator.training.hooks import Hooks
 from sdflmq_pso.store.initial import InitialModel
@@ -10,13 +10,21 @@ from sdflmq_pso.store.pending import Pending
 from sdflmq_pso.store.records import Checkpoint, Record
 from sdflmq_pso.tensors.weights import Weights
 
-Agree = Callable[[Mapping[str, Any], Mapping[str, Any]], dict[str, Any]]
+
+class Agreement(Protocol):
+    """Settles the surveys of a built-in task."""
+
+    def misfits(self, surveys: Mapping[str, Any]) -> dict[str, str]:
+        """The clients to refuse, and why."""
+
+    def settle(self, surveys: Mapping[str, Any], params: Mapping[str, Any]) -> dict[str, Any]: ...
+
+    def for_clients(self, agreed: Mapping[str, Any]) -> dict[str, Any]: ...
 
 
 @dataclass(frozen=True)
 class RunInputs:
-    # Settles the surveys of a built-in task.
-    agree: Agree | None = None
+    agreement: Agreement | None = None
     init: InitialModel | None = None
     hooks: Hooks = field(default_factory=Hooks)
     # The rounds that the privacy budget has to last for, if not those of the settings.

@@ -118,9 +118,13 @@ class TrainingLoop:
 
     def survey(self, params: dict[str, Any]) -> Steps[None]:
         """Have the clients of a built-in task agree on their data."""
-        if agree := self._inputs.agree:
+        if agreement := self._inputs.agreement:
             yield from self._await_clients(params, None)
-            self.agreed = agree(self._rounds.surveys, params)
+            while misfits := agreement.misfits(self._rounds.surveys):
+                for name, why in misfits.items():
+                    self._state.outbox += self._state.roster.refuse(name, why)
+                yield from self._await_clients(params, None)
+            self.agreed = agreement.settle(self._rounds.surveys, params)
             if not self.trial:
                 yield Summary({"agreed": self.agreed})
 
@@ -128,7 +132,9 @@ class TrainingLoop:
         self, params: dict[str, Any], weights: Weights | None = None, moments: Mapping[str, Array] = {}
     ) -> Steps[None]:
         """Start a job from `weights` and the optimiser's `moments`, or else from `init` or a client's own."""
-        yield from self._await_clients(params, self.agreed, weights.schema if weights else None)
+        agreement = self._inputs.agreement
+        shared = agreement.for_clients(self.agreed) if agreement else self.agreed
+        yield from self._await_clients(params, shared, weights.schema if weights else None)
         if self._inputs.init and not weights:
             roster = self._state.roster
             assert roster.schema

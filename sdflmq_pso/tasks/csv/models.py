@@ -6,19 +6,22 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor, nn
 
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.metrics import Mean, Metric
-from sdflmq_pso.tasks.csv.inputs import FARTHEST, check, codes, encoded, size_of
+from sdflmq_pso.tasks.base import DataError
+from sdflmq_pso.tasks.csv.inputs import FARTHEST, check, encoded, label_of, size_of
 from sdflmq_pso.tasks.csv.params import CsvParams
 from sdflmq_pso.tasks.csv.parts import Part
+from sdflmq_pso.tasks.hashing import alias
 from sdflmq_pso.tasks.learners.examples import Array, Examples, confusion
 from sdflmq_pso.tasks.learners.networks import ChangeForecaster, Perceptron, Recurrent, WidePerceptron
-from sdflmq_pso.tasks.learners.results import forecast_scores, likeliest, rmse
-from sdflmq_pso.tasks.learners.scaling import clock, cycles, scaled, unscaled
-from sdflmq_pso.tasks.learners.torch_learner import Loss, Optimiser, adam, momentum, plain_loss
+from sdflmq_pso.tasks.learners.results import likeliest, rmse
+from sdflmq_pso.tasks.learners.scaling import clock, cycles
+from sdflmq_pso.tasks.learners.torch_learner import Loss, Optimiser, adam, plain_loss
 
 _PRIOR = 12  # 1 over the variance that a forecaster's weights are expected to have
 
@@ -39,15 +42,20 @@ class Model(ABC):
         starts = np.cumsum([0, *map(len, parts)])
         series = [own + start for own, start in zip(rows, starts, strict=False)]
         inputs = np.concatenate([np.column_stack(self.inputs(part)) for part in parts]).astype(np.float32)
-        units = np.concatenate([np.full(len(part), self.unit(part)) for part in parts])
-        return Examples(inputs, np.zeros(len(inputs)), np.concatenate(series), self.lags, units), series
+        offsets, units = np.concatenate([np.column_stack(self.scale(part)) for part in parts]).T
+        return Examples(inputs, units, np.concatenate(series), self.lags, units, offsets), series
 
     def inputs(self, part: Part) -> list[Array]:
-        return [*encoded(part.rows, self.agreed["features"]), *self._clock(part)]
+        own_past = [{**self.agreed, "name": self.agreed["target"]}] if self.lags else []
+        rows = part.rows.ffill() if self.lags else part.rows
+        return [*(encoded(rows, own) for own in (*own_past, *self.agreed["features"])), *self.times(part)]
 
-    def unit(self, part: Part) -> float:
-        """What 1 of the network's output is worth to the user."""
-        return float(self.agreed.get("std", 1.0))
+    def times(self, part: Part) -> list[Array]:
+        return [clock(part.times)] if self.agreed["dated"] else []
+
+    def scale(self, part: Part) -> tuple[Array, Array]:
+        """For each row, what an output of 0 is to the user, and what 1 more is worth."""
+        return np.full(len(part), self.agreed.get("mean", 0.0)), np.full(len(part), self.agreed.get("std", 1))
 
     def optimiser(self) -> Optimiser:
         return adam
@@ -56,7 +64,7 @@ class Model(ABC):
         return plain_loss
 
     @abstractmethod
-    def targets(self, part: Part, client: str) -> Array: ...
+    def targets(self, part: Part) -> Array: ...
 
     @abstractmethod
     def network(self, inputs: int) -> nn.Module: ...
@@ -66,48 +74,34 @@ class Model(ABC):
         """Among them is `error`, which tuning minimises."""
 
     @abstractmethod
-    def answers(self, outputs: Array, parts: Sequence[Part], examples: Examples) -> dict[str, Array]:
+    def answers(self, outputs: Array, examples: Examples) -> dict[str, Array]:
         """The columns that `predict` adds."""
-
-    def _clock(self, part: Part) -> list[Array]:
-        return [clock(part.times)] if self.agreed["dated"] else []
-
-
-def _rounded(values: Array, units: Array | float) -> Array:
-    return values.round(max(0, 4 - int(np.log10(np.min(units)))))
 
 
 class Classes(Model):
-    def targets(self, part: Part, client: str) -> Array:
+    @property
+    def counts(self) -> Array:
+        """Under noise they are unknown, and count as equal."""
+        return np.maximum(self.agreed.get("counts") or [1] * len(self.agreed["classes"]), 1)
+
+    @property
+    def weights(self) -> Array:
+        """Each class's weight in the loss. The network's odds are too high by just these factors."""
+        return self.counts ** (-0.5 if "model" in self.agreed else 0.0)
+
+    def targets(self, part: Part) -> Array:
         values, classes = part.rows[self.agreed["target"]], self.agreed["classes"]
-        found = codes(values, classes)
+        places = {label.casefold(): place for place, label in enumerate(classes)}
+        codes, distinct = pd.factorize(values)
+        found = np.array([*(places.get(label_of(value).casefold(), -1) for value in distinct), -1])[codes]
         if len(unknown := values[(found < 0) & values.notna()]):
-            raise InputError(
-                f"{client} has the class {unknown.iloc[0]!r}, but the federation has {classes!r:.200}"
-            )
+            where = f"line {unknown.index[0]}: {values.name} "
+            raise DataError(where, f"{unknown.iloc[0]!r:.60} ", f"is none of the classes {classes!r:.200}")
         return found
 
     def network(self, inputs: int) -> nn.Module:
-        return Perceptron(inputs, len(self.agreed["classes"]), self.params)
-
-    def optimiser(self) -> Optimiser:
-        # Adam's steps do not shrink with the gradient, so clients that lack a class would vote it away.
-        return momentum
-
-    def scores(self, outputs: Array, examples: Examples) -> dict[str, Metric]:
-        """`error` is the share of wrong answers, with every class weighing the same."""
-        weights = 1 / np.maximum(self.agreed["counts"], 1)[examples.truth]
-        wrong = weights[outputs.argmax(axis=1) != examples.truth]
-        return confusion(outputs, examples) | {"error": Mean(wrong.sum(), weights.sum())}
-
-    def answers(self, outputs: Array, parts: Sequence[Part], examples: Examples) -> dict[str, Array]:
-        classes, chances = likeliest(outputs, self.agreed["classes"])
-        return {f"predicted_{self.agreed['target']}": classes, "probability": chances}
-
-
-class WeightedClasses(Classes):
-    def network(self, inputs: int) -> nn.Module:
-        return WidePerceptron(inputs, len(self.agreed["classes"]), self.params)
+        kind = WidePerceptron if "model" in self.agreed else Perceptron
+        return kind(inputs, len(self.counts), self.params)
 
     def optimiser(self) -> Optimiser:
         # One default of `lr` serves all kinds, and a sharp boundary needs larger weights than a forecast.
@@ -119,104 +113,101 @@ class WeightedClasses(Classes):
         The second is logit adjustment (Menon et al. 2021) by the ratio of the client's shares to the
         federation's. A class that the client lacks gets no gradient there, so it is not voted away.
         """
-        counts = np.maximum(self.agreed["counts"], 1)
-        own = np.bincount(train.truth, minlength=len(counts))
-        weights = counts**-0.5
-        weights = torch.tensor(weights * len(train) / (weights @ own), dtype=torch.float32)
-        shifts = torch.tensor(np.log((own + 1e-9) / counts), dtype=torch.float32)
+        if "counts" not in self.agreed:
+            return plain_loss
+        own = np.bincount(train.truth, minlength=len(self.counts))
+        weights = torch.tensor(self.weights * len(train) / (self.weights @ own), dtype=torch.float32)
+        shifts = torch.tensor(np.log((own + 1e-9) / self.counts), dtype=torch.float32)
         return lambda outputs, truth: (
             nn.functional.cross_entropy(outputs + shifts, truth.long(), weights, reduction="sum") / len(truth)
         )
 
     def scores(self, outputs: Array, examples: Examples) -> dict[str, Metric]:
-        always = np.tile(self.agreed["counts"], (len(examples), 1))
-        return super().scores(outputs, examples) | {
-            "error_commonest": super().scores(always, examples)["error"]
+        """`error` is the share of wrong answers, with every class weighing the same."""
+        weights = 1 / self.counts[examples.truth]
+        answers = {"error": outputs.argmax(axis=1), "error_commonest": self.counts.argmax()}
+        errors = {
+            name: Mean(weights @ (own != examples.truth), weights.sum()) for name, own in answers.items()
         }
+        return confusion(outputs, examples) | errors
+
+    def answers(self, outputs: Array, examples: Examples) -> dict[str, Array]:
+        classes, chances = likeliest(outputs, self.agreed["classes"], self.weights)
+        return {f"predicted_{self.agreed['target']}": classes, "probability": chances}
 
 
 class Values(Model):
-    def scale(self, part: Part) -> Mapping[str, float]:
-        return self.agreed
+    """A number on one scale for all clients: the row's own or, in a forecast, the next."""
 
-    def unit(self, part: Part) -> float:
-        return self.scale(part)["std"]
-
-    def targets(self, part: Part, client: str) -> Array:
-        return scaled(part.rows[self.agreed["target"]].to_numpy(), self.scale(part))
+    def targets(self, part: Part) -> Array:
+        values, (offsets, units) = part.rows[self.agreed["target"]].to_numpy(), self.scale(part)
+        return np.asarray(((np.roll(values, -1) if self.lags else values) - offsets) / units, np.float32)
 
     def network(self, inputs: int) -> nn.Module:
-        return Perceptron(inputs, 1, self.params)
+        return (Recurrent if self.lags else Perceptron)(inputs, 1, self.params)
+
+    def baseline(self, examples: Examples) -> Array:
+        return examples.inputs[examples.rows, 0] if self.lags else np.zeros(len(examples))
 
     def scores(self, outputs: Array, examples: Examples) -> dict[str, Metric]:
-        error = rmse(outputs[:, 0], examples)
-        return {"rmse": error, "rmse_mean": rmse(np.zeros(len(examples)), examples), "error": error}
+        error, baseline = (
+            rmse(own, examples) for own in (self._kept(outputs, examples), self.baseline(examples))
+        )
+        return {"rmse": error, "rmse_last" if self.lags else "rmse_mean": baseline, "error": error}
 
-    def answers(self, outputs: Array, parts: Sequence[Part], examples: Examples) -> dict[str, Array]:
-        means = np.concatenate([np.full(len(part), self.scale(part)["mean"]) for part in parts])
-        values = means[examples.rows] + outputs[:, 0] * np.asarray(examples.units)[examples.rows]
-        return {f"predicted_{self.agreed['target']}": _rounded(values, examples.units)}
+    def answers(self, outputs: Array, examples: Examples) -> dict[str, Array]:
+        offsets, units = examples.scale
+        values = (offsets + self._kept(outputs, examples) * units).round(
+            max(0, 4 - int(np.log10(units.min())))
+        )
+        return {f"{'next' if self.lags else 'predicted'}_{self.agreed['target']}": values + 0.0}  # no -0.0
+
+    def _kept(self, outputs: Array, examples: Examples) -> Array:
+        """A target that had one sign in training keeps it, unless the series itself has just crossed zero."""
+        sign, (offsets, units) = self.agreed.get("sign", 0), examples.scale
+        crossing = (sign * offsets >= 0) & (sign * (offsets + outputs[:, 0] * units) < 0)
+        return np.where(crossing, -offsets / units, outputs[:, 0])
 
 
 class ScaledValues(Values):
     """For clients of very unlike size. Each has its own scale, which is an input too."""
 
-    def scale(self, part: Part) -> Mapping[str, float]:
-        scales: Mapping[str, Mapping[str, float]] = self.agreed["scales"]
-        for label, scale in scales.items():
-            if label.casefold() == part.label.casefold():
-                return scale
-        raise InputError(
-            f"the model has a scale for each {self.params.client} that it was trained on, "
-            f"but none for {part.label!r}: they are {', '.join(scales):.200}"
-        )
+    def scale(self, part: Part) -> tuple[Array, Array]:
+        return np.full(len(part), self._own(part)["mean"]), np.full(len(part), self._own(part)["std"])
 
     def inputs(self, part: Part) -> list[Array]:
-        return [*super().inputs(part), np.tile(size_of(self.scale(part), self.agreed), (len(part), 1))]
+        return [*super().inputs(part), np.tile(size_of(self._own(part), self.agreed), (len(part), 1))]
 
     def network(self, inputs: int) -> nn.Module:
         return WidePerceptron(inputs, 1, self.params)
 
-
-class Levels(Model):
-    """The next value, on one scale for all clients."""
-
-    def inputs(self, part: Part) -> list[Array]:
-        own_past = {**self.agreed, "name": self.agreed["target"]}
-        return [*encoded(part.rows.ffill(), [own_past, *self.agreed["features"]]), *self._clock(part)]
-
-    def targets(self, part: Part, client: str) -> Array:
-        return np.roll(scaled(part.rows[self.agreed["target"]].to_numpy(), self.agreed), -1)
-
-    def network(self, inputs: int) -> nn.Module:
-        return Recurrent(inputs, 1, self.params)
-
-    def scores(self, outputs: Array, examples: Examples) -> dict[str, Metric]:
-        scores = forecast_scores(outputs, examples)
-        return scores | {"error": scores["rmse"]}
-
-    def answers(self, outputs: Array, parts: Sequence[Part], examples: Examples) -> dict[str, Array]:
-        values = unscaled(outputs[:, 0], self.agreed)
-        return {f"next_{self.agreed['target']}": _rounded(values, examples.units)}
+    def _own(self, part: Part) -> Mapping[str, float]:
+        if alias(part.label) not in self.agreed["scales"]:
+            where = f"line {part.rows.index[0]}: {self.params.client} "
+            raise DataError(
+                where, f"{part.label!r:.60} ", "was not trained on, so the model has no scale for it"
+            )
+        return dict(self.agreed["scales"][alias(part.label)])
 
 
-class Changes(Model):
+class Changes(Values):
     """The change to the next value, in units of the quietest client's mean change."""
 
-    def unit(self, part: Part) -> float:
-        return float(self.agreed["change"])
+    def scale(self, part: Part) -> tuple[Array, Array]:
+        return part.rows[self.agreed["target"]].ffill().to_numpy(), np.full(len(part), self.agreed["change"])
 
     def inputs(self, part: Part) -> list[Array]:
-        own_past = {**self.agreed, "name": self.agreed["target"]}
-        columns = encoded(part.rows.ffill(), [own_past, *self.agreed["features"]])
-        waves = [cycles(part.times, self.agreed["cycles"])] if self.agreed["cycles"] else []
-        return [self._changes(part), *(np.clip(column, -FARTHEST, FARTHEST) for column in columns), *waves]
+        changes = np.nan_to_num(np.diff(self.scale(part)[0], prepend=np.nan)) / self.agreed["change"]
+        return [changes, *(np.clip(column, -FARTHEST, FARTHEST) for column in super().inputs(part))]
 
-    def targets(self, part: Part, client: str) -> Array:
-        return np.roll(self._changes(part), -1).astype(np.float32)
+    def times(self, part: Part) -> list[Array]:
+        return [cycles(part.times, self.agreed["cycles"])] if self.agreed["cycles"] else []
 
     def network(self, inputs: int) -> nn.Module:
         return ChangeForecaster(inputs, self.lags, self.params)
+
+    def baseline(self, examples: Examples) -> Array:
+        return np.zeros(len(examples))
 
     def loss(self, train: Examples, network: nn.Module) -> Loss:
         """Errors count in the client's own mean change, and a leap, as when a meter is reset, counts less.
@@ -233,27 +224,13 @@ class Changes(Model):
 
         return loss
 
-    def scores(self, outputs: Array, examples: Examples) -> dict[str, Metric]:
-        error = rmse(outputs[:, 0], examples)
-        return {"rmse": error, "rmse_last": rmse(np.zeros(len(examples)), examples), "error": error}
 
-    def answers(self, outputs: Array, parts: Sequence[Part], examples: Examples) -> dict[str, Array]:
-        last = np.concatenate([part.rows[self.agreed["target"]].ffill() for part in parts])[examples.rows]
-        values = last + outputs[:, 0].astype(np.float64) * self.agreed["change"]
-        return {f"next_{self.agreed['target']}": _rounded(values, examples.units)}
-
-    def _changes(self, part: Part) -> Array:
-        return np.asarray(part.rows[self.agreed["target"]].ffill().diff().fillna(0) / self.agreed["change"])
-
-
-_PLAIN: dict[str, type[Model]] = {"classify": Classes, "regress": Values, "forecast": Levels}
-_NAMED: dict[str, type[Model]] = {"weighted": WeightedClasses, "scaled": ScaledValues, "changes": Changes}
+_NAMED: dict[str, type[Model]] = {"weighted": Classes, "scaled": ScaledValues, "changes": Changes}
 
 
 def model_of(params: CsvParams, agreed: Mapping[str, Any]) -> Model:
-    """A named model has tensors that the plain one lacks, so a client that ignores the name is refused."""
     if "model" not in agreed:
-        return _PLAIN[agreed["kind"]](params, agreed)
+        return (Classes if agreed["kind"] == "classify" else Values)(params, agreed)
     if agreed["model"] not in _NAMED:
         raise InputError(f"this run's model {agreed['model']!r} needs a later version of sdflmq-pso")
     return _NAMED[agreed["model"]](params, agreed)

@@ -5,11 +5,14 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from sdflmq_pso.tasks.params import Cap, Names, Positive, Rate, Strength, TableParams
+from sdflmq_pso.tasks.params import Cap, Names, Positive, PublicParams, Rate, Strength
 from sdflmq_pso.tasks.tables.spelling import key
 
+MOST_LABELS = 100  # classes of the target, or categories of a feature
+FEW_CLASSES = 10  # whole numbers that a target may take and still be thought classes
 
-class CsvParams(TableParams):
+
+class CsvParams(PublicParams):
     target: str | None = None
     features: Names = ()
     categories: Names = ()
@@ -24,6 +27,11 @@ class CsvParams(TableParams):
     batch_size: Positive = 32
     lr_decay: Strength = 0.2
     lr: Rate = 0.01
+
+    @property
+    def forecasts(self) -> bool:
+        """Whether a target of numbers is forecast."""
+        return self.kind == "forecast" or (self.kind == "auto" and bool(self.time))
 
     @model_validator(mode="after")
     def _one_role_each(self) -> Self:

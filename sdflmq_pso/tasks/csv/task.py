@@ -1,23 +1,18 @@
-"""The task `csv`: users' own tables, with an LSTM to forecast and a perceptron to classify or regress."""
+"""The task `csv`: users' own tables. Imports are late, as a coordinator needs no pandas or torch."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-import pandas as pd
-
-from sdflmq_pso.errors import InputError
 from sdflmq_pso.tasks.base import ClientData, Learner, Objective
+from sdflmq_pso.tasks.csv.agree import agree, assume
 from sdflmq_pso.tasks.csv.params import CsvParams
-from sdflmq_pso.tasks.csv.parts import Layout, arrange, groups, own_parts, parts_of
-from sdflmq_pso.tasks.csv.survey import agree, survey
-from sdflmq_pso.tasks.learners.examples import Array, split_in_order
+from sdflmq_pso.tasks.learners.examples import Array
 from sdflmq_pso.tasks.params import Checked
 from sdflmq_pso.tasks.sources import cached, file_clients, group_clients
-from sdflmq_pso.tasks.tables.files import read_table
-from sdflmq_pso.tasks.tables.spelling import Spelling
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class Csv(Checked[CsvParams]):
@@ -25,75 +20,57 @@ class Csv(Checked[CsvParams]):
     objective: Objective = ("error", "min")
 
     def seats(self, data: Path | None, clients: int | None, params: Mapping[str, Any]) -> list[ClientData]:
-        settings = self.checked(params)
+        settings = self.prepared(params)
+        from sdflmq_pso.tasks.csv.parts import Layout, groups
+
         if data is None:
             return file_clients([], clients)
         layout = Layout.asked(settings)
-        if not settings.client:
+        if not layout.client:
             return file_clients(layout.files(data), clients)
-        return group_clients(
-            data, [group[0].label for group in cached(groups, data, layout)], clients, "clients"
-        )
+        labels = [group[0].label for group in cached(groups, data, layout)]
+        return group_clients(data, labels, clients, "clients")
 
     def survey(self, client: ClientData, params: Mapping[str, Any]) -> dict[str, Any]:
-        return survey(client, self._settings(params, client.data is None))
+        settings = _completed(self.prepared(params), client.data is None)
+        from sdflmq_pso.tasks.csv.survey import survey
+
+        return survey(client, settings)
+
+    def coarse(self, survey: Mapping[str, Any]) -> dict[str, Any]:
+        from sdflmq_pso.tasks.csv.survey import coarse
+
+        return coarse(survey)
 
     def agree(self, surveys: Mapping[str, Mapping[str, Any]], params: Mapping[str, Any]) -> dict[str, Any]:
-        return agree(surveys, self._settings(params, True))
+        return agree(surveys, _completed(self.checked(params)))
+
+    def assume(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        return assume(_completed(self.checked(params)))
 
     def learner(
         self, client: ClientData, params: Mapping[str, Any], seed: int, agreed: Mapping[str, Any]
     ) -> Learner:
-        from sdflmq_pso.tasks.csv.models import model_of
-        from sdflmq_pso.tasks.learners.torch_learner import TorchLearner
+        settings = _completed(self.prepared(params), client.data is None)
+        from sdflmq_pso.tasks.csv.learning import learner
 
-        settings = self._settings(params, client.data is None)
-        model = model_of(settings, agreed)
-        read = own_parts(client, Layout.agreed(settings, agreed), settings)
-        parts, rows = zip(*arrange(client, read, agreed["target"], settings, bool(model.lags)), strict=True)
-        examples, series = model.examples(parts, rows)
-        targets = np.concatenate([model.targets(part, client.name) for part in parts])
-        data = split_in_order(replace(examples, targets=targets), series, settings.holdout, settings.windows)
-        network = model.network(examples.inputs.shape[1])
-        return TorchLearner(
-            client.name,
-            network,
-            data,
-            model.scores,
-            settings,
-            seed,
-            model.optimiser(),
-            model.loss(data.train, network),
-        )
+        return learner(client, settings, seed, agreed)
 
     def predict(
         self, path: Path, weights: Mapping[str, Array], params: Mapping[str, Any], agreed: Mapping[str, Any]
-    ) -> pd.DataFrame:
-        from sdflmq_pso.tasks.csv.models import model_of
-        from sdflmq_pso.tasks.learners.networks import outputs, restored
+    ) -> "pd.DataFrame":
+        from sdflmq_pso.tasks.csv.learning import predict
 
-        settings = self._settings(params, True)
-        model = model_of(settings, agreed)
-        lags, client = model.lags, settings.client if "scales" in agreed else None
-        layout = Layout.agreed(settings, agreed, target=bool(lags))
-        layout = replace(layout, client=client, spelling=Spelling.of(settings, agreed))
-        table = read_table(path, layout.named, layout.spelling)
-        if lags and settings.client and table.find(settings.client):
-            layout = replace(layout, client=settings.client)
-        parts = [part.distinct() if lags else part for part in parts_of(table, layout)]
-        examples, _ = model.examples(parts, [np.arange(len(part))[max(lags - 1, 0) :] for part in parts])
-        if not len(examples):
-            raise InputError(f"{path} has too few rows: a forecast needs {lags} times of one series")
-        network = restored(model.network(examples.inputs.shape[1]), weights)
-        found = model.answers(outputs(network, examples), parts, examples)
-        lines = np.concatenate([part.rows.index for part in parts])[examples.rows]
-        return pd.concat([table.cells, pd.DataFrame(found, lines).reindex(table.cells.index)], axis=1)
+        return predict(path, weights, _completed(self.checked(params)), agreed)
 
-    def _settings(self, params: Mapping[str, Any], generated: bool) -> CsvParams:
-        settings = self.checked(params)
-        if generated and not settings.target:
-            return settings.model_copy(update={"target": "load", "time": "time"})
-        return settings
+
+def _completed(params: CsvParams, generated: bool = True) -> CsvParams:
+    """Without a target, the params of the generated table."""
+    if params.target or not generated:
+        return params
+    columns = {"ranges": ("load:0:100", "outside:-10:20"), "categories": ("state",), "classes": ()}
+    columns |= {"classes": ("high", "low")} if params.kind == "classify" else {}
+    return params.model_copy(update={"target": "load", "time": "time", **columns})
 
 
 TASK = Csv()

@@ -1,16 +1,15 @@
 """A trained built-in model as an ONNX file that takes, and answers in, the user's own units and labels."""
 
-from importlib.util import find_spec
 from pathlib import Path
 
-from sdflmq_pso.errors import InputError
+from sdflmq_pso.errors import InputError, require_extras
+from sdflmq_pso.tasks.agreement import Agreement
 from sdflmq_pso.tasks.saved import load_model
 
 
 def export(run: Path, file: Path) -> list[str]:
     """Write `file`, which must be new, and return a line for each of its inputs and outputs."""
-    if find_spec("onnx") is None:
-        raise InputError("export needs the package onnx: pip install 'sdflmq-pso[onnx]'")
+    require_extras("export", "onnx", "torch", "tables")
     from sdflmq_pso.tasks.export.graph import Graph
     from sdflmq_pso.tasks.export.tasks import GRAPHS
 
@@ -20,7 +19,8 @@ def export(run: Path, file: Path) -> list[str]:
     graph = Graph()
     with saved.checked():
         GRAPHS[saved.task](graph, saved)
-    content = graph.serialised(saved.task, {"params": saved.params, "agreed": saved.agreed})
+    agreed = Agreement(saved.task).for_clients(saved.agreed)
+    content = graph.serialised(saved.task, {"params": saved.params, "agreed": agreed})
     try:
         with file.open("xb") as stream:
             stream.write(content)

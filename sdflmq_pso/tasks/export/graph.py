@@ -3,22 +3,29 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partialmethod
 from typing import Any
 
 import numpy as np
 import onnx
 from numpy.typing import DTypeLike
 from onnx import helper, numpy_helper
+from torch import cat
 
 from sdflmq_pso.errors import InputError
+from sdflmq_pso.tasks.hashing import WORD
 
 # Old enough for the runtimes that small devices have.
-_OPSETS, _FORMAT = {"": 13, "ai.onnx.ml": 2}, 7
+_OPSETS, _FORMAT = {"": 13, "ai.onnx.ml": 2, "com.microsoft": 1}, 7
+_DOMAINS = {"LabelEncoder": "ai.onnx.ml", "MurmurHash3": "com.microsoft"}
 
 
 @dataclass(frozen=True)
 class Value:
-    """A tensor of the graph. A number or an array in an expression with it takes its type."""
+    """A tensor of the graph. A number or an array in an expression with it takes its type.
+
+    It has those methods of a torch tensor that the networks use.
+    """
 
     graph: "Graph"
     name: str
@@ -31,11 +38,8 @@ class Value:
             for own in (self, *others)
         ]
         result = Value(self.graph, self.graph.fresh_name(), np.dtype(gives or self.dtype))
-        domain = "ai.onnx.ml" if operator == "LabelEncoder" else ""
-        node = helper.make_node(
-            operator, [own.name for own in inputs], [result.name], domain=domain, **attributes
-        )
-        self.graph.nodes.append(node)
+        names, domain = [own.name for own in inputs], _DOMAINS.get(operator, "")
+        self.graph.nodes.append(helper.make_node(operator, names, [result.name], domain=domain, **attributes))
         return result
 
     def __add__(self, other: Any) -> "Value":
@@ -50,27 +54,58 @@ class Value:
     def __truediv__(self, other: Any) -> "Value":
         return self.then("Div", other)
 
+    def __getitem__(self, index: tuple[int | slice, ...]) -> "Value":
+        """The last of `index` picks from its axis. Those before it are `:`."""
+        axis, at = len(index) - 1, index[-1]
+        if isinstance(at, int):
+            return self.then("Gather", self.graph.integers(at), axis=axis)
+        return self.then(
+            "Slice", *(self.graph.integers([n]) for n in (at.start or 0, at.stop or 2**31, axis))
+        )
+
+    @classmethod
+    def __torch_function__(cls, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return (
+            args[0][0].then("Concat", *args[0][1:], axis=kwargs["dim"]) if function is cat else NotImplemented
+        )
+
+    abs, log, relu = partialmethod(then, "Abs"), partialmethod(then, "Log"), partialmethod(then, "Relu")
+
+    def square(self) -> "Value":
+        return self * self
+
+    def clamp(self, min: float) -> "Value":
+        return self.then("Max", min)
+
+    def mean(self, dim: int, keepdim: bool = False) -> "Value":
+        return self.then("ReduceMean", axes=[dim], keepdims=int(keepdim))
+
+    def cumsum(self, dim: int) -> "Value":
+        return self.then("CumSum", self.graph.integers(dim))
+
+    def unless(self, condition: "Value", other: Any) -> "Value":
+        other = other if isinstance(other, Value) else self.graph.constant(np.asarray(other, self.dtype))
+        return condition.then("Where", other, self, gives=self.dtype)
+
     def along(self, operator: str, *axes: int) -> "Value":
-        """For Squeeze, Unsqueeze and ReduceSum."""
+        """For Squeeze and Unsqueeze."""
         return self.then(operator, self.graph.integers(axes))
 
     def astype(self, dtype: DTypeLike) -> "Value":
         return self.then("Cast", to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), gives=dtype)
 
-    def cut(self, axis: int, start: int, end: int = 2**31) -> "Value":
-        return self.then("Slice", *(self.graph.integers([at]) for at in (start, end, axis)))
-
-    def take(self, axis: int, index: int) -> "Value":
-        return self.then("Gather", self.graph.integers(index), axis=axis)
-
     def column(self) -> "Value":
         """As float32, with a last axis on which inputs are joined."""
         return self.astype(np.float32).along("Unsqueeze", -1)
 
-    def lookup(self, labels: Sequence[str], rows: Any) -> "Value":
-        """Each label's row. Any other text gets the row after theirs."""
-        places = {"values_int64s": list(range(len(labels))), "default_int64": len(labels)}
-        found = self.then("LabelEncoder", keys_strings=list(labels), gives=np.int64, **places)
+    def lookup(self, hashes: Sequence[int], rows: Any, buckets: int = WORD) -> "Value":
+        """The row for each text's hash, as `hashing.hashed` gives it. Any other gets the row after theirs."""
+        flat = self.then("Reshape", self.graph.integers([-1]))
+        lower = flat.then("StringNormalizer", case_change_action="LOWER", locale="C")
+        own = lower.then("MurmurHash3", gives=np.uint32).astype(np.int64).then("Mod", buckets)
+        places = {"values_int64s": list(range(len(hashes))), "default_int64": len(hashes)}
+        found = own.then("Reshape", self.then("Shape", gives=np.int64))
+        found = found.then("LabelEncoder", keys_int64s=list(hashes), **places)
         return self.graph.constant(rows).then("Gather", found)
 
 

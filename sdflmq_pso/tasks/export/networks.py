@@ -1,57 +1,46 @@
 """The networks of `learners.networks`, and the inputs of `learners.scaling`, as ONNX operators."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import cast
 
 import numpy as np
+from torch import nn
 
 from sdflmq_pso.tasks.export.graph import Value, side_by_side
 from sdflmq_pso.tasks.learners.examples import Array
+from sdflmq_pso.tasks.learners.networks import restored
 from sdflmq_pso.tasks.learners.scaling import MONDAY
-
-Weights = Mapping[str, Array]
 
 _DAY = 86_400  # seconds
 _MONDAY = int(MONDAY.astype("datetime64[s]").astype(np.int64))
 
 
-def _linear(values: Value, weights: Weights, name: str) -> Value:
-    product = values.then("MatMul", weights[f"{name}.weight"].T)
-    return product if name == "direct" else product + weights[f"{name}.bias"]
+def applied(network: nn.Module, weights: Mapping[str, Array], inputs: Value) -> Value:
+    """Run the network's own `forward` on a `Value`. Only its two kinds of layer need a translation."""
+    for layer in restored(network, weights).requires_grad_(False).modules():
+        if isinstance(layer, nn.Linear | nn.LSTM):
+            vars(layer)["forward"] = partial(_linear if isinstance(layer, nn.Linear) else _lstm, layer)
+    return cast(Value, network(inputs))
 
 
-def perceptron(inputs: Value, weights: Weights, layers: int) -> Value:
-    wide = "direct.weight" in weights
-    values = _linear(inputs, weights, "layers.0")
-    for layer in range(1, layers + 1):
-        hidden = values.then("Relu")
-        values = _linear(hidden * hidden if wide and layer == 1 else hidden, weights, f"layers.{layer}")
-    return values + _linear(inputs, weights, "direct") if wide else values
+def _linear(layer: nn.Module, values: Value) -> Value:
+    product = values.then("MatMul", layer.get_parameter("weight").T)
+    return product if layer.bias is None else product + layer.bias
 
 
-def recurrent(windows: Value, weights: Weights, layers: int, pooled: bool = False) -> Value:
+def _lstm(layer: nn.Module, windows: Value) -> tuple[Value]:
     def gates(name: str) -> Array:
         """ONNX has the output gate second, where torch has it last."""
-        entry, forget, cell, output = np.split(weights[f"lstm.{name}"], 4)
+        entry, forget, cell, output = np.split(layer.get_parameter(name).numpy(), 4)
         return np.concatenate([entry, output, forget, cell])[None]
 
     states = windows.then("Transpose", perm=[1, 0, 2])
-    for layer in range(layers):
-        entry, loop = gates(f"weight_ih_l{layer}"), gates(f"weight_hh_l{layer}")
-        biases = np.hstack([gates(f"bias_ih_l{layer}"), gates(f"bias_hh_l{layer}")])
+    for depth in range(cast(int, layer.num_layers)):
+        entry, loop = gates(f"weight_ih_l{depth}"), gates(f"weight_hh_l{depth}")
+        biases = np.hstack([gates(f"bias_ih_l{depth}"), gates(f"bias_hh_l{depth}")])
         states = states.then("LSTM", entry, loop, biases, hidden_size=loop.shape[-1]).along("Squeeze", 1)
-    state = states.then("ReduceMean", axes=[0], keepdims=0) if pooled else states.take(0, -1)
-    return _linear(state, weights, "head")
-
-
-def change_forecaster(changes: Value, others: Sequence[Value], weights: Weights, layers: int) -> Value:
-    """`changes` are 0 in a window's first row."""
-    size = changes.then("Abs").then("ReduceMean", axes=[1]).then("Max", 1)
-    changes = changes / size
-    lags = weights["direct.weight"].shape[1]
-    levels = (changes.then("CumSum", changes.graph.integers(1)) - changes.along("ReduceSum", 1)) / lags**0.5
-    sizes = repeated(size.then("Log") / 4, lags)
-    state = recurrent(side_by_side([changes, levels, sizes, *others]), weights, layers)
-    return (state + _linear(changes.take(2, 0), weights, "direct")) * size.take(1, 0)
+    return (states.then("Transpose", perm=[1, 0, 2]),)
 
 
 def repeated(values: Value, lags: int) -> Value:
@@ -59,12 +48,12 @@ def repeated(values: Value, lags: int) -> Value:
     return values.then("Tile", values.graph.integers([1, lags, 1]))
 
 
-def scaled(values: Value, scale: Mapping[str, float]) -> Value:
-    """A missing value is the mean."""
+def scaled(values: Value, scale: Mapping[str, float], markers: Sequence[float] = ()) -> Value:
+    """A missing value, which is NaN or one of `markers`, is the mean."""
+    for marker in markers:
+        values = values.unless(values.then("Equal", marker, gives=bool), np.nan)
     column = ((values - scale["mean"]) / (scale["std"] or 1)).column()
-    return column.then("IsNaN", gives=bool).then(
-        "Where", values.graph.constant(np.float32(0)), column, gives=np.float32
-    )
+    return column.unless(column.then("IsNaN", gives=bool), 0)
 
 
 def cycles(seconds: Value, periods: Sequence[float]) -> Value:

@@ -32,6 +32,7 @@ class Examples:
     rows: Array
     lags: int = 0
     units: Array | float = 1.0  # what 1 of a scaled target is worth to the user, in all rows or in each
+    offsets: Array | float = 0.0  # and what 0 is
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -59,6 +60,11 @@ class Examples:
     @property
     def truth(self) -> Array:
         return self.targets[self.rows]
+
+    @property
+    def scale(self) -> list[Array]:
+        """The offsets and the units of the chosen rows."""
+        return [np.broadcast_to(own, self.targets.shape)[self.rows] for own in (self.offsets, self.units)]
 
 
 @dataclass(frozen=True)

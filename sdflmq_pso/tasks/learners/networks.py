@@ -1,4 +1,4 @@
-"""The torch models of the built-in tasks."""
+"""The networks of the built-in tasks. `export` runs these same `forward` methods to write ONNX."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -69,14 +69,14 @@ class ChangeForecaster(Recurrent):
     def __init__(self, inputs: int, lags: int, params: Params) -> None:
         super().__init__(inputs + 2, 1, params)
         self.direct = nn.Linear(lags, 1, bias=False)
+        self._within = (torch.arange(lags) > 0).float()[:, None]  # the first change is from before the window
 
     def forward(self, windows: Tensor) -> Tensor:
-        # The first change comes from a row before the window.
-        changes = nn.functional.pad(windows[:, 1:, :1], (0, 0, 1, 0))
+        changes = windows[:, :, :1] * self._within
         size = changes.abs().mean(dim=1, keepdim=True).clamp(min=1)
         changes = changes / size
-        levels = (changes.cumsum(dim=1) - changes.sum(dim=1, keepdim=True)) / changes.shape[1] ** 0.5
-        sizes = (size.log() / 4).expand_as(changes)
+        levels = (changes.cumsum(dim=1) - changes.cumsum(dim=1)[:, -1:]) / len(self._within) ** 0.5
+        sizes = size.log() / 4 * torch.ones_like(self._within)
         state = super().forward(torch.cat([changes, levels, sizes, windows[:, :, 1:]], dim=2))
         outputs: Tensor = (state + self.direct(changes[:, :, 0])) * size[:, 0]
         return outputs

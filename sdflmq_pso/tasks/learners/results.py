@@ -9,19 +9,13 @@ from sdflmq_pso.metrics import Metric, RootMean
 from sdflmq_pso.tasks.learners.examples import Array, Examples
 
 
-def likeliest(logits: Array, classes: Sequence[Any]) -> tuple[Array, Array]:
-    """Each row's most probable class, and its probability."""
-    odds = np.exp(logits - logits.max(axis=1, keepdims=True), dtype=np.float64)
-    return np.array(classes, dtype=object)[logits.argmax(axis=1)], (1 / odds.sum(axis=1)).round(4)
+def likeliest(logits: Array, classes: Sequence[Any], weights: Array | float = 1.0) -> tuple[Array, Array]:
+    """Each row's class, and its probability once the `weights` that classes had in training are undone."""
+    best, odds = logits.argmax(axis=1), np.exp(logits - logits.max(axis=1, keepdims=True)) / weights
+    chances = odds[np.arange(len(best)), best] / odds.sum(axis=1, dtype=np.float64)
+    return np.array(classes, dtype=object)[best], chances.round(4)
 
 
 def rmse(predicted: Array, examples: Examples) -> Metric:
-    units = np.broadcast_to(examples.units, examples.targets.shape)[examples.rows]
-    errors = (predicted.astype(np.float64) - examples.truth) * units
+    errors = (predicted.astype(np.float64) - examples.truth) * examples.scale[1]
     return RootMean(np.square(errors).sum(), len(errors))
-
-
-def forecast_scores(outputs: Array, examples: Examples) -> dict[str, Metric]:
-    """The model beside next-equals-last. A forecast's first input is its scaled target."""
-    last = examples.inputs[examples.rows, 0]
-    return {"rmse": rmse(outputs[:, 0], examples), "rmse_last": rmse(last, examples)}

@@ -17,6 +17,18 @@ def moments(values: Array) -> dict[str, float]:
     return {"count": len(known), "mean": float(known.mean()), "variance": float(known.var())}
 
 
+def one_digit(value: float) -> float:
+    return float(f"{value:.0e}")
+
+
+def blurred(summary: Mapping[str, float]) -> dict[str, float]:
+    """`moments` without the count, with one digit of the spread, and with the mean to half a spread."""
+    mean, std = summary["mean"], one_digit(summary["variance"] ** 0.5)
+    std = std if std > 1e-12 * abs(mean) else 0.0
+    mean = round(2 * mean / std) * std / 2 if std else float(f"{mean:.1e}")
+    return {"count": min(summary["count"], 1), "mean": mean, "variance": std**2}
+
+
 def pooled(parts: Iterable[Mapping[str, float]]) -> dict[str, float]:
     """The mean and standard deviation of all the values. `std` is 0 for a constant or empty column."""
     counts, means, variances = np.array([[part["count"], part["mean"], part["variance"]] for part in parts]).T
@@ -31,15 +43,10 @@ def scaled(values: Array, scale: Mapping[str, float]) -> Array:
     return np.asarray((values - scale["mean"]) / (scale["std"] or 1), np.float32)
 
 
-def unscaled(values: Array, scale: Mapping[str, float]) -> Array:
-    return np.asarray(values, np.float64) * scale["std"] + scale["mean"]
-
-
 def clock(times: Array) -> Array:
     """The time of day and of the week as points on circles, so that midnight is no jump, and the weekend."""
-    days = (times - MONDAY) / np.timedelta64(1, "D")
-    angles = 2 * np.pi * np.stack([days, days / 7], axis=1)
-    return np.column_stack([np.sin(angles), np.cos(angles), days % 7 >= 5]).astype(np.float32)
+    weekend = (times - MONDAY) / np.timedelta64(1, "D") % 7 >= 5
+    return np.column_stack([cycles(times, [1, 7]), weekend]).astype(np.float32)
 
 
 def cycles(times: Array, periods: Sequence[float]) -> Array:

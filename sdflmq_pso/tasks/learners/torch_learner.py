@@ -30,13 +30,6 @@ def sgd(weights: list[Tensor], lr: float) -> Callable[[list[Tensor]], None]:
     return step
 
 
-def momentum(weights: list[Tensor], lr: float) -> Callable[[list[Tensor]], None]:
-    velocities, descend = [torch.zeros_like(weight) for weight in weights], sgd(weights, lr)
-    return lambda gradients: descend(
-        [velocity.mul_(0.9).add_(gradient) for velocity, gradient in zip(velocities, gradients, strict=True)]
-    )
-
-
 def adam(weights: list[Tensor], lr: float) -> Callable[[list[Tensor]], None]:
     means, squares = ([torch.zeros_like(weight) for weight in weights] for _ in range(2))
     counts = [torch.zeros(()) for _ in weights]

@@ -2,29 +2,31 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.metrics import Mean, Metric
-from sdflmq_pso.tasks.base import ClientData, Learner, Objective
+from sdflmq_pso.tasks.base import ClientData, DataError, Learner, Objective
 from sdflmq_pso.tasks.learners.examples import KEPT, Array, Examples, Splits, confusion
 from sdflmq_pso.tasks.learners.results import likeliest
-from sdflmq_pso.tasks.learners.scaling import moments, pooled, scaled
-from sdflmq_pso.tasks.maintenance.machines import MACHINE, SENSORS, TIME, Machine, generate, read_plant
-from sdflmq_pso.tasks.params import Cap, Checked, Rate, TableParams
+from sdflmq_pso.tasks.learners.scaling import blurred, moments, pooled, scaled
+from sdflmq_pso.tasks.maintenance.machines import MACHINE, SENSORS, TIME, Machine, generate
+from sdflmq_pso.tasks.params import Cap, Checked, PublicParams, Rate
 from sdflmq_pso.tasks.sources import cached, dealt, group_clients, natural, shard_clients
-from sdflmq_pso.tasks.tables.numbers import warn_of_markers
-from sdflmq_pso.tasks.tables.spelling import Habits, Spelling
+from sdflmq_pso.tasks.tables.spelling import Spelling, key, settled
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from torch import nn
 
 LAGS = HORIZON = 24  # hours
 NONE = "none"
 LONG_AGO = 120 * 24  # hours after which a replacement counts as old
 
 
-class MaintenanceParams(TableParams):
+class MaintenanceParams(PublicParams):
     lr: Rate = 0.01
     windows: Cap = 2048
 
@@ -34,13 +36,13 @@ class Maintenance(Checked[MaintenanceParams]):
     objective: Objective = ("macro_f1", "max")
 
     def seats(self, data: Path | None, clients: int | None, params: Mapping[str, Any]) -> list[ClientData]:
+        plant = _machines(ClientData("plant", data), self.prepared(params))
         if data is None:
             return shard_clients(None, clients or 5)
-        plant = cached(read_plant, data, Spelling.of(self.checked(params)))
         return group_clients(data, [f"machine-{machine.id}" for machine in plant], clients, "machines")
 
     def survey(self, client: ClientData, params: Mapping[str, Any]) -> dict[str, Any]:
-        machines = _machines(client, self.checked(params))
+        machines = _machines(client, self.prepared(params))
         seen = np.concatenate([machine.sensors[machine.hours < cuts(machine)[1]] for machine in machines])
         events = [events for machine in machines for events in (machine.failures, machine.replacements)]
         return {
@@ -48,9 +50,11 @@ class Maintenance(Checked[MaintenanceParams]):
             "components": sorted({name for own in events for name in own.names}),
             "errors": sorted({name for machine in machines for name in machine.errors.names}),
             "models": sorted({machine.model for machine in machines}),
-            "markers": machines[0].markers,
-            **machines[0].habits.record(),
+            **machines[0].spelt,
         }
+
+    def coarse(self, survey: Mapping[str, Any]) -> dict[str, Any]:
+        return {**survey, "sensors": {name: blurred(own) for name, own in survey["sensors"].items()}}
 
     def agree(self, surveys: Mapping[str, Mapping[str, Any]], params: Mapping[str, Any]) -> dict[str, Any]:
         def union(what: str) -> list[str]:
@@ -62,30 +66,43 @@ class Maintenance(Checked[MaintenanceParams]):
             raise InputError(
                 "no client's tables name a failure or a replacement, so there is nothing to learn"
             )
-        warn_of_markers(survey.get("markers", {}) for survey in surveys.values())
         return {
             "sensors": {name: pooled(own["sensors"][name] for own in surveys.values()) for name in SENSORS},
             "classes": [NONE, *union("components")],
             "errors": union("errors"),
             "models": union("models"),
-            **Habits.shared(map(Habits.of, surveys.values())).record(),
+            **settled(surveys.values()),
+        }
+
+    def assume(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        """The names and scales of the public set, but for the params `classes` and `ranges`."""
+        settings = self.checked(params)
+        given = {key(name): scale for name, scale in settings.scales.items()}
+        components = set(map(key, settings.classes)) - {NONE} or {f"comp{n}" for n in range(1, 5)}
+        return {
+            "sensors": {name: given.get(name, {"mean": a, "std": b}) for name, (a, b) in SENSORS.items()},
+            "classes": [NONE, *sorted(components, key=natural)],
+            "errors": [f"error{n}" for n in range(1, 6)],
+            "models": [f"model{n}" for n in range(1, 5)],
         }
 
     def learner(
         self, client: ClientData, params: Mapping[str, Any], seed: int, agreed: Mapping[str, Any]
     ) -> Learner:
-        from sdflmq_pso.tasks.learners.networks import Recurrent
+        settings = self.prepared(params)
         from sdflmq_pso.tasks.learners.torch_learner import TorchLearner
 
-        settings = self.checked(params)
         data = splits(_machines(client, settings), settings, agreed)
-        model = Recurrent(data.train.inputs.shape[1], len(agreed["classes"]), settings, pooled=True)
+        model = network(data.train.inputs.shape[1], settings, agreed)
         return TorchLearner(client.name, model, data, _scores, settings, seed)
 
     def predict(
         self, path: Path, weights: Mapping[str, Array], params: Mapping[str, Any], agreed: Mapping[str, Any]
-    ) -> pd.DataFrame:
-        from sdflmq_pso.tasks.learners.networks import Recurrent, outputs, restored
+    ) -> "pd.DataFrame":
+        import pandas as pd
+
+        from sdflmq_pso.tasks.learners.networks import outputs, restored
+        from sdflmq_pso.tasks.maintenance.plant import read_plant
 
         settings = self.checked(params)
         folder = path.parent if path.is_file() and "telemetry" in path.name.lower() else path
@@ -94,14 +111,22 @@ class Maintenance(Checked[MaintenanceParams]):
         examples = _windows(machines, hours, agreed)
         if not len(examples):
             raise InputError(f"no machine in {path} has {LAGS} unbroken hours of telemetry")
-        model = Recurrent(examples.inputs.shape[1], len(agreed["classes"]), settings, pooled=True)
+        model = network(examples.inputs.shape[1], settings, agreed)
         failures, chances = likeliest(outputs(restored(model, weights), examples), agreed["classes"])
         ids = np.repeat([machine.id for machine in machines], [len(machine.hours) for machine in machines])
         keys = {TIME: examples.truth.astype("datetime64[h]"), MACHINE: ids[examples.rows]}
         return pd.DataFrame(keys | {"predicted_failure": failures, "probability": chances})
 
 
+def network(inputs: int, params: MaintenanceParams, agreed: Mapping[str, Any]) -> "nn.Module":
+    from sdflmq_pso.tasks.learners.networks import Recurrent
+
+    return Recurrent(inputs, len(agreed["classes"]), params, pooled=True)
+
+
 def _machines(client: ClientData, params: MaintenanceParams) -> Sequence[Machine]:
+    from sdflmq_pso.tasks.maintenance.plant import read_plant
+
     if client.data is None:
         return [generate(client.name)]
     return dealt(
@@ -124,8 +149,10 @@ def labels(machine: Machine, classes: Sequence[str]) -> Array:
     """Each hour's next failure, if it comes within the horizon. Of two in one hour, the first by name."""
     hours, names = machine.failures
     if unknown := set(names) - set(classes):
-        raise InputError(
-            f"machine {machine.id} has a failure of {min(unknown)}, which is not in {list(classes)}"
+        raise DataError(
+            "a failure ",
+            f"({min(unknown)} of machine {machine.id}) ",
+            f"is none of {list(classes)}, which under noise the param `classes` sets",
         )
     following = np.searchsorted(hours, machine.hours, side="right")
     soon = np.append(hours, np.inf)[following] <= machine.hours + HORIZON

@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
+from pydantic import Field
 
 from sdflmq_pso.errors import InputError
-from sdflmq_pso.tasks.base import ClientData, Learner, Objective, Shard
+from sdflmq_pso.tasks.base import ClientData, DataError, Learner, Objective, Shard
 from sdflmq_pso.tasks.learners.examples import Array, Examples, Splits, confusion, generator, kept
 from sdflmq_pso.tasks.learners.numpy_learner import NumpyLearner
 from sdflmq_pso.tasks.mlp import images
@@ -26,6 +27,9 @@ class MlpParams(Params):
     neurons: Neurons = 1000
     lr: Rate = 0.1
     alpha: Rate | None = None
+    # Under noise, where no client tells what its files hold.
+    pixels: Annotated[int, Field(ge=1, le=1 << 18)] | None = None
+    classes: Annotated[int, Field(ge=2, le=256)] | None = None
 
 
 class Mlp(Checked[MlpParams]):
@@ -46,14 +50,20 @@ class Mlp(Checked[MlpParams]):
             raise InputError(f"the clients' images differ in their number of pixels: {sizes}")
         return {"pixels": min(pixels), "classes": max(survey["classes"] for survey in surveys.values())}
 
+    def assume(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        settings = self.checked(params)
+        return {"pixels": settings.pixels or images.SIDE**2, "classes": settings.classes or images.CLASSES}
+
     def learner(
         self, client: ClientData, params: Mapping[str, Any], seed: int, agreed: Mapping[str, Any]
     ) -> Learner:
         settings, own = self.checked(params), _form(client.data)
         if own["pixels"] != agreed["pixels"] or own["classes"] > agreed["classes"]:
-            raise InputError(
-                f"{client.name} has {own['classes']} classes of {own['pixels']} pixels, "
-                f"but the federation's model takes {agreed['classes']} of {agreed['pixels']}"
+            raise DataError(
+                f"{client.name} has images that do not fit",
+                f" ({own['classes']} classes of {own['pixels']} pixels)",
+                f": the federation's model takes {agreed['classes']} of {agreed['pixels']}, "
+                "which under noise the params `classes` and `pixels` set",
             )
         if find_spec("torch") is None:
             data = splits(client, settings, streamed=True)

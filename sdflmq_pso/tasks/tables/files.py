@@ -4,6 +4,7 @@ import csv
 import gzip
 import logging
 import re
+from collections import Counter
 from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
@@ -12,8 +13,9 @@ from typing import NamedTuple
 import pandas as pd
 
 from sdflmq_pso.errors import InputError
+from sdflmq_pso.tasks.base import DataError
 from sdflmq_pso.tasks.sources import cached, listing, reading, stem
-from sdflmq_pso.tasks.tables import aligned, workbook
+from sdflmq_pso.tasks.tables import aligned, records, workbook
 from sdflmq_pso.tasks.tables.spelling import Spelling, key
 from sdflmq_pso.tasks.tables.table import BLANKS, Table, joined_names
 
@@ -24,7 +26,7 @@ Rows = dict[int, list[str]]  # by line number
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 50  # lines
 _TEXTS = (".csv", ".tsv", ".csv.gz", ".tsv.gz")
-_OTHERS = (*workbook.SUFFIXES, ".txt", ".dat", ".txt.gz", ".dat.gz")
+_OTHERS = (*workbook.SUFFIXES, *records.JSON, *records.PARQUET, ".txt", ".dat", ".txt.gz", ".dat.gz")
 
 
 class _Header(NamedTuple):
@@ -36,7 +38,7 @@ class _Header(NamedTuple):
 def tables(data: Path, needed: Sequence[str], spelling: Spelling) -> list[Path]:
     """The file itself, or a folder's tables.
 
-    A workbook or a .txt may be notes, or what a CSV was saved from, so it must show that it is neither.
+    A file that is no CSV may be notes, or what a CSV was saved from, so it must show that it is neither.
     """
     if not data.exists():
         raise InputError(f"there is no file or folder {data}")
@@ -44,7 +46,7 @@ def tables(data: Path, needed: Sequence[str], spelling: Spelling) -> list[Path]:
         return [data]
     files = [path for path in listing(data) if path.name.lower().endswith((*_TEXTS, *_OTHERS))]
     if not files:
-        raise InputError(f"{data} holds no .csv, .tsv, .txt or .xlsx file")
+        raise InputError(f"{data} holds no .csv, .tsv, .txt, .xlsx, .jsonl or .parquet file")
     saved = {stem(path) for path in files if path.name.lower().endswith(_TEXTS)}
     chosen = [
         path
@@ -67,17 +69,16 @@ def _is_table(path: Path, needed: Sequence[str], spelling: Spelling) -> bool:
 
 def read_table(path: Path, needed: Sequence[str], spelling: Spelling, empty: bool = False) -> Table:
     """Read a table with the `needed` columns. The line that names them gives header and separator."""
-    if path.suffix.lower() in (".xls", ".xlsb", ".ods", ".numbers", ".parquet"):
+    suffix = path.suffix.lower()
+    if suffix in (".xls", ".xlsb", ".ods", ".numbers"):
         raise InputError(f"{path} is of a format that is not read: save it as .xlsx or as CSV")
-    read = _sheet if path.suffix.lower() in workbook.SUFFIXES else _text
+    read = _sheet if suffix in workbook.SUFFIXES else _parquet if suffix in records.PARQUET else _text
     (_, separator, header), rows = read(path, needed, spelling)
     named = [column for column, name in enumerate(header) if name]
-    keys = [key(header[column]) for column in named]
-    if len(set(keys)) < len(keys):
-        twice = next(header[column] for column, name in zip(named, keys, strict=True) if keys.count(name) > 1)
-        raise InputError(f"{path} has two columns named {twice!r}")
+    uses = Counter(key(header[column]) for column in named)
+    if twice := [part for name in needed for part in joined_names(name, uses) if uses[key(part)] > 1]:
+        raise InputError(f"{path} has two columns named {twice[0]!r}")
     width = named[-1] + 1
-    _drop_remarks(rows, spelling)
     for line, row in rows.items():
         if len(row) < width or any(row[len(header) :]):
             raise InputError(f"{path}, line {line}: the header has {width} cells, but this line {len(row)}")
@@ -88,10 +89,10 @@ def read_table(path: Path, needed: Sequence[str], spelling: Spelling, empty: boo
     return Table(path, cells.set_axis([header[column] for column in named], axis=1), spelling, separator)
 
 
-def _drop_remarks(rows: Rows, spelling: Spelling) -> None:
+def _without_remarks(rows: Rows, spelling: Spelling) -> Rows:
     """Take away a row of units under the header, and a row of totals at the end."""
     if len(rows) < 3:
-        return
+        return rows
     (first, top), (_, below) = islice(rows.items(), 2)
     blanks = {*BLANKS, *(marker.casefold() for marker in spelling.missing)}
     words = [(cell, under) for cell, under in zip(top, below, strict=False) if cell.casefold() not in blanks]
@@ -107,6 +108,7 @@ def _drop_remarks(rows: Rows, spelling: Spelling) -> None:
         and sum(row[0] == label for row in rows.values()) == 1
     ):
         del rows[last]
+    return rows
 
 
 def _text(path: Path, needed: Sequence[str], spelling: Spelling) -> tuple[_Header, Rows]:
@@ -117,6 +119,8 @@ def _text(path: Path, needed: Sequence[str], spelling: Spelling) -> tuple[_Heade
             opener(path, "rt", encoding=spelling.encoding or "utf-8-sig", newline="") as stream,
         ):
             lines = list(stream)
+        if path.name.lower().endswith(records.JSON) or re.match(r'\s*\{\s*"', "".join(lines[:1])):
+            return _typed(path, records.from_json(path, lines), needed, spelling)
         header = _text_header(path, lines[:_HEADER_WITHIN], needed)
         if header.separator == " ":
             names, rows = aligned.split_up(lines, header.line)
@@ -137,7 +141,16 @@ def _text(path: Path, needed: Sequence[str], spelling: Spelling) -> tuple[_Heade
     rows = _filled(rows, header)
     if rows and _have_row_names(rows, header, lines):
         rows = {line: row[1:] for line, row in rows.items()}
-    return header, rows
+    return header, _without_remarks(rows, spelling)
+
+
+def _parquet(path: Path, needed: Sequence[str], spelling: Spelling) -> tuple[_Header, Rows]:
+    return _typed(path, records.from_parquet(path), needed, spelling)
+
+
+def _typed(path: Path, rows: pd.DataFrame, needed: Sequence[str], spelling: Spelling) -> tuple[_Header, Rows]:
+    header = _complete(path, _Header(0, ",", [str(name).strip() for name in rows.columns]), needed)
+    return header, _filled(records.cells(rows, spelling.decimal), header)
 
 
 def _filled(rows: Rows, header: _Header) -> Rows:
@@ -180,7 +193,7 @@ def _text_header(path: Path, lines: list[str], needed: Sequence[str]) -> _Header
 
 def _sheet(path: Path, needed: Sequence[str], spelling: Spelling) -> tuple[_Header, Rows]:
     """The named sheet, or the only one with the needed columns."""
-    with workbook.opened(path) as book:
+    with workbook.opened(path, spelling.decimal) as book:
         names = [name for name in book.names if not spelling.sheet or key(name) == key(spelling.sheet)]
         if not names:
             raise InputError(f"{path} has no sheet {spelling.sheet!r}: its sheets are {book.names!r:.200}")
@@ -196,12 +209,12 @@ def _sheet(path: Path, needed: Sequence[str], spelling: Spelling) -> tuple[_Head
         # A sheet's rows have no end, and a remark beside the table is no cell of it.
         width = len(header.names)
         rows = {line: (row + [""] * width)[:width] for line, row in book.rows(name).items()}
-    return header, _filled(rows, header)
+    return header, _without_remarks(_filled(rows, header), spelling)
 
 
 def _absent(header: _Header, needed: Sequence[str]) -> list[str]:
     keys = set(map(key, header.names))
-    return [part for name in needed for part in joined_names(name, header.names) if key(part) not in keys]
+    return [part for name in needed for part in joined_names(name, keys) if key(part) not in keys]
 
 
 def _likeliest(headers: list[_Header], needed: Sequence[str]) -> _Header:
@@ -214,7 +227,7 @@ def _likeliest(headers: list[_Header], needed: Sequence[str]) -> _Header:
 
 def _complete(path: Path, header: _Header, needed: Sequence[str]) -> _Header:
     if absent := _absent(header, needed):
-        raise InputError(
-            f"{path} has no column {absent[0]!r}: its columns are {', '.join(header.names)!r:.200}"
-        )
+        # In a file without a header, these names are cells.
+        found = f": its columns are {', '.join(header.names)!r:.200}"
+        raise DataError(f"{path} has no column {absent[0]!r}", found)
     return header

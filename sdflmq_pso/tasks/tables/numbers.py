@@ -1,15 +1,11 @@
 """Numbers as they are written: decimal marks, groups of digits, units, and markers for a missing value."""
 
-import logging
 import re
-from collections.abc import Iterable, Mapping
 
 import numpy as np
 import pandas as pd
 
 from sdflmq_pso.tasks.learners.examples import Array
-
-log = logging.getLogger(__name__)
 
 _GROUPING = "[ '\u2019\u00a0\u202f]"
 NUMBER = {
@@ -25,7 +21,8 @@ _MEASURE = re.compile(
     rf"(?:\s*(?P<after>(?:\u00b0 )?{_SIGN}+(?:\^?[23])?(?:[/\u00b7 ]{_SIGN}+(?:\^?[23])?)?))?"
 )
 _ASCII = {0x2212: "-"} | {wide: chr(wide - 0xFEE0) for wide in range(0xFF01, 0xFF5F)}
-_REPEATS = 3  # of a value before it is taken for a marker
+_MARKER = re.compile(r"-?(9{3,}(\.9+)?|3276[78]|65535|4294967295|214748364[78])|-99(\.9+)?|-200")
+_REPEATS = 3  # of any other negative value before it is taken for a marker
 
 
 def shown_mark(cells: "pd.Series[str]") -> str | None:
@@ -53,33 +50,23 @@ def measure(cell: str) -> tuple[str, str] | None:
     return found["sign"] + found["number"], unit
 
 
-def likely_marker(values: Array) -> float | None:
-    """A repeated value at one end of the column, so far from the others that it is hardly a reading."""
+def markers(values: Array) -> list[float]:
+    """The values, such as -200 or 9999, that so clearly lie apart from a column that they are no readings."""
     distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
-    if len(distinct) < 6:
-        return None
-    for ordered, count in ((distinct, counts[0]), (distinct[::-1], counts[-1])):
-        value, rest = float(ordered[0]), ordered[1:]
-        gap, spread = abs(value - rest[0]), abs(rest[-1] - rest[0])
-        edge = abs(rest[len(rest) // 10 + 1] - rest[0])
-        usual = re.fullmatch(r"-?(9{2,}(\.9+)?|3276[78]|65535|4294967295|214748364[78])", f"{value:.15g}")
-        # Zero is far from the readings of any machine that is sometimes off.
-        if value and (usual or (value.is_integer() and count >= _REPEATS)):
-            lone_negative = value < 0 <= rest[0] and count >= _REPEATS
-            if gap > 3 * edge and (lone_negative or gap > 2 * spread or (usual and gap > spread / 2)):
-                return value
-    return None
+    for ordered, count in ((distinct, counts[:1].sum()), (distinct[::-1], counts[-1:].sum())):
+        if len(ordered) >= 3 and _is_marker(float(ordered[0]), count, ordered[1:]):
+            return [float(ordered[0]), *markers(values[values != ordered[0]])]
+    return []
 
 
-def markers(columns: Mapping[str, Array]) -> dict[str, float]:
-    found = {name: likely_marker(values) for name, values in columns.items()}
-    return {name: value for name, value in found.items() if value is not None}
-
-
-def warn_of_markers(clients: Iterable[Mapping[str, float]]) -> None:
-    for name, value in sorted({pair for found in clients for pair in found.items()}):
-        log.warning(
-            "column %r holds %.15g, far from its other values: if that stands for no reading, "
-            "add it to the param missing, as in missing=%.15g",
-            *(name, value, value),
-        )
+def _is_marker(value: float, count: int, rest: Array) -> bool:
+    """`rest` are the column's other distinct values, the nearest first."""
+    gap, spread, usual = abs(value - rest[0]), abs(rest[-1] - rest[0]), _MARKER.fullmatch(f"{value:.15g}")
+    if value in (99, 99.9, 99.99):
+        return bool(count >= _REPEATS and gap > 10 * spread)
+    if len(rest) < 5:
+        return bool(usual and gap > 10 * spread)
+    edge = abs(rest[len(rest) // 10 + 1] - rest[0])
+    if value < 0 <= rest.min() and count >= _REPEATS and (usual or value.is_integer()):
+        return bool(gap > 3 * edge or (usual and gap > 3 * abs(rest[4] - rest[0])))
+    return bool(usual) and gap > 3 * edge and gap > spread / 2

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Container
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -11,11 +12,11 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
-from sdflmq_pso.errors import InputError
+from sdflmq_pso.tasks.base import DataError
 from sdflmq_pso.tasks.learners.examples import Array
-from sdflmq_pso.tasks.tables.numbers import ANY_NUMBER, NUMBER, measure, plain_signs, shown_mark
+from sdflmq_pso.tasks.tables.numbers import ANY_NUMBER, NUMBER, markers, measure, plain_signs, shown_mark
 from sdflmq_pso.tasks.tables.spelling import CellError, Habits, Spelling, key
-from sdflmq_pso.tasks.tables.times import ADVICE, joined, read_dates
+from sdflmq_pso.tasks.tables.times import joined, read_dates
 
 BLANKS = ("", "na", "n/a", "#n/a", "nan", "null", "?")
 _NOT_NUMBERS = ("-", "--", "\u2013", "\u2014", ".", "none")  # which may be real labels in a column of text
@@ -28,9 +29,9 @@ def _label(cell: str) -> str:
     )
 
 
-def joined_names(name: str, columns: list[str]) -> list[str]:
+def joined_names(name: str, keys: Container[str]) -> list[str]:
     """The columns that `Date+Time` stands for, unless one column has that very name."""
-    return [name] if key(name) in map(key, columns) else [part.strip() for part in name.split("+")]
+    return [name] if key(name) in keys else [part.strip() for part in name.split("+")]
 
 
 @dataclass
@@ -41,12 +42,15 @@ class Table:
     cells: pd.DataFrame
     spelling: Spelling
     separator: str = ","
+    markers: dict[str, list[float]] = field(default_factory=dict)  # those that `readings` has found
     _date_order: str | None = None
     _measured: dict[str, tuple["pd.Series[str]", "pd.Series[str] | None"]] = field(default_factory=dict)
 
-    @property
-    def columns(self) -> list[str]:
-        return list(self.cells.columns)
+    @cached_property
+    def names(self) -> dict[str, str]:
+        """Each column's name by its key. A name that occurs twice names no column."""
+        uses = Counter(map(key, self.cells.columns))
+        return {key(name): name for name in self.cells.columns if uses[key(name)] == 1}
 
     @property
     def habits(self) -> Habits:
@@ -54,18 +58,18 @@ class Table:
         return Habits(self._date_order, self._table_mark and self.separator + self._table_mark)
 
     def find(self, name: str) -> str | None:
-        return next((column for column in self.columns if key(column) == key(name)), None)
+        return self.names.get(key(name))
 
     def text(self, name: str) -> "pd.Series[str]":
         """The column, with an empty string for a missing value."""
         cells = self.cells[self.find(name)]
-        markers = {*BLANKS, *(marker.casefold() for marker in self.spelling.missing)}
-        return cells.mask(cells.isin([cell for cell in cells.unique() if cell.casefold() in markers]), "")
+        blanks = {*BLANKS, *(marker.casefold() for marker in self.spelling.missing)}
+        return cells.mask(cells.isin([cell for cell in cells.unique() if cell.casefold() in blanks]), "")
 
     def labels(self, name: str) -> "pd.Series[str]":
         """Like `text`, but what looks the same is the same, and 3.0 is 3."""
         cells = self.text(name)
-        return cells.map({cell: _label(cell) for cell in cells.unique()})
+        return cells.map({cell: _label(cell) for cell in cells.unique()}).astype(object)
 
     def required(self, name: str) -> "pd.Series[str]":
         cells = self.labels(name)
@@ -95,38 +99,40 @@ class Table:
         values = cells.astype(np.float64)
         if (values.abs() > 1e30).any():
             raise self.fault(name, values.abs() > 1e30, "is too large: name it in the param `missing`")
-        markers = pd.to_numeric(pd.Series(self.spelling.missing, dtype=object), errors="coerce")
-        values = values.mask(values.isin(markers))
-        if units is not None:
-            unit = self.unit(name)
-            if (stray := (units != unit) & (values.abs() > 0)).any():
-                why = f"is not in {unit}, as most of its column is"
-                raise self.fault(
-                    name, stray, f"{why}: convert it, or name the column in the param `categories`"
-                )
+        declared = pd.to_numeric(pd.Series(self.spelling.missing, dtype=object), errors="coerce")
+        values = values.mask(values.isin(declared))
+        if units is not None and (stray := (units != self.unit(name)) & (values.abs() > 0)).any():
+            why = "is not in the unit of most of its column"
+            raise self.fault(name, stray, f"{why}: convert it, or name the column in the param `categories`")
         return values.reindex(self.cells.index).to_numpy()
+
+    def readings(self, name: str) -> Array:
+        """Like `numbers`, but a clear marker such as -200 is missing too."""
+        values = self.numbers(name)
+        if found := markers(values):
+            self.markers[name] = found
+        known = [value for column, value in self.spelling.markers if column == key(name)]
+        return np.where(np.isin(values, found + known), np.nan, values)
 
     def times(self, name: str) -> Array:
         """A column, or several as in `Date+Time`, as `datetime64`: in UTC where there are zones."""
-        parts = {part: self.required(part) for part in joined_names(name, self.columns)}
+        parts = {part: self.required(part) for part in joined_names(name, self.names)}
         cells = joined(parts) if len(parts) > 1 else parts[name]
         codes, distinct = pd.factorize(cells)
         try:
-            parsed, self._date_order = read_dates(pd.Series(distinct, dtype=str), self.spelling)
-            if parsed.isna().any():
-                raise CellError(
-                    distinct[int(parsed.isna().argmax())], f"is not a time: correct it, or {ADVICE}"
-                )
+            parsed, self._date_order = read_dates(pd.Series(distinct, dtype=object), self.spelling)
         except CellError as error:
             line = cast(int, (cells == error.cell).idxmax())
             shown = " ".join(self.cells[self.find(part)][line] for part in parts)
-            column = self.find(name) or name
-            raise InputError(f"{self.path}, line {line}: {column} {shown!r:.60} {error.why}") from None
+            raise self._error(line, self.find(name) or name, shown, error.why) from None
         return np.asarray(parsed.to_numpy("datetime64[us]")[codes])
 
-    def fault(self, name: str, where: "pd.Series[Any]", why: str) -> InputError:
+    def fault(self, name: str, where: "pd.Series[Any]", why: str) -> DataError:
         line, column = where.index[int(where.argmax())], self.find(name)
-        return InputError(f"{self.path}, line {line}: {column} {self.cells[column][line]!r:.60} {why}")
+        return self._error(line, column, self.cells[column][line], why)
+
+    def _error(self, line: int, column: str | None, cell: str, why: str) -> DataError:
+        return DataError(f"{self.path}, line {line}: {column} ", f"{cell!r:.60} ", why)
 
     def _figures(self, name: str) -> tuple["pd.Series[str]", "pd.Series[str] | None"]:
         """The cells that are not missing. Where most have a unit: their numbers, and their units."""
@@ -152,7 +158,7 @@ class Table:
 
     @cached_property
     def _table_mark(self) -> str | None:
-        return shown_mark(pd.Series(self.cells.head(1000).to_numpy().ravel(), dtype=str).drop_duplicates())
+        return shown_mark(pd.Series(pd.unique(self.cells.head(1000).to_numpy().ravel()), dtype=object))
 
 
 def _share_of_numbers(cells: "pd.Series[str]") -> float:
@@ -173,4 +179,4 @@ def _without_units(cells: "pd.Series[str]") -> tuple["pd.Series[str]", "pd.Serie
     if labels or units.total() <= bare or 2 * (units.total() + bare) <= len(cells):
         return cells, None
     pairs = {cell: measures.get(cell, (cell, "")) for cell in counts}
-    return cells.map(lambda cell: pairs[cell][0]), cells.map(lambda cell: pairs[cell][1])
+    return cells.map(lambda cell: pairs[cell][0]).astype(object), cells.map(lambda cell: pairs[cell][1])

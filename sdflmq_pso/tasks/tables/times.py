@@ -1,14 +1,12 @@
 """Dates and times as they are written, in one column or in several."""
 
 import re
-import warnings
 from collections.abc import Mapping
 from datetime import date
 from typing import NamedTuple, TypeAlias, cast
 
 import numpy as np
 import pandas as pd
-from pandas.tseries.api import guess_datetime_format
 
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.tasks.tables.spelling import CellError, Spelling, key
@@ -17,10 +15,38 @@ from sdflmq_pso.tasks.tables.zones import from_places, split_zones
 Cells: TypeAlias = "pd.Series[str]"
 Times: TypeAlias = "pd.Series[pd.Timestamp]"
 
-ADVICE = "set a param like date_format=%d/%m/%Y %H:%M"
+_ADVICE = "set a param like date_format=%d/%m/%Y %H:%M"
+_NO_TIME = f"is not a time in the format of the column's first: correct it, or {_ADVICE}"
 _END_OF_DAY = r"(?<=[ T])24(?=:00(?::00(?:[.,]0+)?)?(?![:.,]?\d))"
-_DATE = r"(?<![\d:./-])(\d\d?)([-/.]) ?(\d\d?)[-/.] ?(\d{4}|\d\d)(?!\d)"
+_ISO = r"(?:1[6-9]|2[01])\d\d(?:-\d\d(?:-\d\d(?:[ T].*)?)?|\d{4}(?:[ T].*)?|)"
+_MONTH = r"(?i)(?<![a-z])(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_MONTHS = re.findall("[a-z]{3}", _MONTH)
+_WRITTEN = (
+    r"(?i)^(?P<left>\d{1,4})(?P<mark>[-/.:, \u5e74]+)(?P<middle>\d\d?)[-/.:, \u6708]+(?P<right>\d{4}|\d\d?)"
+    r"[.\u65e5]?(?:(?:[-T_:, ]+| at )(?P<hour>\d\d?)(?:[-:.h](?P<minute>\d\d)(?:[-:.](?P<second>\d\d"
+    r"(?:[.,]\d+)?))?)? ?(?:(?P<half>[ap])\.?m\.?)? ?(?P<zone>Z|[-+]\d\d(?::?\d\d)?)?)?$"
+)
+# Rewritings, in this order, that leave `_WRITTEN` fewer forms to know. None of them guesses.
+_PLAINER = {
+    r"(?i)^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? |(?<=\d)(?:st|nd|rd|th)\b": "",
+    r"^([A-Za-z]+ \d\d?) (\d\d:[\d:.]+) (\d{4})": r"\1 \3 \2",  # C's ctime has the year after the clock
+    r"^([A-Za-z]{3,}\.?)[-/ ]+(\d\d?)[-/, ]+(?=\d)": r"\2 \1 ",
+    r"^([A-Za-z]{3,}\.?|\d\d?)[-/., ]+(\d{4})$": r"\2-\1-1",
+    r"^(\d{4})[-/. ]+([A-Za-z]{3,}|\d\d?)$": r"\1-\2-1",
+    r"^(\d\d?)([A-Za-z]{3})(?=\d)": r"\1 \2 ",
+}
 _STAMP = r"(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])(?:[01]\d|2[0-4])(?:[0-5]\d){0,2}(?:\d{3})?"
+# Twelve or fourteen digits that may be a day, a month, a year and a time, or else Unix time.
+_YEAR_THIRD = r"[0-3]\d[0-3]\d(?:19|20)\d\d(?:[0-5]\d){2,3}"
+_SHORT = {  # dates that look like step numbers, each with the pattern of its digits
+    "%Y%m": r"(?:19|20)\d{4}",
+    "%Y.%m": r"(?:19|20)\d\d\.\d\d",
+    "%m.%Y": r"\d\d?\.(?:19|20)\d\d",
+    "%y%m%d": r"\d{6}",
+    "%d%m%y": r"\d{5,6}",
+    "%m%d%y": r"\d{5,6}",
+    "%m%Y": r"\d\d?(?:19|20)\d\d",
+}
 _FIELDS = {
     "year": "year yr yy yyyy",
     "month": "month mon mo mnth",
@@ -32,13 +58,15 @@ _FIELDS = {
 
 
 class Dates(NamedTuple):
-    times: Times  # in UTC where the cells have zones; NaT where a cell is no time
+    times: Times  # in UTC where the cells have zones
     order: str | None = None
 
 
 def read_dates(cells: Cells, spelling: Spelling) -> Dates:
-    """`cells` are a column's distinct values, in the order of the file."""
+    """`cells` are a column's distinct values, in the order of the file. One format must fit them all."""
     if not spelling.date_format:
+        if forms := _short_formats(cells):
+            return Dates(_parse(cells.str.zfill(6), _one_of(forms, cells)))
         if len(lengths := set(cells.str.len())) == 1 and min(lengths) in (10, 12, 14, 17):
             cells = _spelt_out(cells) if cells.str.fullmatch(_STAMP).all() else cells
         if (counted := _counted(cells)) is not None:
@@ -52,13 +80,46 @@ def read_dates(cells: Cells, spelling: Spelling) -> Dates:
             raise InputError(f"param date_format: {error}") from None
     else:
         written, places = split_zones(written)
-        times, order = _written(written, cells, spelling.habits.date_order)
-        times = from_places(times, places)
+        written, order = _as_iso(written, cells, spelling.habits.date_order)
+        zoned = written.str.contains(r"[ T]\d[\d:.,]* ?(?:Z|[-+][\d:]+)$") | (places != "")
+        _refuse(zoned != zoned.iloc[0], cells, "has no zone where other rows have one, or the reverse")
+        times = from_places(_parse(written, "ISO8601"), places)
+    _refuse(times.isna(), cells, _NO_TIME)
     return Dates(times.mask(late, times + pd.Timedelta(days=1)), order)
 
 
-def _parse(cells: Cells, form: str, dayfirst: bool = False) -> Times:
-    times = pd.to_datetime(cells, format=form, dayfirst=dayfirst, utc=True, errors="coerce")
+def is_short_date(cells: Cells) -> bool:
+    """Whether a column such as 202401 or 01.2024 holds dates, although it could be read as step numbers."""
+    return bool(_short_formats(cells.drop_duplicates()))
+
+
+def _short_formats(cells: Cells) -> list[str]:
+    fits = [
+        form
+        for form, digits in _SHORT.items()
+        if re.fullmatch(digits, cells.iloc[0])
+        and cells.str.fullmatch(digits).all()
+        and _parse(cells.str.zfill(6), form).notna().all()
+    ]
+    evenly = fits and "Y" not in fits[0] and len(set(np.diff(cells.astype(float)))) < 2
+    return [] if evenly else fits
+
+
+def _one_of(forms: list[str], cells: Cells) -> str:
+    """Digits that are in order have the year first, if they can."""
+    steps = set(np.sign(np.diff(cells.astype(float))))
+    if len(forms) == 1 or (forms[0][1] in "Yy" and len(steps) < 2):
+        return forms[0]
+    raise CellError(cells.iloc[0], f"fits {' and '.join(forms)}: name the right one in the param date_format")
+
+
+def _refuse(where: "pd.Series[bool]", cells: Cells, why: str) -> None:
+    if where.any():
+        raise CellError(cells[cast(int, where.idxmax())], why)
+
+
+def _parse(cells: Cells, form: str) -> Times:
+    times = pd.to_datetime(cells, format=form, utc=True, errors="coerce")
     return times.dt.tz_localize(None).dt.as_unit("us")
 
 
@@ -70,7 +131,8 @@ def _spelt_out(stamps: Cells) -> Cells:
 
 def _counted(cells: Cells) -> "Times | None":
     """A spreadsheet's days, or Unix time in the unit that puts it between 1973 and 2286."""
-    if not cells.str.fullmatch(r"\d{5,19}([.,]\d+)?|\d[.,]\d+[eE]\+?\d\d?").all():
+    counted = cells.str.fullmatch(r"[1-9]\d{4,18}([.,]\d+)?|\d[.,]\d+[eE]\+?\d\d?").all()
+    if not counted or cells.str.fullmatch(_YEAR_THIRD).all():
         return None
     counts = cells.str.replace(",", ".").astype(float)
     if counts.between(1e4, 1e5, "left").all():
@@ -82,40 +144,46 @@ def _counted(cells: Cells) -> "Times | None":
     return None
 
 
-def _written(cells: Cells, originals: Cells, usual: str | None) -> Dates:
-    times = _parse(cells, "ISO8601")
-    rest = cells[times.isna() & cells.str.contains(r"\d.*\d")]
-    # Without a year the parser would take today's date, which nobody meant.
-    rest = rest[rest.str.contains(r"\d{4}|\w+[-/. ]+\w+[-/., ]+\d\d(?![:\d])")]
-    if rest.empty:
-        return Dates(times)
-    fields = rest.str.extract(_DATE).dropna().set_axis(["left", "mark", "middle", "right"], axis=1)
+def _as_iso(cells: Cells, originals: Cells, usual: str | None) -> tuple[Cells, str | None]:
+    """The cells in ISO 8601, and the order of their fields if that had to be settled."""
+    if cells.str.fullmatch(_ISO).all() and _parse(cells, "ISO8601").notna().all():
+        return cells, None
+    cells = cells.str.replace(
+        r"^(\d{4})[- ]?Q([1-4])$", lambda at: f"{at[1]}-{int(at[2]) * 3 - 2}", regex=True
+    )
+    for pattern, plain in _PLAINER.items():
+        cells = cells.str.replace(pattern, plain, regex=True)
+    named = cells.str.match(r"\d+[-/., ]+[A-Za-z]{3}")
+    cells = cells.str.replace(_MONTH, lambda found: str(_MONTHS.index(found[1].lower()) + 1), regex=True)
+    fields = cells.str.replace(r"^(\d{4})(\d\d)(\d\d)\b", r"\1-\2-\3", regex=True).str.extract(_WRITTEN)
+    _refuse(fields["left"].isna(), originals, _NO_TIME)
+    # A spreadsheet rewrites only the dates that it can read, and may swap their day and month.
+    shapes = fields["mark"].str.strip().mask(named, "name") + (fields["left"].str.len() > 2).astype(str)
+    shapes += (fields["right"].str.len() > 2).astype(str)
+    _refuse(shapes != shapes.iloc[0], originals, _NO_TIME)
+    _refuse((fields["left"].str.len() < 4) & (fields["right"].str.len() < 2), originals, _NO_TIME)
     order = None
-    if not fields.empty:
-        timed = bool(rest.str.contains(":").any())
-        year_first = _year_first(fields, timed, originals, usual)
-        order = "year" if year_first else _day_or_month(fields, originals, usual)
-        if (fields["right"].str.len() == 2).any():
-            rest = rest.str.replace(_DATE, lambda found: _with_century(found, year_first), regex=True)
-    dayfirst = order == "day"
-    with warnings.catch_warnings(action="ignore"):
-        # One format is read fifty times faster than each cell in its own.
-        if form := guess_datetime_format(rest.iloc[0], dayfirst=dayfirst):
-            times = times.fillna(_parse(rest, form))
-        return Dates(times.fillna(_parse(rest[times.isna()[rest.index]], "mixed", dayfirst)), order)
+    if len(fields["left"].iloc[0]) == 4:
+        year, month, day = "left", "middle", "right"
+    elif _year_first(
+        fields[["left", "mark", "middle", "right"]], fields["hour"].notna().any(), originals, usual
+    ):
+        order, (year, month, day) = "year", ("left", "middle", "right")
+    else:
+        order = None if named.iloc[0] else _day_or_month(fields, originals, usual)
+        year, month, day = ("right", "left", "middle") if order == "month" else ("right", "middle", "left")
+    hours, half = fields["hour"].fillna("0").astype(int), fields["half"].fillna("").str.lower()
+    hours = hours.mask((half != "") & (hours <= 12), hours % 12 + 12 * (half == "p"))
+    parts = [fields[year].map(_year), fields[month], fields[day], hours, fields["minute"], fields["second"]]
+    rows = zip(*(part.fillna("00") for part in parts), fields["zone"].fillna(""), strict=True)
+    written = ["{}-{:0>2}-{:0>2}T{:02}:{}:{}{}".format(*row).replace(",", ".") for row in rows]
+    return pd.Series(written, cells.index, dtype=object), order
 
 
 def _year(digits: str) -> int:
     """A year of two digits is at most ten years ahead."""
     latest = date.today().year + 10
     return int(digits) if len(digits) > 2 else latest - (latest - int(digits)) % 100
-
-
-def _with_century(found: re.Match[str], year_first: bool) -> str:
-    left, mark, middle, right = found.groups()
-    if year_first:
-        return f"{_year(left)}-{middle:0>2}-{right}"
-    return mark.join([left, middle, str(_year(right))])
 
 
 def _year_first(fields: pd.DataFrame, timed: bool, cells: Cells, usual: str | None) -> bool:
@@ -139,7 +207,7 @@ def _year_first(fields: pd.DataFrame, timed: bool, cells: Cells, usual: str | No
     telling = timed or (dates.nunique() > 1).sum() > 1
     if telling and 10 * min(first, last) < max(first, last):
         return first < last
-    if last <= first and (dates["mark"] != "-").all():
+    if last <= first and not dates["mark"].str.contains("-").any():
         return False
     why = "may have the year first or last: set a param like date_format=%y-%m-%d"
     raise CellError(cells[dates.index[0]], why)
@@ -148,21 +216,15 @@ def _year_first(fields: pd.DataFrame, timed: bool, cells: Cells, usual: str | No
 def _day_or_month(fields: pd.DataFrame, cells: Cells, usual: str | None) -> str | None:
     left, right = fields["left"].astype(int), fields["middle"].astype(int)
     day_first, month_first = bool((left > 12).any()), bool((right > 12).any())
-    if day_first and month_first:
-        raise CellError(
-            cells[cast(int, (right > 12).idxmax())], "has the month first, but other rows have the day first"
-        )
+    _refuse((right > 12) & day_first, cells, "has the month first, but other rows have the day first")
     if day_first or month_first:
         return "day" if day_first else "month"
-    if (fields["mark"] == ".").all() and usual != "month":
+    if fields["mark"].str.startswith(".").all() and usual != "month":
         return "day"
     if usual in ("day", "month"):
         return usual
-    if (left == right).all():
-        return None
-    raise CellError(
-        cells[cast(int, (left != right).idxmax())], f"may have the day or the month first: {ADVICE}"
-    )
+    _refuse(left != right, cells, f"may have the day or the month first: {_ADVICE}")
+    return None
 
 
 def joined(columns: Mapping[str, Cells]) -> Cells:
@@ -174,10 +236,6 @@ def joined(columns: Mapping[str, Cells]) -> Cells:
         parts.reverse()
     if parts[0].str.fullmatch(r"\d{4}|\d\d").all():
         year, month, day = [*parts, pd.Series("1", parts[0].index)][:3]
-        if not month.str.isdecimal().all():
-            month = (
-                pd.to_datetime(month.str[:3], format="%b", errors="coerce").dt.strftime("%m").fillna(month)
-            )
         dates = year.map(_year).astype(str) + "-" + month.str.zfill(2) + "-" + day.str.zfill(2)
         clock = parts[3:]
     else:

@@ -4,11 +4,13 @@ import warnings
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from datetime import datetime, timedelta
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 from zipfile import ZipFile
 
 from sdflmq_pso.errors import InputError
+from sdflmq_pso.tasks.base import DataError
 from sdflmq_pso.tasks.sources import reading
 
 SUFFIXES = (".xlsx", ".xlsm")
@@ -16,7 +18,8 @@ _LARGEST = 1 << 30  # bytes, unpacked
 
 
 class Workbook:
-    def __init__(self, book: Any) -> None:
+    def __init__(self, book: Any, decimal: str | None) -> None:
+        self._decimal = decimal
         self._sheets = {sheet.title: sheet for sheet in book.worksheets}
         self.names = list(self._sheets)
 
@@ -24,11 +27,11 @@ class Workbook:
         sheet = self._sheets[name]
         sheet.reset_dimensions()  # many programs state the size of a sheet wrongly
         rows = enumerate(sheet.iter_rows(max_row=most, values_only=True), 1)
-        return {line: list(map(_text, row)) for line, row in rows if row}
+        return {line: [as_text(value, self._decimal) for value in row] for line, row in rows if row}
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[Workbook]:
+def opened(path: Path, decimal: str | None) -> Iterator[Workbook]:
     """A formula gives the value that was saved with it."""
     from openpyxl import load_workbook
 
@@ -37,14 +40,15 @@ def opened(path: Path) -> Iterator[Workbook]:
             if sum(part.file_size for part in ZipFile(stream).infolist()) > _LARGEST:
                 raise InputError(f"{path} unpacks to more than 1 GiB: save it as CSV")
             with closing(load_workbook(stream, read_only=True, data_only=True)) as book:
-                yield Workbook(book)
+                yield Workbook(book, decimal)
         except InputError:
             raise
         except Exception as error:  # openpyxl lets through whatever its parsers raise
-            raise InputError(f"{path} is not a readable .xlsx workbook: {error}") from None
+            raise DataError(f"{path} is not a readable .xlsx workbook", f": {error}") from None
 
 
-def _text(value: Any) -> str:
+def as_text(value: Any, decimal: str | None) -> str:
+    """A typed value as a cell. A number gets the decimal mark by which its table will be read."""
     if isinstance(value, datetime):
         # A day's fraction is stored to about a microsecond, and often to fewer digits.
         rounded = (value + timedelta(milliseconds=2)).replace(microsecond=0)
@@ -54,4 +58,6 @@ def _text(value: Any) -> str:
         return f"{minutes // 60:02}:{minutes % 60:02}:{seconds:02}"
     if isinstance(value, bool):
         return str(value).upper()
-    return "" if value is None else f"{value:.15g}" if isinstance(value, float) else str(value).strip()
+    if isinstance(value, float | Decimal):
+        return f"{value:.15g}".replace(".", decimal or ".")
+    return "" if value is None else str(value).strip()

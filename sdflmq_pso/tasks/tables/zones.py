@@ -62,11 +62,8 @@ def split_zones(cells: "pd.Series[str]") -> tuple["pd.Series[str]", "pd.Series[s
         elif name and name in _places():
             plain[at], placed[at] = clock, name
         elif name:
-            example = f"date_format=%Y-%m-%d %H:%M:%S {name}"
-            raise CellError(
-                found.string,
-                f"has a zone whose offset is not certain: to ignore it, set a param like {example}",
-            )
+            advice = "to ignore it, write it into a param like date_format=%Y-%m-%d %H:%M ZONE"
+            raise CellError(found.string, f"has a zone whose offset is not certain: {advice}")
     cells = cells.copy()
     cells.update(pd.Series(plain, dtype=object))
     places.update(pd.Series(placed, dtype=object))

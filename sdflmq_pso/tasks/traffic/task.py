@@ -3,20 +3,22 @@
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from sdflmq_pso.errors import InputError
-from sdflmq_pso.tasks.base import ClientData, Learner, Objective
+from sdflmq_pso.metrics import Metric
+from sdflmq_pso.tasks.base import ClientData, DataError, Learner, Objective
 from sdflmq_pso.tasks.learners.examples import Array, Examples, Splits, generator, kept, split_in_order
-from sdflmq_pso.tasks.learners.results import forecast_scores
-from sdflmq_pso.tasks.learners.scaling import clock, scaled, unscaled
+from sdflmq_pso.tasks.learners.results import rmse
+from sdflmq_pso.tasks.learners.scaling import clock, scaled
 from sdflmq_pso.tasks.params import Cap, Checked, Positive, Rate, Strength, TableParams
 from sdflmq_pso.tasks.sources import cached, file_clients, own_files, stem, stretch
-from sdflmq_pso.tasks.tables.files import read_table, tables
-from sdflmq_pso.tasks.tables.spelling import Habits, Spelling
+from sdflmq_pso.tasks.tables.spelling import Habits, Spelling, settled
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 TIME, COUNT = "TIMESTAMP", "vehicleCount"
 LAGS = 12
@@ -33,7 +35,7 @@ class Series(NamedTuple):
     name: str
     times: Array
     counts: Array
-    habits: Habits = Habits()
+    spelt: Mapping[str, Any] = {}  # the habits and the markers of its file
 
     def scale(self) -> dict[str, float]:
         """From training rows alone. A spread under one vehicle, as of a dead sensor, counts as one."""
@@ -46,58 +48,87 @@ class Traffic(Checked[TrafficParams]):
     objective: Objective = ("rmse", "min")
 
     def seats(self, data: Path | None, clients: int | None, params: Mapping[str, Any]) -> list[ClientData]:
-        return file_clients(_files(data, self.checked(params)) if data else [], clients)
+        settings = self.prepared(params)
+        return file_clients(_files(data, settings) if data else [], clients)
 
     def survey(self, client: ClientData, params: Mapping[str, Any]) -> dict[str, Any]:
-        return {own.name: own.scale() | own.habits.record() for own in _sensors(client, self.checked(params))}
+        sensors = _sensors(client, self.prepared(params))
+        return {"scales": {own.name: own.scale() for own in sensors}, "files": [own.spelt for own in sensors]}
+
+    def coarse(self, survey: Mapping[str, Any]) -> dict[str, Any]:
+        return {**survey, "scales": {}}
 
     def agree(self, surveys: Mapping[str, Mapping[str, Any]], params: Mapping[str, Any]) -> dict[str, Any]:
         """Each sensor has a scale of its own, kept for `predict` where the file's name tells the sensor."""
-        uses = Counter(name for survey in surveys.values() for name in survey)
-        return {"scales": {name: own[name] for own in surveys.values() for name in own if uses[name] == 1}}
+        pairs = [pair for own in surveys.values() for pair in own["scales"].items()]
+        uses = Counter(name for name, _ in pairs)
+        scales = {name: scale for name, scale in pairs if uses[name] == 1}
+        return {"scales": scales} | settled(file for own in surveys.values() for file in own["files"])
+
+    def assume(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        return {"scales": {}}
+
+    def for_clients(self, agreed: Mapping[str, Any]) -> dict[str, Any]:
+        """A client works out its own sensors' scales, and has no use for the others'."""
+        return {}
 
     def learner(
         self, client: ClientData, params: Mapping[str, Any], seed: int, agreed: Mapping[str, Any]
     ) -> Learner:
+        settings = self.prepared(params)
         from sdflmq_pso.tasks.learners.networks import Recurrent
         from sdflmq_pso.tasks.learners.torch_learner import TorchLearner
 
-        settings = self.checked(params)
         data = splits(client, settings)
         model = Recurrent(data.train.inputs.shape[1], 1, settings)
-        return TorchLearner(client.name, model, data, forecast_scores, settings, seed)
+        return TorchLearner(client.name, model, data, _scores, settings, seed)
 
     def predict(
         self, path: Path, weights: Mapping[str, Array], params: Mapping[str, Any], agreed: Mapping[str, Any]
-    ) -> pd.DataFrame:
+    ) -> "pd.DataFrame":
+        import pandas as pd
+
         from sdflmq_pso.tasks.learners.networks import Recurrent, outputs, restored
 
         settings = self.checked(params)
-        habits = Habits.shared(map(Habits.of, agreed["scales"].values()))
-        name, times, counts, _ = series = read_sensor(path, Spelling.of(settings, habits.record()))
+        habits = Habits.shared(map(Habits.of, [agreed, *agreed["scales"].values()]))
+        name, times, counts, _ = series = read_sensor(
+            path, Spelling.of(settings, {**agreed, **habits.record()})
+        )
         if len(counts) < LAGS:
             raise InputError(f"{path} has {len(counts)} readings, but a forecast needs {LAGS}")
         scale = agreed["scales"].get(name) or series.scale()
         examples = Examples(_inputs(series, scale), counts, np.arange(LAGS - 1, len(counts)), LAGS)
         model = restored(Recurrent(examples.inputs.shape[1], 1, settings), weights)
         forecast = np.full(len(counts), np.nan)
-        forecast[examples.rows] = unscaled(outputs(model, examples)[:, 0], scale).clip(0).round(3)
+        forecast[examples.rows] = (
+            (outputs(model, examples)[:, 0].astype(float) * scale["std"] + scale["mean"]).clip(0).round(3)
+        )
         return pd.DataFrame({TIME: times, COUNT: counts, f"next_{COUNT}": forecast}).convert_dtypes()
+
+
+def _scores(outputs: Array, examples: Examples) -> dict[str, Metric]:
+    return {
+        "rmse": rmse(outputs[:, 0], examples),
+        "rmse_last": rmse(examples.inputs[examples.rows, 0], examples),
+    }
 
 
 def read_sensor(path: Path, spelling: Spelling) -> Series:
     """The readings in time order, with the first of each repeated time."""
+    from sdflmq_pso.tasks.tables.files import read_table
+
     table = read_table(path, [TIME, COUNT], spelling)
     if table.find("REPORT_ID") and len(set(table.labels("REPORT_ID")) - {""}) > 1:
         raise InputError(f"{path} mixes sensors (see REPORT_ID): give each its own file")
-    times, counts = table.times(TIME), table.numbers(COUNT)
+    times, counts = table.times(TIME), table.readings(COUNT)
     if (counts < 0).any():
         raise table.fault(
-            COUNT, pd.Series(counts < 0, table.cells.index), "is negative: name it in the param `missing`"
+            COUNT, (counts < 0) & (table.text(COUNT) != ""), "is negative: name it in the param `missing`"
         )
     known = ~np.isnan(counts)
     times, rows = np.unique(times[known], return_index=True)
-    return Series(stem(path), times, counts[known][rows], table.habits)
+    return Series(stem(path), times, counts[known][rows], table.habits.record() | {"markers": table.markers})
 
 
 def generate(name: str) -> Series:
@@ -113,6 +144,8 @@ def generate(name: str) -> Series:
 
 
 def _files(data: Path, params: TrafficParams) -> list[Path]:
+    from sdflmq_pso.tasks.tables.files import tables
+
     return tables(data, [TIME, COUNT], Spelling.of(params))
 
 
@@ -122,13 +155,15 @@ def _sensors(client: ClientData, params: TrafficParams) -> list[Series]:
     files, shard = own_files(_files(client.data, params), client.shard)
     sensors = []
     for file in files:
-        name, times, counts, habits = cached(read_sensor, file, Spelling.of(params))
+        name, times, counts, spelt = cached(read_sensor, file, Spelling.of(params))
         own = stretch(len(counts), shard)
         if len(counts[own]) < LAGS + 2:
-            raise InputError(
-                f"{file} gives {client.name} {len(counts[own])} readings, but it needs {LAGS + 2}"
+            raise DataError(
+                f"{file} gives {client.name} too few readings",
+                f" ({len(counts[own])})",
+                f": it needs {LAGS + 2}",
             )
-        sensors.append(Series(name, times[own], counts[own], habits))
+        sensors.append(Series(name, times[own], counts[own], spelt))
     return sensors
 
 
