@@ -3,6 +3,7 @@
 python benchmarks/placement/figure3.py
 """
 
+from itertools import permutations
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +11,26 @@ from matplotlib.figure import Figure
 
 from sdflmq_pso.placement import create_strategy
 from sdflmq_pso.placement.simulator import WORLDS, Scenario, simulate
-from sdflmq_pso.placement.simulator.worlds import exact_optimum
+from sdflmq_pso.placement.simulator.worlds import MODEL
 
 IMAGE = Path(__file__).parents[2] / "docs/images/placement-figure3.png"
 ITERATIONS = 100
+
+
+def exact_optimum(fleet, levels):
+    """The least value of equation 7, where the slots of a level have equal loads and memory is no limit.
+
+    A level costs what its slowest holder does, so the levels take the fastest clients in unbroken blocks,
+    and only the order of the blocks is open.
+    """
+    speeds = sorted((device.speed for device in fleet.values()), reverse=True)
+    below = [*levels[1:], len(fleet) - sum(levels)]
+    blocks = [(size, MODEL * (1 + under / size)) for size, under in zip(levels, below, strict=True)]
+    totals = []
+    for order in permutations(blocks):
+        slowest = np.cumsum([size for size, _ in order]) - 1
+        totals.append(sum(work / speeds[i] for (_, work), i in zip(order, slowest, strict=True)))
+    return float(min(totals))
 
 
 def delays(placement, scenario, **options):

@@ -3,35 +3,41 @@
 import numpy as np
 
 from sdflmq_pso.placement import Shape, Strategy
-from sdflmq_pso.placement.pso import Pso, PsoTotal
-from sdflmq_pso.placement.pso.builder import LOW, Builder
+from sdflmq_pso.placement.pso import Pso
+from sdflmq_pso.placement.pso.search import PLAIN_GENES, Search
+
+
+class RegularShapes(Search):
+    """Clients in order of cost, greedy trainers, and the best of all regular shapes and numbers of roots."""
+
+    def __init__(self, context, costs, holders, levels):
+        super().__init__(context, costs, holders, levels)
+        clients = len(context.names)
+        self.shapes = (
+            [levels]
+            if levels
+            else sorted(
+                {
+                    Shape(depth, width).levels(clients, len(holders), roots)
+                    for depth in range(1, 12)
+                    for width in (1, 2, 3, 4, 5, 6, 8, 12, 20)
+                    for roots in range(1, min(context.roots, clients // 2, 12) + 1)
+                }
+            )
+        )
+        self.plans = [[(clients, list(range(clients)))]] if context.roots == clients else []
+
+    def run(self, cost, genes, delay):
+        for levels in self.shapes:
+            self.levels = levels
+            self.plans.append(self.build(PLAIN_GENES))
+        return min(self.plans, key=cost), genes
 
 
 class Sorted(Pso):
-    """`pso` without its swarm: clients in order of cost, greedy trainers, and the best regular shape."""
+    """`pso` without its swarm."""
 
-    def search(self, builder, cost, context):
-        plain, clients = np.zeros(LOW.size), len(context.names)
-        if context.shape:
-            return builder.build(plain)
-        shapes = {
-            Shape(depth, width).levels(clients, len(builder.eligible), roots)
-            for depth in range(1, min(clients, 12))
-            for width in (1, 2, 3, 4, 5, 6, 8, 12, 20)
-            for roots in range(1, min(context.roots, clients // 2, 12) + 1)
-        }
-        plans = [
-            Builder(builder.costs, builder.eligible, levels, 1).build(plain) for levels in sorted(shapes)
-        ]
-        star = [[(clients, list(range(clients)))]] * (context.roots == clients)
-        return min(plans + star, key=cost)
-
-
-class SortedTotal(PsoTotal):
-    """`pso-total` without its swarm: slots go to the clients in the order of the guess."""
-
-    def search(self, slowness, context):
-        return slowness.argsort()[: sum(context.levels)]
+    search = RegularShapes
 
 
 class Genetic(Strategy):
@@ -93,4 +99,4 @@ class Tpe(Strategy):
         self.study.tell(self.trial, outcome.delay)
 
 
-RIVALS = {"sorted": Sorted, "sorted-total": SortedTotal, "genetic": Genetic, "tpe": Tpe}
+RIVALS = {"sorted": Sorted, "genetic": Genetic, "tpe": Tpe}

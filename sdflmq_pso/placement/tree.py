@@ -107,6 +107,14 @@ class Tree:
         """The clients that have children, parents first."""
         return tuple(name for name in self.order if self.children[name])
 
+    @property
+    def levels(self) -> list[list[str]]:
+        """The roots, and then the aggregators at each depth below them."""
+        levels = [list(self.roots)]
+        while below := [kid for name in levels[-1] for kid in self.children[name] if self.children[kid]]:
+            levels.append(below)
+        return levels
+
     @classmethod
     def star(cls, names: Iterable[str]) -> "Tree":
         """Every client sends straight to the coordinator."""

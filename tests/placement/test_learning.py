@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from sdflmq_pso.placement import Shape, Tree, create_strategy
-from sdflmq_pso.placement.pso.builder import Builder
+from sdflmq_pso.placement.pso.search import Search
 from sdflmq_pso.placement.simulator import WORLDS, Scenario, simulate
 from sdflmq_pso.placement.simulator.worlds import Device, Timings, World
 
@@ -50,8 +50,8 @@ def test_regret(name, world, clients, rounds, most):
 
 
 def test_brief_rounds_get_a_smaller_search_and_the_same_aggregators(monkeypatch):
-    tries, build = [], Builder.build
-    monkeypatch.setattr(Builder, "build", lambda *given: tries.append(1) or build(*given))
+    tries, build = [], Search.build
+    monkeypatch.setattr(Search, "build", lambda *given: tries.append(1) or build(*given))
     assert Bench("pso", "stream").run(20) == {"h", "c", "e"}
     whole = len(tries)
     tries.clear()

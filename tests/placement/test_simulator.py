@@ -5,12 +5,13 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
+from benchmarks.placement.figure3 import exact_optimum
 from sdflmq_pso.cli.simulate import simulate as command
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.placement import Tree, create_strategy
 from sdflmq_pso.placement.simulator import WORLDS, Scenario, simulate
 from sdflmq_pso.placement.simulator.pipelined import Links
-from sdflmq_pso.placement.simulator.worlds import Device, exact_optimum
+from sdflmq_pso.placement.simulator.worlds import Device
 
 TREE = Tree({"r": None, "a": "r", "b": "r", "x": "a", "y": "a", "z": "b"})
 FLEET = {name: Device(speed) for name, speed in zip("rabxyz", (15, 5, 10, 10, 5, 1), strict=True)}

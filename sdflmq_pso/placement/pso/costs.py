@@ -26,6 +26,11 @@ def plan_of(tree: Tree, names: Sequence[str]) -> Plan:
     return [(len(names), [number[root] for root in tree.roots]), *hosts]
 
 
+def tree_of(plan: Plan, names: Sequence[str]) -> Tree:
+    hosts = [*names, None]
+    return Tree.forest({names[child]: hosts[host] for host, children in plan for child in children})
+
+
 @dataclass(frozen=True)
 class Costs:
     """Seconds for each client to train, to receive one update, and to send one."""
@@ -66,5 +71,5 @@ class Costs:
 
 
 def _latest(ends: list[float]) -> float:
-    latest = max(ends)
+    latest = max(ends) or 1.0
     return float(latest * sum([(end / latest) ** _POWER for end in ends]) ** (1 / _POWER))

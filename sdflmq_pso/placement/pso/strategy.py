@@ -2,24 +2,21 @@
 
 import math
 import statistics
-from collections.abc import Callable
 from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 
 from sdflmq_pso.placement.pso.beliefs import Beliefs
-from sdflmq_pso.placement.pso.builder import FAN_IN, HIGH, LOW, ROOTS, Builder
-from sdflmq_pso.placement.pso.costs import Costs, Plan, plan_of
+from sdflmq_pso.placement.pso.costs import Costs, Plan, plan_of, tree_of
+from sdflmq_pso.placement.pso.search import PLAIN_GENES, Search
 from sdflmq_pso.placement.pso.slot_limit import SlotLimit
 from sdflmq_pso.placement.strategy import Context, Outcome, Strategy
 from sdflmq_pso.placement.tree import Tree
-from sdflmq_pso.swarm.swarm import Floats, Swarm
 
 _OPTIMISM = 0.5  # standard deviations
 _WORTH_A_CHANGE = 0.02  # the predicted gain below which the tree stays as it is
-_WORTH_A_SEARCH = 0.2  # seconds; a whole search takes about a tenth of this, while every client waits
-_TIE = 0.01
+_TIE = 0.01  # a given shape takes a new tree that is as good, since other pairings clear up wrong blame
 _STALL = 1.8  # a tree that takes so many times as long as in its last round is given one more
 _OVER_LIMIT = 10  # the factor on the delay of a plan that breaks the limit on aggregators
 _STAR_RISK = 3  # how many times as long as the present tree a trial of the star may be predicted to take
@@ -31,10 +28,12 @@ _PROBATION = 3  # rounds that a client which timed out must finish in time befor
 class Pso(Strategy):
     """Learns each client's costs from the round's timings, and searches them for the fastest tree."""
 
+    search = Search
+
     def __init__(self) -> None:
         self._beliefs = Beliefs()
         self._limit = SlotLimit()
-        self._genes: Floats = np.zeros(LOW.size)
+        self._genes = PLAIN_GENES
         self._kept: Tree | None = None  # the tree that ran last
         self._proven: Tree | None = None  # the last that had the limit's number of aggregators
         self._searched = 0.0  # the predicted delay after the last search
@@ -65,46 +64,13 @@ class Pso(Strategy):
         steady = abs(delay - self._searched) < 0.05 * self._searched
         if kept and steady and context.round > 6 and context.round % min(max(context.round // 5, 4), 24):
             return kept
-        builder = Builder(
-            costs, [i for i, name in enumerate(names) if name in allowed], levels, context.roots
-        )
-        plan = self.search(builder, cost, context)
+        search = self.search(context, costs, allowed, levels)
+        plan, self._genes = search.run(cost, self._genes, self._beliefs.delay)
         if kept and cost(plan) > delay * (1 - (-_TIE if levels else _WORTH_A_CHANGE)):
             self._searched = delay
             return kept
-        self._searched, hosts = cost(plan), [*names, None]
-        return Tree.forest({names[child]: hosts[host] for host, children in plan for child in children})
-
-    def search(self, builder: Builder, cost: Callable[[Plan], float], context: Context) -> Plan:
-        """The best plan that a swarm finds, from the last best and from regular shapes.
-
-        It does like work for any fleet, and less for brief rounds: small searches add up.
-        """
-        clients, rng = len(context.names), context.rng
-        evaluations = max(
-            round(min(self._beliefs.delay / _WORTH_A_SEARCH, 1) * min(9000 // clients, 120)), 15
-        )
-        particles = max(5, round(math.sqrt(1.5 * evaluations)))
-        # Most changes to a good tree harm it, so each particle differs from the last best in a few genes.
-        redrawn = rng.random((particles, LOW.size)) < rng.uniform(0.05, 0.5, (particles, 1))
-        start = self._genes + redrawn * rng.normal(0, 0.25, redrawn.shape) * (HIGH - LOW)
-        start[0] = self._genes
-        if not context.shape:
-            # Fan-ins are whole numbers, which a swarm in a continuous box seldom lands on by itself.
-            widths = sorted({1, 2, 3, *(round(clients ** (k / 5)) for k in range(2, 6))})
-            regular = np.zeros((len(widths) + 1, LOW.size))
-            regular[:, FAN_IN] = np.log([*widths, 2]) / math.log(clients)
-            regular[:, ROOTS] = [*[1] * len(widths), rng.random()]
-            if context.roots == clients:
-                regular[1:, ROOTS] = rng.random(len(widths))
-            start = np.r_[regular, start[: max(2, particles - len(regular))]]
-        else:
-            start[1] = 0
-        swarm = Swarm(LOW, HIGH, len(start), inertia=0.6, start=start, seed=int(rng.integers(2**32)))
-        for _ in range(evaluations):
-            swarm.tell(cost(builder.build(swarm.ask())))
-        self._genes = swarm.best_position
-        return builder.build(self._genes)
+        self._searched = cost(plan)
+        return tree_of(plan, names)
 
     def learn(self, outcome: Outcome) -> None:
         tree, beliefs = outcome.tree, self._beliefs
@@ -154,7 +120,7 @@ class Pso(Strategy):
         # Older run folders hold beliefs of another form, which a few rounds learn again.
         if "costs" in saved:
             self._beliefs.load(saved["costs"])
-            self._genes = np.array(saved["genes"], float).reshape(LOW.shape)
+            self._genes = np.array(saved["genes"], float).reshape(PLAIN_GENES.shape)
             self._kept, self._proven = (Tree.forest(dict(tree)) if tree else None for tree in saved["trees"])
             (self._searched, self._stalled), self._limit = saved["search"], SlotLimit(**saved["limit"])
 

@@ -1,4 +1,4 @@
-"""What each client costs as an aggregator, inferred from nothing but the delays of whole rounds.
+"""`pso-total`: the swarm on beliefs from each round's total delay, which is all that the paper's method sees.
 
 The model is equation 7 with an overhead: log delay = level + log(sum over levels of the largest
 load x exp(slowness) + exp(overhead) x a usual tree's sum). The belief in all its terms is one Gaussian,
@@ -11,9 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from sdflmq_pso.placement.pso.costs import Costs, tree_of
 from sdflmq_pso.placement.pso.estimates import Ints
 from sdflmq_pso.placement.pso.packing import coarse, pack, unpack
-from sdflmq_pso.placement.strategy import Outcome
+from sdflmq_pso.placement.pso.search import PLAIN_GENES, Search
+from sdflmq_pso.placement.strategy import Context, Outcome, Strategy
+from sdflmq_pso.placement.tree import Tree
 from sdflmq_pso.swarm.swarm import Floats
 
 _LEVEL, _OVERHEAD, _CLIENTS = 0, 1, 2  # places in the belief
@@ -23,11 +26,11 @@ _SAMPLES = 48
 _POWER = 8  # how sharply a level's time is laid on its slowest aggregator
 
 
-class Totals:
-    """The slowness of every client that has been seen lately, as a logarithm."""
+class PsoTotal(Strategy):
+    """Each round draws a guess at every client's slowness, as a logarithm, and searches on that guess."""
 
     def __init__(self) -> None:
-        self.index: dict[str, int] = {}
+        self._index: dict[str, int] = {}
         self._mean: Floats = np.array([0.0, -1.5])
         self._covariance: Floats = np.diag([1.0, 0.7])  # or only its diagonal
         self._absences: dict[str, int] = {}  # rounds in a row
@@ -35,54 +38,53 @@ class Totals:
         self._alarm = 0.0
         self._workload: list[float] = []
 
-    @property
-    def informed(self) -> bool:
-        return bool(self._workload)
+    def propose(self, context: Context) -> Tree:
+        rng, clients, levels = context.rng, len(context.names), context.levels
+        if not self._workload or clients == context.roots or clients < sum(levels) + levels[-1]:
+            return context.fill(context.eligible[i] for i in rng.permutation(len(context.eligible)))
+        who, nothing = self._admit(context.names), [0.0] * (clients + 1)
+        # A full draw from the belief explores too much: one bad guess among many slots spoils the round.
+        daring = 1.6 * clients**-0.3 * (1.6 - 1.2 * min(context.round / context.rounds, 1))
+        guess = np.exp(self._mean[who] + daring * self._scatter(who, 1, rng)[0])
+        costs = Costs(nothing, [*guess.tolist(), 0.0], nothing, latency=0.0, batched=True)
+        plan, _ = Search(context, costs, set(context.eligible), levels).run(costs.delay, PLAIN_GENES, 0.0)
+        return tree_of(plan, context.names)
 
-    def admit(self, names: Sequence[str]) -> Ints:
+    def beliefs(self) -> dict[str, dict[str, float]]:
+        return {name: {"slowness": math.exp(self._mean[i])} for name, i in self._index.items()}
+
+    def _admit(self, names: Sequence[str]) -> Ints:
         """The numbers of `names`, among which newcomers get the prior."""
-        if new := [name for name in names if name not in self.index]:
-            self.index.update({name: len(self._mean) + i for i, name in enumerate(new)})
+        if new := [name for name in names if name not in self._index]:
+            self._index.update({name: len(self._mean) + i for i, name in enumerate(new)})
             prior = np.full(len(new), (0.6 if len(names) < 30 else 0.35) ** 2)
             self._mean = np.append(self._mean, 0 * prior)
-            if len(self.index) > _JOINT_UP_TO:
+            if len(self._index) > _JOINT_UP_TO:
                 self._covariance = coarse(np.append(self._variance(), prior))
             else:
-                self._covariance = np.pad(self._covariance, (0, len(new)))
-                self._covariance = coarse(
-                    self._covariance + np.diag(np.pad(prior, (len(self._mean) - len(new), 0)))
-                )
-        return np.array([self.index[name] for name in names], np.intp)
+                fresh = np.diag(np.pad(prior, (len(self._covariance), 0)))
+                self._covariance = coarse(np.pad(self._covariance, (0, len(new))) + fresh)
+        return np.array([self._index[name] for name in names], np.intp)
 
-    def mean(self, who: Ints) -> Floats:
-        return self._mean[who]
-
-    def deviation(self, who: Ints) -> Floats:
-        return np.sqrt(self._variance()[who])
-
-    def scatter(self, who: Ints, count: int, rng: np.random.Generator) -> Floats:
+    def _scatter(self, who: Ints, count: int, rng: np.random.Generator) -> Floats:
         """`count` rows of random departures from the mean, as the belief spreads them."""
         normal = rng.standard_normal((count, who.size))
         if self._covariance.ndim == 1:
-            return normal * self.deviation(who)
+            return normal * np.sqrt(self._variance()[who])
         return normal @ np.linalg.cholesky(self._covariance[np.ix_(who, who)] + 1e-5 * np.eye(who.size)).T
 
-    def observe(self, outcome: Outcome) -> None:
-        """Learn from a clean round."""
+    def learn(self, outcome: Outcome) -> None:
+        if not outcome.clean:
+            return
         tree = outcome.tree
-        self.admit(tree.order)
+        self._admit(tree.order)
         self._forget_the_absent(tree.parent.keys())
-        hosts: list[str] = []
-        starts, level = [], list(tree.roots)
-        while level:
-            starts.append(len(hosts))
-            hosts += level
-            level = [kid for name in level for kid in tree.children[name] if tree.children[kid]]
-        who = np.r_[_LEVEL, _OVERHEAD, self.admit(hosts)]
+        hosts = [name for level in tree.levels for name in level]
+        who = np.r_[_LEVEL, _OVERHEAD, self._admit(hosts)]
         loads = np.array([1.0 + len(tree.children[name]) for name in hosts])
-        departures = self.scatter(who, _SAMPLES // 2, outcome.rng)
+        departures = self._scatter(who, _SAMPLES // 2, outcome.rng)
         departures = np.r_[departures, -departures]
-        predicted, sensitivity = _model(self._mean[who] + departures, loads, np.array(starts))
+        predicted, sensitivity = _model(self._mean[who] + departures, loads, tree.levels)
         residual = math.log(outcome.delay) - float(predicted.mean())
         if self._workload != [outcome.size, outcome.job]:
             # Another workload moves the level, and says nothing about any client.
@@ -95,34 +97,32 @@ class Totals:
 
     def save(self) -> dict[str, Any]:
         return {
-            "names": list(self.index),
+            "names": list(self._index),
             "mean": pack(self._mean),
-            "covariance": pack(self._covariance) if self.index else None,
+            "covariance": pack(self._covariance) if self._index else None,
             "filter": [self._noise, self._alarm, self._workload],
             "absences": dict(self._absences),
         }
 
     def load(self, saved: dict[str, Any]) -> None:
-        self.index = {name: _CLIENTS + i for i, name in enumerate(saved["names"])}
-        size = _CLIENTS + len(self.index)
+        self._index = {name: _CLIENTS + i for i, name in enumerate(saved["names"])}
+        size = _CLIENTS + len(self._index)
         self._mean = unpack(saved["mean"], size)
-        shape = (size,) if len(self.index) > _JOINT_UP_TO else (size, size)
-        self._covariance = unpack(saved["covariance"], *shape) if self.index else np.diag([1.0, 0.7])
+        shape = (size,) if len(self._index) > _JOINT_UP_TO else (size, size)
+        self._covariance = unpack(saved["covariance"], *shape) if self._index else np.diag([1.0, 0.7])
         self._noise, self._alarm, self._workload = saved["filter"]
         self._absences = dict(saved.get("absences", {}))
 
     def _forget_the_absent(self, present: Collection[str]) -> None:
-        absences = {name: self._absences.get(name, 0) + 1 for name in self.index if name not in present}
+        absences = {name: self._absences.get(name, 0) + 1 for name in self._index if name not in present}
         self._absences = {name: rounds for name, rounds in absences.items() if rounds < _FORGET_AFTER}
         if len(self._absences) == len(absences):
             return
-        names = [name for name in self.index if name in present or name in self._absences]
-        kept = np.r_[_LEVEL, _OVERHEAD, self.admit(names)]
-        self.index = {name: _CLIENTS + i for i, name in enumerate(names)}
-        self._mean, self._covariance = (
-            self._mean[kept],
-            self._covariance[np.ix_(*[kept] * self._covariance.ndim)],
-        )
+        names = [name for name in self._index if name in present or name in self._absences]
+        kept = np.r_[_LEVEL, _OVERHEAD, self._admit(names)]
+        self._index = {name: _CLIENTS + i for i, name in enumerate(names)}
+        self._mean = self._mean[kept]
+        self._covariance = self._covariance[np.ix_(*[kept] * self._covariance.ndim)]
         if self._covariance.ndim == 1 and len(names) <= _JOINT_UP_TO:
             self._covariance = np.diag(self._covariance)
 
@@ -156,9 +156,10 @@ class Totals:
         self._covariance[(who,) * self._covariance.ndim] += variance
 
 
-def _model(samples: Floats, loads: Floats, starts: Ints) -> tuple[Floats, Floats]:
-    """Each sample's log delay, and its mean sensitivity to each term. `starts` is where each level begins."""
-    sizes = np.diff(starts, append=loads.size)
+def _model(samples: Floats, loads: Floats, levels: list[list[str]]) -> tuple[Floats, Floats]:
+    """Each sample's log delay, and its mean sensitivity to each term."""
+    sizes = np.array([len(level) for level in levels])
+    starts = sizes.cumsum() - sizes
     work = loads * np.exp(samples[:, _CLIENTS:])
     slowest = np.maximum.reduceat(work, starts, axis=1)
     overhead = np.exp(samples[:, _OVERHEAD]) * (np.add.reduceat(loads, starts) / sizes).sum()

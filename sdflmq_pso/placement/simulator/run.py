@@ -26,18 +26,16 @@ def simulate(strategy: Strategy, scenario: Scenario, seed: int = 0) -> Iterator[
     """Play the rounds one by one. Regret is the sum of their delays over the sum of their yardsticks."""
     world, fleet, rng = scenario.world, scenario.fleet(seed), np.random.default_rng([seed, 2 << 32])
     download_rng = np.random.default_rng([seed, 3 << 32])
-    best, joined = None, scenario.clients
+    joined = scenario.clients
     for number in range(scenario.rounds):
         if scenario.slowdown and number == scenario.rounds // 2:
             world.slow_the_fastest(fleet)
-            best = None
         if rng.random() < scenario.churn and len(fleet) > max(1, scenario.clients // 2):
             del fleet[list(fleet)[rng.integers(len(fleet))]]
-            best = None
         if rng.random() < scenario.churn and len(fleet) < 2 * scenario.clients:
             fleet[f"client-{joined:04}"] = scenario.device(rng, rng.random(), joined)
-            best, joined = None, joined + 1
-        best = best or fastest_first(fleet, scenario.yardstick_shape.levels(len(fleet)))
+            joined += 1
+        best = fastest_first(fleet, scenario.yardstick_shape.levels(len(fleet)))
         noise = rng.lognormal(0, scenario.noise, len(fleet)).tolist()
         scale = rng.lognormal(0, scenario.noise) * (3 if rng.random() < scenario.outliers else 1)
         downloads = {

@@ -8,14 +8,14 @@ import numpy as np
 
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.placement.simulator.pipelined import Links, Stream, parse_links
-from sdflmq_pso.placement.simulator.worlds import Device, Edge, Fleet, Levels, Path, World
+from sdflmq_pso.placement.simulator.worlds import Device, Fleet, Levels, Path, World
 from sdflmq_pso.placement.strategy import Roots
 from sdflmq_pso.placement.tree import Shape
 
 WORLDS: dict[str, World] = {
     "levels": Levels(),
     "path": Path(),
-    "edge": Edge(),
+    "edge": Path(training=30, transfer=1),
     "stream": Stream(),
     "links": Links(),
 }

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
@@ -68,64 +67,41 @@ class Levels(World):
     """The paper's model: the slowest aggregator of each level, summed (equation 7)."""
 
     def play(self, tree: Tree, fleet: Fleet, noise: Sequence[float]) -> Timings:
-        levels = [list(tree.roots)]
-        while below := [kid for name in levels[-1] for kid in tree.children[name] if tree.children[kid]]:
-            levels.append(below)
         now, notices, arrivals = 0.0, dict.fromkeys(tree.order, 0.0), {}
-        for level in reversed(levels):
+        for level in reversed(tree.levels):
             arrivals |= {kid: now for name in level for kid in tree.children[name]}
             notices |= {name: now + fleet[name].work(len(tree.children[name])) for name in level}
             now = max(notices[name] for name in level)
         return Timings(now, notices, arrivals | {root: notices[root] for root in tree.roots})
 
 
+@dataclass(frozen=True)
 class Path(World):
-    """An aggregator starts when its last child ends. Training and transfers take no time."""
+    """An aggregator starts when it has trained and has its last child's update."""
 
-    def play(self, tree: Tree, fleet: Fleet, noise: Sequence[float]) -> Timings:
-        ends = dict.fromkeys(tree.order, 0.0)
-        for name, factor in zip(reversed(tree.order), noise, strict=True):
-            if (kids := tree.children[name]) or tree.parent[name] is None:
-                start = max([ends[kid] for kid in kids], default=0.0)
-                ends[name] = start + fleet[name].work(len(kids)) * factor
-        return Timings(max(ends.values()), ends, dict(ends))
-
-
-class Edge(World):
-    """As `Path`, but every client trains first, and an update crosses the slower of the two ends' links."""
+    training: float = 0.0
+    """The work to train on a usual amount of data."""
+    transfer: float = 0.0
+    """Seconds for a model on a usual link. An update crosses the slower of the two ends' links."""
 
     def play(self, tree: Tree, fleet: Fleet, noise: Sequence[float]) -> Timings:
         ends: dict[str, float] = {}
         arrivals: dict[str, float] = {}
         for name, factor in zip(reversed(tree.order), noise, strict=True):
-            device, kids = fleet[name], tree.children[name]
-            end = 30 * device.data / device.speed * factor
-            if kids:
-                end = max(end, *(arrivals[kid] for kid in kids)) + device.work(len(kids)) * factor
-            link = min(device.link, fleet[tree.parent[name] or name].link)
-            ends[name], arrivals[name] = end, end + 1 / link
+            device, kids, above = fleet[name], tree.children[name], tree.parent[name]
+            end = self.training * device.data / device.speed * factor
+            if kids or above is None:
+                end = max([end, *(arrivals[kid] for kid in kids)]) + device.work(len(kids)) * factor
+            ends[name], arrivals[name] = (
+                end,
+                end + self.transfer / min(device.link, fleet[above or name].link),
+            )
         return Timings(max(arrivals.values()), ends, arrivals)
 
     def downloads(self, fleet: Fleet) -> dict[str, float]:
-        return {name: 1 / device.link for name, device in fleet.items()}
+        return {name: self.transfer / device.link for name, device in fleet.items()}
 
 
 def fastest_first(fleet: Fleet, levels: Sequence[int]) -> Tree:
     """The yardstick of regret: slots go to the fastest clients from the root down, and trainers evenly."""
     return Tree.layered(sorted(fleet, key=lambda name: -fleet[name].speed), levels)
-
-
-def exact_optimum(fleet: Fleet, levels: Sequence[int]) -> float:
-    """The least value of equation 7, where the slots of a level have equal loads and memory is no limit.
-
-    A level costs what its slowest holder does, so the levels take the fastest clients in unbroken blocks,
-    and only the order of the blocks is open.
-    """
-    speeds = sorted((device.speed for device in fleet.values()), reverse=True)
-    below = [*levels[1:], len(fleet) - sum(levels)]
-    blocks = [(size, MODEL * (1 + under / size)) for size, under in zip(levels, below, strict=True)]
-    totals = []
-    for order in permutations(blocks):
-        slowest = np.cumsum([size for size, _ in order]) - 1
-        totals.append(sum(work / speeds[i] for (_, work), i in zip(order, slowest, strict=True)))
-    return float(min(totals))
