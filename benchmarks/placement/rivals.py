@@ -1,10 +1,12 @@
 """What `pso` is compared with: its own beliefs without a swarm, a genetic algorithm, and TPE."""
 
+from itertools import product
+
 import numpy as np
 
 from sdflmq_pso.placement import Shape, Strategy
 from sdflmq_pso.placement.pso import Pso
-from sdflmq_pso.placement.pso.search import PLAIN_GENES, Search
+from sdflmq_pso.placement.pso.search import _FAN_IN, _ROOTS, PLAIN_GENES, Search
 
 
 class RegularShapes(Search):
@@ -38,6 +40,24 @@ class Sorted(Pso):
     """`pso` without its swarm."""
 
     search = RegularShapes
+
+
+class ProportionalFanIn(Search):
+    """Clients in order of cost, each with children in proportion to its rate. Every fan-in is tried."""
+
+    def run(self, cost, genes, delay):
+        clients, roots, plans = len(self.context.names), self.context.roots, []
+        for fan_in, used in product(range(1, clients), range(1, roots + 1)):
+            genes = PLAIN_GENES.copy()
+            genes[[_FAN_IN, _ROOTS]] = np.log(fan_in) / np.log(clients), np.log(used) / np.log(max(roots, 2))
+            plans.append(self.build(genes))
+        return min(plans, key=cost), genes
+
+
+class Proportional(Pso):
+    """A stronger sort, which has the swarm's way of building a tree."""
+
+    search = ProportionalFanIn
 
 
 class Genetic(Strategy):
@@ -99,4 +119,4 @@ class Tpe(Strategy):
         self.study.tell(self.trial, outcome.delay)
 
 
-RIVALS = {"sorted": Sorted, "genetic": Genetic, "tpe": Tpe}
+RIVALS = {"sorted": Sorted, "proportional": Proportional, "genetic": Genetic, "tpe": Tpe}

@@ -44,7 +44,7 @@ class PsoTotal(Strategy):
             return context.fill(context.eligible[i] for i in rng.permutation(len(context.eligible)))
         who, nothing = self._admit(context.names), [0.0] * (clients + 1)
         # A full draw from the belief explores too much: one bad guess among many slots spoils the round.
-        daring = 1.6 * clients**-0.3 * (1.6 - 1.2 * min(context.round / context.rounds, 1))
+        daring = 1.4 * clients**-0.3 * (1.6 - 1.2 * min(context.round / context.rounds, 1))
         guess = np.exp(self._mean[who] + daring * self._scatter(who, 1, rng)[0])
         costs = Costs(nothing, [*guess.tolist(), 0.0], nothing, latency=0.0, batched=True)
         plan, _ = Search(context, costs, set(context.eligible), levels).run(costs.delay, PLAIN_GENES, 0.0)
