@@ -4,7 +4,7 @@ import logging
 import secrets
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, Literal
@@ -203,16 +203,13 @@ class Launch:
 
         return Coordination(config, folder, plan)
 
-    @contextmanager
-    def _reach(self, coordination: Coordination) -> Iterator[str]:
+    def _reach(self, coordination: Coordination) -> AbstractContextManager[str]:
         """Gives the broker's URL."""
         if self._local:
-            with self._local.started(coordination) as url:
-                yield url
-        else:
-            name, broker, count = self.settings.federation, self.settings.broker, self.settings.min_clients
-            log.info("federation %r at %s waits for %d clients", name, broker, count)
-            yield str(broker)
+            return self._local.started(coordination)
+        name, broker, count = self.settings.federation, self.settings.broker, self.settings.min_clients
+        log.info("federation %r at %s waits for %d clients", name, broker, count)
+        return nullcontext(str(broker))
 
     @contextmanager
     def _listener(
