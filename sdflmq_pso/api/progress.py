@@ -160,4 +160,4 @@ def _shares(found: list[Share]) -> list[str]:
 def _warning(shortfall: Shortfall) -> list[str]:
     details = [f"  {printable(f'{place}: {sentence}')}" for place, sentence in shortfall.details]
     more = [f"  and {len(details) - _DETAILS} more, in the report"] if len(details) > _DETAILS else []
-    return [f"warning: {shortfall.headline}", *details[:_DETAILS], *more]
+    return [f"warning: {printable(shortfall.headline)}", *details[:_DETAILS], *more]

@@ -22,7 +22,7 @@ def predict(
     ] = None,
 ) -> None:
     """Apply a trained built-in model to new rows, and write CSV in your own units and labels."""
-    require_extras("predict", "tables")
+    require_extras("predict", "torch", "tables")
     from sdflmq_pso.store.files import open_private
     from sdflmq_pso.tasks.predict import predict as apply
     from sdflmq_pso.tasks.predict import without_formulas

@@ -6,7 +6,7 @@ from typing import Any
 
 from sdflmq_pso.report.pages import natural, numbers
 from sdflmq_pso.store.records import Record
-from sdflmq_pso.tasks.baseline import losses
+from sdflmq_pso.tasks.baseline import losses, untested
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Scores:
 
 @dataclass(frozen=True)
 class Shortfall:
-    """Where a model loses to its baseline. Each of `details` is a place and a sentence."""
+    """Where a model loses to its baseline, or is untested. Each of `details` is a place and a sentence."""
 
     headline: str
     details: list[tuple[str, str]]
@@ -64,7 +64,8 @@ def shortfalls(summary: Mapping[str, Any], records: Sequence[Record]) -> list[Sh
     kept, best = [last_scores(summary, records)], best_record(summary, records)
     if best and best is not records[-1]:
         kept.append(Scores(f"the best model, of round {best.round},", best.metrics, best.clients))
-    return [found for scores in kept if (found := _shortfall(scores))]
+    gap = untested(kept[0].pooled, (summary.get("agreed") or {}).get("classes"))
+    return [*filter(None, map(_shortfall, kept)), *([Shortfall(gap, [])] if gap else [])]
 
 
 def _shortfall(scores: Scores) -> Shortfall | None:

@@ -81,3 +81,13 @@ def test_the_best_round_is_named_and_judged_too(tmp_path):
         "warning: the best model, of round 1, loses to its baseline at 1 of 1 clients",
         "  at a",
     ]
+
+
+def test_a_class_without_test_rows_is_named(tmp_path):
+    metrics = {"confusion": [[3, 0, 0], [0, 2, 0], [0, 0, 0]]}
+    write_run(
+        tmp_path, [record(1, PAIR, metrics=metrics)], summary={"agreed": {"classes": ["a", "b", "<i>"]}}
+    )
+    (line,) = warned(tmp_path)
+    assert line.startswith("warning: the test rows hold no example of 1 of the 3 classes (<i>)")
+    assert "classes (&lt;i&gt;)" in write_report(tmp_path).read_text()

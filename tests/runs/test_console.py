@@ -143,7 +143,8 @@ def test_a_finished_run_exits_with_0_though_nobody_reads_it(light, tmp_path, clo
     [
         ("fleet check", "docker"),
         ("data", "data"),
-        ("predict run new.csv", "tables"),
+        *((f"run --task {task}", "torch,tables") for task in ("traffic", "csv")),
+        ("predict run new.csv", "torch,tables"),
         ("run --track mlflow", "mlflow"),
     ],
 )
