@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.security.seal.envelope import Envelope, Header, SealType
 
-# A message that so many have overtaken counts as lost.
+# A message is dropped if this many later ones have arrived before it.
 WINDOW = 4096
 
 

@@ -29,9 +29,9 @@ from sdflmq_pso.security.seal.key_messages import KeyDelivery, KeyRequest, Warni
 from sdflmq_pso.security.seal.keys import Keys, check_signature
 
 MAX_GREETED = 4
-# A key that is lacking is asked for once in this time, and so many at most.
+# In this many seconds, a missing key is asked for only once, and at most this many keys are.
 ASKING_SECONDS, MAX_ASKED = 0.5, 256
-# So many messages wait for their recipient's key. Chunks do not, since a transfer repairs itself.
+# The most messages that wait for their recipient's key. Chunks are dropped, since transfers repeat them.
 MAX_HELD = 256
 
 
@@ -79,6 +79,7 @@ class SealedClient:
 
     def __init__(self, machine: Client, topics: Topics, keys: Keys, *, required: bool) -> None:
         self._machine, self._topics, self._keys, self._required = machine, topics, keys, required
+        self.optional_subscriptions = machine.optional_subscriptions
         will = machine.will.message
         assert isinstance(will, Presence)
         self._session = will.session
@@ -95,10 +96,6 @@ class SealedClient:
     @property
     def subscriptions(self) -> Sequence[str]:
         return self._machine.subscriptions
-
-    @property
-    def optional_subscriptions(self) -> Sequence[str]:
-        return self._machine.optional_subscriptions
 
     @property
     def deadline(self) -> float:

@@ -2,7 +2,7 @@
 
 import logging
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import count
 from typing import NamedTuple
@@ -82,6 +82,8 @@ class SealedCoordinator:
         revoked: Callable[[], frozenset[bytes]] = frozenset,
     ) -> None:
         self._machine, self._topics, self._keys, self._revoked = machine, config.topics, keys, revoked
+        self.subscriptions = machine.subscriptions
+        self.optional_subscriptions = machine.optional_subscriptions
         self._text, self._room = config.settings.codec == "json", room_within(config.chunk_bytes, text=True)
         self._own, self._group = EphemeralKey(COORDINATOR), _Group.draw(1)
         # Another thread may seal a heartbeat, so a number is drawn in one step.
@@ -95,14 +97,6 @@ class SealedCoordinator:
         assert isinstance(will.message, Status)
         cleartext, _ = split_message(will.message, 0)
         self.will = replace(will, message=keys.sign_cleartext(will.topic, cleartext, self._own.public))
-
-    @property
-    def subscriptions(self) -> Sequence[str]:
-        return self._machine.subscriptions
-
-    @property
-    def optional_subscriptions(self) -> Sequence[str]:
-        return self._machine.optional_subscriptions
 
     @property
     def deadline(self) -> float:
@@ -134,7 +128,7 @@ class SealedCoordinator:
         name, message = recipient(effect.topic), effect.message
         if name and isinstance(message, JobAssignment):
             self._processes.admit(name, message.to)
-        # The two need each other's keys at once, and asking would cost the round a repeat.
+        # A client is sent its parent's or relay's key unasked, since asking would delay the round.
         if name and isinstance(message, Role | Offer) and (client := self._processes.admitted(name)):
             peer = self._processes.admitted(message.parent if isinstance(message, Role) else message.relay)
             if peer and peer not in client.peers:
@@ -243,7 +237,7 @@ class SealedCoordinator:
         return None
 
     def _refuse(self, topic: str, name: str, session: str, reason: str) -> None:
-        """Unsealed, so a client that has been admitted takes no notice of it."""
+        """The refusal is not sealed, so only a client that has no keys from us will believe it."""
         inbox = self._topics.at(self._topics.site_of(topic)).inbox(name, COORDINATOR)
         self._warnings.give(f"refused {name}: {reason}")
         self._outbox.append(Publish(inbox, Refusal(to=session, reason=reason)))

@@ -51,8 +51,6 @@ class Keys:
     def signer(self, key: bytes = NOBODY, to: bytes = NOBODY) -> Signer:
         return Signer(key, to, self.key.public_key().public_bytes_raw(), self.certificate)
 
-    # This goes when runtime/watch.py calls `sign_cleartext`.
-
     def sign(self, envelope: Envelope) -> Envelope:
         return replace(envelope, signature=self.key.sign(_summary(envelope)))
 
