@@ -336,6 +336,8 @@ def test_damaged_messages_are_dropped_and_the_run_goes_on(sealing):
         else:
             payload = mutate(random, event.payload)
         topic = random.choice(recording).topic if random.random() < 0.2 else event.topic
+        if Received(topic, payload) == event:
+            continue  # The damage changed nothing, and the real message may still be on its way.
         assert not payload or not passes(party, Received(topic, payload))
     assert go_on(fleet, 3).ledger.records[-1].contributors == NAMES
 
