@@ -71,8 +71,8 @@ class WebSocket:
                 if isinstance(event, Frame) and event.opcode in (Opcode.BINARY, Opcode.CONT):
                     self._incoming += event.data
                     self._unnudged = 0
-            # The broker also sleeps after the last piece of a long frame.
-            self._flush(self._nudge if len(self._incoming) >= _NUDGE_BYTES and not nudged else b"")
+            # A second nudge brings a second piece, and the broker also sleeps after a long frame's last.
+            self._flush(self._nudge if nudged or len(self._incoming) >= _NUDGE_BYTES else b"")
             if not self._incoming and self._protocol.state is State.OPEN:
                 raise BlockingIOError
         data = bytes(self._incoming[:size])

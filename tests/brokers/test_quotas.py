@@ -146,12 +146,12 @@ def test_a_session_that_another_process_left_behind_is_waited_out(mosquitto, fed
 
 
 def limits(name):
-    return {"client_id": name, "publish_rate": 100}
+    return {"client_id": name, "publish_rate": 100, "byte_rate": 2**19}
 
 
 def test_a_federation_keeps_every_rule(tmp_path, mosquitto, federation):
     clients = {name: limits(f"{federation}-{name}") for name in "abcd"}
-    settings = {"size": 10_000, "codec": "binary", "federation": federation, **limits(federation)}
+    settings = {"size": 150_000, "codec": "binary", "federation": federation, **limits(federation)}
     with Hosted(mosquitto) as hosted:
         federate(tmp_path, hosted.url, clients, **settings)
     assert (hosted.broken, hosted.dropped) == ([], 0)
@@ -171,7 +171,7 @@ def test_a_federation_that_would_fill_the_coordinators_quota_finishes(tmp_path, 
 def test_a_site_keeps_every_rule_of_its_hub_on_one_connection(tmp_path, mosquitto, federation):
     with (
         Hosted(mosquitto) as hosted,
-        site_broker("north", Address.parse(hosted.url, **limits("north"), byte_rate=2**19)) as site,
+        site_broker("north", Address.parse(hosted.url, **limits("north"))) as site,
     ):
         # The third has several URLs, and so no site.
         urls = {"a": site.url, "b": site.url, "c": f"{site.url},{site.url.replace('127.0.0.1', 'localhost')}"}
