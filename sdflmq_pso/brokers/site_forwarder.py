@@ -85,6 +85,9 @@ class Forwarder:
 
     def _send_up(self, topic: str, payload: bytes) -> None:
         federation, kind, *levels = topic.removeprefix(f"{PREFIX}/").split("/")
+        if not self._bridged and "member" in (kind, *levels[1:2]):
+            # At AWS IoT Core, a wildcard gets no retained status.
+            self._hub.subscribe(f"{PREFIX}/{federation}/{COORDINATOR}")
         if kind == "member":
             with suppress(InputError):
                 if isinstance(presence := wire.parse(payload), Presence):

@@ -35,9 +35,9 @@ class Throttle:
 
     def take(self, size: int, now: float) -> bool:
         """Whether a message may go now. If so, it is counted."""
-        # Received messages use up the quota too, and half of the rest is left for the answers to ours.
+        # Received messages use up the quota too, and two thirds of the rest are left for those to come.
         # A tenth may always go, or a party that hears too much would fall silent.
-        room = max((self._publish_rate - self.received.total(now)) / 2, self._publish_rate / 10)
+        room = max((self._publish_rate - self.received.total(now)) / 3, self._publish_rate / 10)
         sent = self._sent.total(now)
         if sent and (sent + 1 > room or self._bytes.total(now) + size > self._byte_rate):
             return False

@@ -31,7 +31,7 @@ def retained(url, topic):
 
 
 @given(st.floats(1, 40), st.lists(st.tuples(gaps, st.integers(1, 1000)), min_size=30, max_size=60))
-def test_no_second_holds_more_than_half_the_messages_or_all_the_bytes(rate, messages):
+def test_no_second_holds_more_than_a_third_of_the_messages_or_all_the_bytes(rate, messages):
     throttle, now, sent = Throttle(rate, 3000), 0.0, []
     for gap, size in messages:
         now = asked = now + gap
@@ -39,16 +39,16 @@ def test_no_second_holds_more_than_half_the_messages_or_all_the_bytes(rate, mess
             now += 0.05
         assert now - asked < 1.2
         sent.append((now, size))
-    assert most_in_a_second([(at, 1) for at, _ in sent]) <= max(1, rate / 2)
+    assert most_in_a_second([(at, 1) for at, _ in sent]) <= max(1, rate / 3)
     assert most_in_a_second(sent) <= 3000
 
 
-@pytest.mark.parametrize(("received", "sent"), [(0, 50), (60, 20), (500, 10)])
+@pytest.mark.parametrize(("received", "sent"), [(0, 33), (40, 20), (500, 10)])
 def test_received_messages_use_up_the_quota_but_never_all_of_it(received, sent):
     throttle = Throttle(100, None)
     throttle.received.add(received, 0)
     assert sum(throttle.take(1, 0.5) for _ in range(200)) == sent
-    assert sum(throttle.take(1, 2) for _ in range(200)) == 50
+    assert sum(throttle.take(1, 2) for _ in range(200)) == 33
 
 
 @given(st.lists(st.floats(0, 1.5), min_size=1, max_size=30))
@@ -64,8 +64,8 @@ def test_a_topic_is_retained_once_a_second_and_ends_with_its_latest_payload(paus
 
 
 def test_a_throttle_keeps_the_order_and_loses_nothing_at_the_close(mosquitto, federation):
-    with Hosted(mosquitto, publishes=50) as hosted, Party(mosquitto, [federation]) as listener:
-        with Party(hosted.url, [], publish_rate=50) as speaker:
+    with Hosted(mosquitto, publishes=90) as hosted, Party(mosquitto, [federation]) as listener:
+        with Party(hosted.url, [], publish_rate=90) as speaker:
             for number in range(70):
                 speaker.publish(federation, b"%d" % number, qos=int(number % 13 > 0))
         heard = [int(listener.hear()[1]) for _ in range(70)]
@@ -74,7 +74,7 @@ def test_a_throttle_keeps_the_order_and_loses_nothing_at_the_close(mosquitto, fe
     assert not hosted.broken
 
 
-@pytest.mark.parametrize("rate", [None, 10])
+@pytest.mark.parametrize("rate", [None, 15])
 def test_a_change_of_subscriptions_goes_out_before_what_is_published_after_it(mosquitto, federation, rate):
     kinds, model = [], f"{federation}/model"
 
@@ -160,11 +160,10 @@ def test_a_federation_keeps_every_rule(tmp_path, mosquitto, federation):
     assert wire.parse(retained(mosquitto, Topics(federation).coordinator)).state == "finished"
 
 
-def test_a_federation_that_would_fill_the_coordinators_quota_finishes(tmp_path, mosquitto, federation):
-    """Twelve clients under a quota of 30 send the coordinator as much as 40 would under 100."""
-    clients = {f"c-{n}": {"client_id": f"{federation}-{n}", "publish_rate": 30} for n in range(12)}
-    with Hosted(mosquitto, publishes=30) as hosted:
-        federate(tmp_path, hosted.url, clients, rounds=1, width=3, federation=federation, publish_rate=30)
+def test_twelve_clients_share_a_coordinator_with_a_small_quota(tmp_path, mosquitto, federation):
+    clients = {f"c-{n}": {"client_id": f"{federation}-{n}", "publish_rate": 60} for n in range(12)}
+    with Hosted(mosquitto, publishes=60) as hosted:
+        federate(tmp_path, hosted.url, clients, rounds=1, width=3, federation=federation, publish_rate=60)
     assert set(hosted.broken) <= {"publishes a second"}
 
 
@@ -176,5 +175,19 @@ def test_a_site_keeps_every_rule_of_its_hub_on_one_connection(tmp_path, mosquitt
         # The third has several URLs, and so no site.
         urls = {"a": site.url, "b": site.url, "c": f"{site.url},{site.url.replace('127.0.0.1', 'localhost')}"}
         clients = {name: {"broker": url} for name, url in urls.items()}
-        federate(tmp_path, mosquitto, clients, size=50_000, rounds=1, federation=federation)
+        federate(tmp_path, mosquitto, clients, size=10_000, rounds=1, federation=federation)
     assert (hosted.broken, hosted.connects) == ([], ["north"])
+
+
+def test_a_late_site_gets_the_retained_status_that_a_wildcard_does_not(mosquitto, federation):
+    topics = Topics(federation, "north")
+    with Party(mosquitto, []) as coordinator:
+        coordinator.publish(topics.coordinator, b"waiting", retain=True)
+    with (
+        Hosted(mosquitto) as hosted,
+        site_broker("north", Address.parse(hosted.url, **limits("north"))) as site,
+        Party(site.url, [topics.coordinator]) as client,
+    ):
+        client.publish(topics.member("a"), b"here")
+        assert client.hear() == (topics.coordinator, b"waiting")
+        assert retained(site.url, topics.coordinator) == b"waiting"

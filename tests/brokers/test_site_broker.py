@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from sdflmq_pso.api.functions import coordinate
 from sdflmq_pso.brokers import sites
 from sdflmq_pso.brokers.local import free_port, local_broker
 from sdflmq_pso.brokers.sites import site_broker
@@ -13,9 +14,10 @@ from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol import wire
 from sdflmq_pso.protocol.messages import Presence
 from sdflmq_pso.protocol.topics import COORDINATOR, Topics
+from sdflmq_pso.runtime import watch
 from sdflmq_pso.transport.address import Address
 from sdflmq_pso.transport.site import site_of
-from tests.brokers.servers import Party, await_passage, federate, plain, running
+from tests.brokers.servers import Party, await_passage, background, federate, plain, running
 
 SITE = "Süd-1"
 
@@ -68,7 +70,8 @@ def test_only_the_sites_own_traffic_crosses(ends, federation):
         theirs.member("c"),
         none.model,
     ]
-    assert crossing(far, near, others + up + down, ours.model) == down
+    # A forwarder's two subscriptions to the status may each bring it.
+    assert list(dict.fromkeys(crossing(far, near, others + up + down, ours.model))) == down
     assert crossing(near, far, others + down + up, ours.member("a")) == up
 
 
@@ -112,6 +115,14 @@ def model_crosses(far, near, topics):
 def test_clients_at_a_site_at_the_hub_and_at_both_make_one_model(tmp_path, site, mosquitto, federation):
     clients = {"a": {"broker": site}, "b": {"broker": site}, "c": {}, "d": {"broker": f"{site},{mosquitto}"}}
     federate(tmp_path / "run", mosquitto, clients, size=50_000, federation=federation)
+
+
+def test_a_run_can_be_stopped_from_a_site(tmp_path, site, mosquitto, federation):
+    with Party(site, [Topics(federation).coordinator]) as listener:
+        run = background(coordinate, mosquitto, min_clients=1, out=tmp_path, federation=federation)
+        listener.hear()
+    assert watch.stop(Address.parse(site), federation).state == "stopped"
+    assert run.result(30).status == "stopped"
 
 
 @pytest.mark.parametrize("client_id", [None, "given"], ids=["bridged", "forwarded"])
