@@ -28,8 +28,8 @@ log = logging.getLogger(__name__)
 CONNECT_SECONDS = 20.0
 # A link in use is given up after this silence, and sooner with another broker to turn to.
 SILENCE_SECONDS, FAILOVER_SECONDS = 20, 10
-# A ping over TLS costs up to 270 bytes on the wire, so an idle link stays under 5 MB a month.
-KEEPALIVE_SECONDS = 150
+# A ping over TLS costs up to 270 bytes on the wire, so an idle client stays under 5 MB a month.
+KEEPALIVE_SECONDS = 180
 # AWS IoT Core allows no less.
 SHORTEST_KEEPALIVE = 30
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0

@@ -40,7 +40,7 @@ _READ_BYTES = 2**19
 
 @dataclass
 class Pace:
-    """When a connection's links may send, and when they ping."""
+    """When a connection's links may send, and when they give up."""
 
     # A link is given up after so many seconds in which a ping is unanswered and no backlog drains.
     silence: float

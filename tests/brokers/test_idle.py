@@ -82,7 +82,7 @@ def test_an_idle_client_over_tls_costs_under_5_mb_a_month(tmp_path, clock, coord
     with (
         running(broker),
         Relay(f"mqtt://127.0.0.1:{port}", counting, counting) as relay,
-        Party(broker.url, ["sdflmq/v1/default/role/a"]) as onlooker,
+        Party(broker.url, ["sdflmq/v1/default/inbox/a/coordinator"]) as onlooker,
         fl.join(
             f"mqtts://127.0.0.1:{relay.port}",
             name="a",
@@ -155,5 +155,5 @@ def test_a_proxy_that_ends_idle_links_is_met_with_a_shorter_keepalive(mosquitto,
             relay.reset()
             assert [party.states.get(timeout=30) for _ in range(2)] == [False, True]
         await_passage(party, party, federation)
-    assert keepalives[:3] == [150] * 3
+    assert keepalives[:3] == [180] * 3
     assert 63 <= keepalives[3] <= 65, "half of the 126 s since the last ping"
