@@ -2,8 +2,8 @@
 
 python -m benchmarks.tuning.compare [--again] [--development] [--seeds N] [SEARCH ...]
 
-Each winner is kept in winners.json, so a second start goes on from there. --again forgets those of the
-product's own searches. Optuna's take the longest, and do not depend on this package.
+Each winner is kept in winners.json, so a second start goes on from there. --again forgets those of
+pso-race.
 """
 
 import argparse
@@ -69,8 +69,8 @@ def fill(winners, labels, cases, seeds):
         WINNERS.write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
-def spread(by_seed):
-    return f"{by_seed.mean():.2f} ± {by_seed.std(ddof=1) / len(by_seed) ** 0.5:.2f}"
+def spread(by_seed, digits=2):
+    return f"{by_seed.mean():.{digits}f} ± {by_seed.std(ddof=1) / len(by_seed) ** 0.5:.{digits}f}"
 
 
 def print_row(*cells):
@@ -85,10 +85,13 @@ def print_ranks(winners, labels, names, seeds):
         label: np.array([[ranks_of(label, budget, name) for name in names] for budget in BUDGETS])
         for label in labels
     }
-    print_row("search", *(f"{budget} rounds" for budget in BUDGETS), "pooled", *names)
+    print_row("table", *labels)
+    for at, name in enumerate(names):
+        print_row(name, *(", ".join(f"{own:.1f}" for own in rank[:, at].mean(1)) for rank in ranks.values()))
+    print()
+    print_row("search", *(f"{budget} rounds" for budget in BUDGETS), "pooled")
     for label, rank in ranks.items():
-        by_table = (f"{mean:.1f}" for mean in rank.mean((0, 2)))
-        print_row(label, *map(spread, rank.mean(1)), spread(rank.mean((0, 1))), *by_table)
+        print_row(label, *map(spread, rank.mean(1)), spread(rank.mean((0, 1))))
     if {"pso-race", *OPTUNA} <= ranks.keys():
         means = {label: [*rank.mean((1, 2)), rank.mean()] for label, rank in ranks.items()}
         shares = means["pso-race"] / np.min([means[label] for label in OPTUNA], 0)
@@ -111,7 +114,7 @@ if __name__ == "__main__":
     args = parser.parse_args()
     winners = json.loads(WINNERS.read_text()) if WINNERS.exists() else {}
     if args.again:
-        winners = {key: rows for key, rows in winners.items() if key.split(";")[0] in OPTUNA}
+        winners = {key: rows for key, rows in winners.items() if not key.startswith("pso-race")}
     names = list(DEVELOPMENT if args.development else HELD_OUT)
     fill(winners, args.labels, [*product(names, BUDGETS), *([] if args.development else [GRID])], args.seeds)
     print_ranks(winners, args.labels, names, args.seeds)

@@ -81,16 +81,27 @@ DEVELOPMENT = {
         },
     ),
     "cancer-little": Recipe(
-        partial(bundled, "breast_cancer", clients=3, each=24, held=490, wrong=0.1),
+        partial(bundled, "breast_cancer", clients=3, each=24, held=490, wrong=0.15),
         "loss",
         {
-            "lr": rates(0.003, 1, 8),
-            "neurons": WIDTHS,
+            "lr": rates(0.001, 0.1, 8),
+            "neurons": [8, 16, 32, 64],
             "layers": [1, 2],
-            "steps": [1, 2, 4, 8],
+            "steps": [2, 4, 8, 16],
+            "activation": ACTIVATIONS,
+        },
+        {"kind": "wide", "solver": "adam"},
+    ),
+    "pump-little": Recipe(
+        partial(pump, clients=3, each=30, held=400, wrong=0.15),
+        "loss",
+        {
+            "lr": rates(0.01, 0.5, 7),
+            "neurons": [8, 16, 32, 64],
+            "layers": [1, 2, 3],
+            "steps": [3, 6, 12, 20],
             "solver": ["sgd", "momentum"],
         },
-        {"kind": "wide"},
     ),
     "diabetes-little": Recipe(
         partial(bundled, "diabetes", clients=3, each=30, held=350),
@@ -179,19 +190,31 @@ HELD_OUT = {
         {"solver": "adam"},
     ),
     "digits-little": Recipe(
-        partial(bundled, "digits", clients=3, each=30, held=400, wrong=0.1),
+        partial(bundled, "digits", clients=3, each=30, held=400, wrong=0.25),
         "loss",
         {
-            "lr": rates(0.003, 0.5, 7),
+            "lr": rates(0.005, 0.5, 7),
             "neurons": [8, 16, 32, 64],
             "layers": [1, 2],
-            "steps": [1, 2, 4, 8],
+            "steps": [2, 4, 8, 16],
+            "solver": ["sgd", "momentum", "adam"],
+        },
+        {"kind": "wide"},
+    ),
+    "diabetes-wide-little": Recipe(
+        partial(bundled, "diabetes", clients=2, each=24, held=390),
+        "rmse",
+        {
+            "lr": rates(0.001, 0.1, 7),
+            "neurons": [8, 16, 32, 64],
+            "layers": [1, 2],
+            "steps": [2, 4, 8, 16],
             "solver": ["sgd", "momentum", "adam"],
         },
         {"kind": "wide"},
     ),
     "pump-kernel-little": Recipe(
-        partial(pump, clients=3, each=24, held=400),
+        partial(pump, clients=3, each=24, held=400, wrong=0.2),
         "loss",
         {
             "lr": rates(0.003, 1, 8),

@@ -92,6 +92,8 @@ def bundled(name, root, clients, each, held, skew=0.2, wrong=0.0):
     from sklearn import datasets
 
     x, y = getattr(datasets, f"load_{name}")(return_X_y=True)
+    if name == "breast_cancer":
+        x = (x - x.mean(0)) / x.std(0)
     if name != "diabetes":
         return _dealt(x, y, clients, each, held, skew, wrong)
     rows = np.random.default_rng(0).permutation(np.column_stack([x, y]).astype(np.float32))

@@ -11,8 +11,8 @@ from pathlib import Path
 import sdflmq_pso as fl
 from sdflmq_pso.brokers.local import local_broker
 from sdflmq_pso.runtime.task_client import serve
+from sdflmq_pso.settings.client import ClientSettings
 from sdflmq_pso.tasks import Seat, Shard
-from sdflmq_pso.transport.address import Address
 
 PLANTS, ROUNDS, BUDGET = 2, 15, 100
 
@@ -22,7 +22,7 @@ def federate(command, url, data, out, **settings):
     seats = [Seat(f"plant-{index + 1}", data, Shard(index, PLANTS)) for index in range(PLANTS)]
     with ThreadPoolExecutor(PLANTS) as pool:
         for seat in seats:
-            pool.submit(serve, Address.parse(url), out.name, seat)
+            pool.submit(serve, ClientSettings(broker=url, federation=out.name, name=seat.name), seat)
         settings |= {"task": "maintenance", "rounds": ROUNDS, "min_clients": PLANTS, "out": out}
         return command(broker=url, federation=out.name, **settings)
 

@@ -21,7 +21,7 @@ class Cube:
         self._low, high = np.array([axis.bounds for axis in self._axes.values()]).T
         self._span = np.where(high > self._low, high - self._low, 1)
         self.ordered = np.array([axis.ordered for axis in self._axes.values()])
-        # How many configs there are. A range of real numbers has no end of them.
+        # The number of configs, which is infinite if an axis is a range of real numbers.
         self.size = math.prod(axis.size for axis in self._axes.values())
 
     def config(self, point: Floats) -> dict[str, Any]:
@@ -40,7 +40,7 @@ class Cube:
 
     @cached_property
     def points(self) -> Floats:
-        """Those of all configs. Only for a space with a finite `size`."""
+        """The points of all configs. Only for a space with a finite `size`."""
         places = [[axis.place(axis.nth(n)) for n in range(int(axis.size))] for axis in self._axes.values()]
         return np.array((np.array(list(product(*places))) - self._low) / self._span)
 
@@ -50,12 +50,12 @@ class Cube:
         squares[~self.ordered] = (squares[~self.ordered] > 1e-18) * _APART**2
         return squares
 
-    def one_hot(self, points: Floats) -> Floats:
-        """A column for each choice of each unordered axis."""
+    def features(self, points: Floats) -> Floats:
+        """For linear models: each ordered axis around 0, and a column for each choice of an unordered one."""
         places = np.rint(self._low + points * self._span)
         unordered = [(at, axis) for at, axis in enumerate(self._axes.values()) if not axis.ordered]
-        columns = [places[:, [at]] == np.arange(axis.size) for at, axis in unordered]
-        return np.hstack([points[:, :0], *columns])
+        columns = [(places[:, [at]] == np.arange(axis.size)) * _APART for at, axis in unordered]
+        return np.hstack([points[:, self.ordered] - 0.5, *columns])
 
     def latin(self, count: int, rng: np.random.Generator) -> Floats:
         """A Latin hypercube: each axis is cut into `count` strips, with one point in each."""

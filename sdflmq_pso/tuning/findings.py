@@ -7,7 +7,7 @@ import numpy as np
 
 from sdflmq_pso.store.trials import Trial
 from sdflmq_pso.tuning.cube import Cube
-from sdflmq_pso.tuning.forecast import Forecast, Seen, fit_scales
+from sdflmq_pso.tuning.forecast import Forecast, Seen, fit_kernel
 from sdflmq_pso.tuning.scoring import Objective, listed
 from sdflmq_pso.tuning.search import Search
 
@@ -39,14 +39,14 @@ def conclude(
 
 
 def importance(search: Search) -> dict[str, float] | None:
-    """Each parameter's share in the spread of the last score, as a surrogate of the trials foresees it."""
+    """Each parameter's share in the spread of the last score, as the trials' surrogate predicts it."""
     varied = [name for name, dimension in search.space.items() if dimension.size > 1]
     costs = {told.cost for told in search.trials.values()}
     if len(varied) < 2 or len(costs) < 2 or len(search.trials) < _TRIALS_AN_AXIS * len(varied):
         return None
     cube = Cube({name: search.space[name] for name in varied})
     seen = [Seen.of(told, cube, search.limits.rounds) for told in search.trials.values()]
-    shares = Forecast(cube, seen, fit_scales(cube, seen)).importance(np.random.default_rng(0))
+    shares = Forecast(cube, seen, fit_kernel(cube, seen)).importance(np.random.default_rng(0))
     return dict(sorted(zip(varied, shares.round(3).tolist(), strict=True), key=lambda pair: -pair[1]))
 
 

@@ -11,10 +11,9 @@ import numpy as np
 from sdflmq_pso.swarm.swarm import Floats
 from sdflmq_pso.tuning.cube import Cube
 from sdflmq_pso.tuning.search import Curve, Told
-from sdflmq_pso.tuning.surrogate import Samples, Surrogate
+from sdflmq_pso.tuning.surrogate import Kernel, Samples, Surrogate
 
-RUNGS = 4
-# A Gaussian process costs the cube of its samples, and fitting its scales a dozen times that.
+# A Gaussian process costs the cube of its samples, and fitting its kernel ten times that.
 _MAX_SAMPLES, _MAX_FITTED = 280, 140
 
 
@@ -39,14 +38,16 @@ class Seen(NamedTuple):
 
 
 def rungs_of(rounds: int) -> list[int]:
-    """The rounds at which a trial may pause, and its last: 1, 3, 7 and 15 of 15."""
-    return sorted({max(rounds >> halvings, 1) for halvings in range(RUNGS)})
+    """The rounds at which a trial may pause, and its last: 3, 7 and 15 of 15."""
+    return sorted({max(rounds // part, 1) for part in (4, 2, 1)})
 
 
 def _blocks(curve: Curve, rounds: int) -> list[Block]:
-    """The mean from rung to rung, which evens out noise. The last round decides, so it stands alone."""
+    """Means over ever longer stretches, which even out noise. The last round decides, so it is a block."""
     blocks, scale = [], math.log(max(rounds, 2))
-    for start, end in pairwise(sorted({0, *rungs_of(rounds), rounds - 1})):
+    for start, end in pairwise(
+        sorted({0, rounds // 8, rounds // 6, rounds // 3, *rungs_of(rounds), rounds - 1})
+    ):
         numbered = enumerate(curve[start:end], start + 1)
         if own := {round: cost for round, cost in numbered if cost is not None and math.isfinite(cost)}:
             time = sum(math.log(round / rounds) for round in own) / len(own) / scale
@@ -68,7 +69,7 @@ def _samples(trials: Sequence[Seen]) -> Samples:
     return Samples(points, owners.astype(np.intp), times, counts, _normal_scores(costs))
 
 
-def _telling(trials: Collection[Seen], most: int, needed: Collection[int] = ()) -> list[Seen]:
+def _chosen(trials: Collection[Seen], most: int, needed: Collection[int] = ()) -> list[Seen]:
     """The `needed` trials, and others up to `most` samples: in turn the best, the latest and the earliest."""
     if sum(len(own.blocks) for own in trials) <= most:
         return list(trials)
@@ -82,19 +83,19 @@ def _telling(trials: Collection[Seen], most: int, needed: Collection[int] = ()) 
     return list(chosen.values())
 
 
-def fit_scales(cube: Cube, trials: Collection[Seen]) -> Floats:
-    return Surrogate(cube, _samples(_telling(trials, _MAX_FITTED))).scales
+def fit_kernel(cube: Cube, trials: Collection[Seen]) -> Kernel:
+    return Surrogate(cube, _samples(_chosen(trials, _MAX_FITTED))).kernel
 
 
 class Forecast:
-    """Last costs are normal scores. `means` and `deviations` are by number, and cover the `needed`."""
+    """Predicts last costs, as normal scores. `means` and `deviations` are by trial, and have the `needed`."""
 
     def __init__(
-        self, cube: Cube, trials: Collection[Seen], scales: Floats, needed: Collection[int] = ()
+        self, cube: Cube, trials: Collection[Seen], kernel: Kernel, needed: Collection[int] = ()
     ) -> None:
-        chosen = _telling(trials, _MAX_SAMPLES, needed)
+        chosen = _chosen(trials, _MAX_SAMPLES, needed)
         samples, numbers = _samples(chosen), [own.number for own in chosen]
-        self._cube, self._surrogate = cube, Surrogate(cube, samples, scales)
+        self._cube, self._surrogate = cube, Surrogate(cube, samples, kernel)
         means, deviations = self._surrogate.predict(samples.points, np.arange(len(chosen)))
         self.means = dict(zip(numbers, means.tolist(), strict=True))
         self.deviations = dict(zip(numbers, deviations.tolist(), strict=True))
@@ -117,13 +118,13 @@ class Forecast:
         return np.array(effects / max(effects.sum(), 1e-12))
 
     def _gains(self, means: Floats, deviations: Floats) -> Floats:
-        """The expected improvement, with a logistic distribution standing in for the normal one."""
+        """The expected improvement, with a logistic distribution in place of the normal one."""
         scale = deviations / 1.75
         return np.array(scale * np.logaddexp(0, (self._best - means) / scale))
 
 
-class Pace:
-    """The seconds that a round takes: a ridge regression of their logarithm, bent by the squares of the axes.
+class RoundTimes:
+    """The seconds that a round takes: a ridge regression of their logarithm on the axes and their squares.
 
     A step's time includes the start of its job, which weighs most on short steps, so long ones count more.
     """
@@ -143,5 +144,5 @@ class Pace:
         return np.array(np.exp(self._mean + self._features(points) @ self._slopes))
 
     def _features(self, points: Floats) -> Floats:
-        along = 2 * points[:, self._cube.ordered] - 1
-        return np.column_stack([np.ones(len(points)), along, along**2 / 2, self._cube.one_hot(points)])
+        along = 2 * self._cube.features(points)
+        return np.column_stack([np.ones(len(points)), along, along**2 / 2])

@@ -17,18 +17,17 @@ import numpy as np
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.swarm.swarm import Floats
 from sdflmq_pso.tuning.cube import Cube
-from sdflmq_pso.tuning.forecast import Forecast, Pace, Seen, fit_scales, rungs_of
+from sdflmq_pso.tuning.forecast import Forecast, RoundTimes, Seen, fit_kernel, rungs_of
 from sdflmq_pso.tuning.search import ALL_TRIED, Proposal, Search, Told, key_of
+from sdflmq_pso.tuning.surrogate import Kernel
 
 # The default budget, in whole trials.
 WORTH = 20
 # Each holds a model on the coordinator's disk.
 MAX_PAUSED = 12
-STARTERS, MOVES = 20, 240
+MOVES = 240
 INERTIA, PULL, JITTER, REDRAW = 0.7, 1.5, 0.15, 0.15
-# The starters get at most this share of a budget.
-_OPENING = 0.3
-# The surrogate's scales are fitted again when the history has grown by this factor.
+# The surrogate's kernel is fitted again when the history has grown by this factor.
 _REFIT = 1.4
 _MAX_LISTED = 4096
 
@@ -49,7 +48,8 @@ class Race(Search):
         self._cube, self._rungs = Cube(self.space), rungs_of(self.limits.rounds)
         self._seen: dict[int, Seen] = {}
         self._tried: set[bytes] = set()
-        self._cells: set[tuple[int, ...]] = set()
+        # Each particle's trials.
+        self._paths: dict[int, list[int]] = {}
         self._fit_at, self._fitted = 1, list[Seen]()
 
     @property
@@ -68,33 +68,34 @@ class Race(Search):
 
     def _record(self, told: Told) -> None:
         super()._record(told)
-        seen = self._seen[told.proposal.number] = Seen.of(told, self._cube, self.limits.rounds)
-        self._cells.update(_cells(seen.point[None]))
+        self._seen[told.proposal.number] = Seen.of(told, self._cube, self.limits.rounds)
+        if told.proposal.particle and not told.proposal.trained:
+            self._paths.setdefault(told.proposal.particle, []).append(told.proposal.number)
         self._tried.add(key_of(told.proposal.config))
-        stale = ["_forecast", "_pace"]
+        stale = ["_forecast", "_times"]
         if len(self.history) >= self._fit_at:
             self._fit_at, self._fitted = math.ceil(_REFIT * len(self.history)), list(self._seen.values())
-            stale.append("_scales")
+            stale.append("_kernel")
         for name in stale:
             vars(self).pop(name, None)
 
     @cached_property
-    def _scales(self) -> Floats:
-        return fit_scales(self._cube, self._fitted)
+    def _kernel(self) -> Kernel:
+        return fit_kernel(self._cube, self._fitted)
 
     @cached_property
     def _forecast(self) -> Forecast:
-        return Forecast(self._cube, self._seen.values(), self._scales, self.paused)
+        return Forecast(self._cube, self._seen.values(), self._kernel, self.paused)
 
     @cached_property
-    def _pace(self) -> Pace | None:
+    def _times(self) -> RoundTimes | None:
         """Only under a budget in seconds: otherwise the machines' load would change what a search tries."""
         steps = [
             (self._seen[told.proposal.number].point, len(told.curve) - told.proposal.trained, told.seconds)
             for told in self.history
             if told.seconds
         ]
-        return Pace(self._cube, steps) if steps and self.limits.seconds else None
+        return RoundTimes(self._cube, steps) if steps and self.limits.seconds else None
 
     def _review(self) -> None:
         if len(self.paused) > MAX_PAUSED:
@@ -110,22 +111,18 @@ class Race(Search):
         numbers = sorted(self.paused)
         worth = self._paused_worth(numbers) if numbers else np.zeros(0)
         to_beat = worth.max(initial=-1)
-        # Times are only foreseen, so half of the time is kept for bringing a first trial to its end.
+        # Times are only predicted, so half of the time is kept for bringing a first trial to its end.
         pressed = numbers and not self.finished and self.spent_seconds > self._seconds_left
         if self._may_begin and not pressed and (move := self._move()) and move[0] >= to_beat:
             return move[1]
         if to_beat >= 0:
             return self._further(numbers[worth.argmax()])
-        if numbers and not self.finished and self._rounds_left >= self.limits.rounds - self._furthest[0]:
+        if numbers and not self.finished:
             # Time is up, but a search without a winner would be worth nothing.
-            return self._further(self._furthest[1])
+            furthest = min((self.trials[n] for n in numbers), key=lambda told: (-len(told.curve), told.cost))
+            if self._rounds_left >= self.limits.rounds - len(furthest.curve):
+                return self._further(furthest.proposal.number)
         return self._why_over()
-
-    @property
-    def _furthest(self) -> tuple[int, int]:
-        """The rounds and the number of the paused trial that is furthest on, and of those the best."""
-        told = min((self.trials[n] for n in sorted(self.paused)), key=lambda own: (-len(own.curve), own.cost))
-        return len(told.curve), told.proposal.number
 
     def _why_over(self) -> str:
         if not self.paused and len(self.trials) >= self._cube.size:
@@ -143,28 +140,21 @@ class Race(Search):
         return len(self.trials) < self.most_trials and self._rounds_left >= self.limits.rounds
 
     def _opening(self) -> Proposal | None:
-        """`first`, and then a Latin hypercube."""
-        limits, number = self.limits, len(self.trials) + 1
+        """`first`, and then each particle's start, from a Latin hypercube, within half of the budget."""
+        number = len(self.trials) + 1
         if self.first is not None and not self.trials:
-            return Proposal(number, {name: self.first[name] for name in self.space}, limits.rounds)
-        ahead = self.history[self.first is not None :]
-        rounds_used = sum(len(told.curve) - told.proposal.trained for told in ahead) / (
-            limits.budget or math.inf
-        )
-        seconds_used = sum(told.seconds for told in ahead) / (limits.seconds or math.inf)
-        if self.trials and (max(rounds_used, seconds_used) >= _OPENING or self._seconds_left <= 0):
-            return None
-        if self._may_begin:
-            for config in self._starters:
-                if key_of(config) not in self._tried and len(ahead) < STARTERS:
-                    return Proposal(number, config, self._rungs[0])
+            return Proposal(number, {name: self.first[name] for name in self.space}, self.limits.rounds)
+        if self._may_begin and self.spent <= self._rounds_left and self.spent_seconds <= self._seconds_left:
+            starts = self._cube.latin(self.particles, np.random.default_rng(self.seed))
+            for particle, config in enumerate(map(self._cube.config, starts), 1):
+                if key_of(config) not in self._tried:
+                    return self._new(config, particle)
         return None
 
-    @cached_property
-    def _starters(self) -> list[dict[str, Any]]:
-        return [
-            self._cube.config(point) for point in self._cube.latin(STARTERS, np.random.default_rng(self.seed))
-        ]
+    def _new(self, config: dict[str, Any], particle: int) -> Proposal:
+        iteration = len(self._paths.get(particle, ())) + 1
+        position = {name: d.unrounded(d.place(config[name])) for name, d in self.space.items()}
+        return Proposal(len(self.trials) + 1, config, self._rungs[0], 0, particle, iteration, position)
 
     def _further(self, number: int) -> Proposal:
         told = self.trials[number]
@@ -181,51 +171,34 @@ class Race(Search):
 
         Most new trials are given up early, so the rounds to go weigh only by their root.
         """
-        pace = self._pace.seconds(points) if self._pace else np.ones(len(points))
+        pace = self._times.seconds(points) if self._times else np.ones(len(points))
         affordable = (to_go <= self._rounds_left) & (to_go * pace <= self._seconds_left)
         return np.where(affordable, gains / (pace * np.sqrt(to_go)), -1)
 
     def _move(self) -> tuple[float, Proposal] | None:
         """The new config that is worth most: one of the swarm's moves, or else one from anywhere."""
-        rng, number = np.random.default_rng([self.seed, len(self.history)]), len(self.trials) + 1
-        if paths := self._paths():
-            each, leader = math.ceil(MOVES / len(paths)), self._leader(self._forecast.means)
-            if found := self._pick(np.vstack([self._draw(path, leader, each, rng) for path in paths])):
+        rng = np.random.default_rng([self.seed, len(self.history)])
+        if particles := sorted(self._paths):
+            each, leader = math.ceil(MOVES / len(particles)), self._leader(self._forecast.means)
+            moves = [self._draw(self._paths[particle], leader, each, rng) for particle in particles]
+            if found := self._pick(np.vstack(moves)):
                 at, worth, config = found
-                particle, iteration = at // each + 1, len(paths[at // each]) + 1
-                position = {name: d.unrounded(d.place(config[name])) for name, d in self.space.items()}
-                return worth, Proposal(number, config, self._rungs[0], 0, particle, iteration, position)
-        found = self._pick(
-            self._cube.latin(MOVES, rng) if self._cube.size > _MAX_LISTED else self._cube.points
-        )
-        return (found[1], Proposal(number, found[2], self._rungs[0])) if found else None
+                return worth, self._new(config, particles[at // each])
+        anywhere = self._cube.latin(MOVES, rng) if self._cube.size > _MAX_LISTED else self._cube.points
+        found = self._pick(anywhere)
+        return (found[1], Proposal(len(self.trials) + 1, found[2], self._rungs[0])) if found else None
 
     def _pick(self, points: Floats) -> tuple[int, float, dict[str, Any]] | None:
         """The index, worth and config of the best point that is untried, and that the budget allows."""
         points = self._cube.snap(points)
-        fresh = [at for at, cell in enumerate(_cells(points)) if cell not in self._cells]
-        if not fresh:
-            return None
-        worth = self._worth(self._forecast.gains(points[fresh]), points[fresh], self.limits.rounds)
+        worth = self._worth(self._forecast.gains(points), points, self.limits.rounds)
         for at in np.argsort(-worth, kind="stable")[: np.sum(worth >= 0)]:
-            # Real numbers are shortened in a config, so two cells may still be one config.
-            if key_of(config := self._cube.config(points[fresh[at]])) not in self._tried:
-                return fresh[at], worth[at], config
+            if key_of(config := self._cube.config(points[at])) not in self._tried:
+                return at, worth[at], config
         return None
 
-    def _paths(self) -> list[list[int]]:
-        """Each particle's trials. The particles set out from the starters that did best at the first rung."""
-        opening = [told for told in self.history[: STARTERS + 1] if not told.proposal.trained]
-        starters = [told for told in opening if not told.proposal.particle and told.cost < math.inf]
-        starters.sort(key=lambda told: self._seen[told.proposal.number].blocks[0].cost)
-        paths = [[told.proposal.number] for told in starters[: self.particles]]
-        for number, told in self.trials.items():
-            if told.proposal.particle:
-                paths[told.proposal.particle - 1].append(number)
-        return paths
-
     def _leader(self, numbers: Iterable[int]) -> Floats:
-        """The surrogate picks it, since trials that have had different rounds have no costs to compare."""
+        """The point of the trial that is predicted to end best. Costs of different rounds do not compare."""
         means = self._forecast.means
         return self._seen[min(numbers, key=lambda number: means.get(number, math.inf))].point
 
@@ -238,7 +211,3 @@ class Race(Search):
         flown = here + INERTIA * keep * velocity + pulls + JITTER * rng.normal(size=keep.shape)
         copied = np.where(keep < 1 / 3, here, np.where(keep < 2 / 3, own, leader))
         return np.where(chance < REDRAW, anywhere, np.where(self._cube.ordered, flown, copied))
-
-
-def _cells(points: Floats) -> list[tuple[int, ...]]:
-    return list(map(tuple, np.rint(points * 2**30).astype(int).tolist()))

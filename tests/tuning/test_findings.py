@@ -38,7 +38,7 @@ def test_the_winner_against_the_defaults_and_the_baseline(default, finding):
     assert baseline == "the winner loses to its baseline: validation rmse 3 against 2.5"
 
 
-@pytest.mark.parametrize(("given", "rounds"), [({}, 15), ({"budget": 44}, 1), ({"neurons": "4:8"}, 1)])
+@pytest.mark.parametrize(("given", "rounds"), [({}, 15), ({"budget": 44}, 3), ({"neurons": "4:8"}, 3)])
 def test_a_race_begins_with_the_defaults_if_it_has_room_for_them(given, rounds):
     first = tuning_of(resolve(None, {"task": "traffic"} | given, local=True, tune=True)).search.ask()
     assert first.rounds == rounds

@@ -3,13 +3,17 @@
 import json
 import math
 
+import numpy as np
 import pytest
 
 import sdflmq_pso as fl
 from sdflmq_pso.api.resolve import resolve
 from sdflmq_pso.tuning import create_search
+from sdflmq_pso.tuning.cube import Cube
 from sdflmq_pso.tuning.findings import importance
 from sdflmq_pso.tuning.race import MAX_PAUSED
+from sdflmq_pso.tuning.space import parse_space
+from sdflmq_pso.tuning.surrogate import Kernel, Samples, Surrogate
 from tests.tuning.plant import learned, outcome
 
 PLANE = {"x": "0.0:1.0", "y": "0.0:1.0"}
@@ -75,7 +79,13 @@ def test_a_paused_trial_goes_on_from_its_own_model(plant):
         stored.append(len(list(plant.folder.glob("run/paused-*"))))
 
     run = plant.tune(
-        space={"lr": "0.05:0.95"}, rounds=4, budget=50, on_trial=ended.append, on_round=count_models
+        search="pso-race",
+        particles=MAX_PAUSED + 2,
+        space={"lr": "0.05:0.95"},
+        rounds=4,
+        budget=50,
+        on_trial=ended.append,
+        on_round=count_models,
     )
     for trial in run.trials:
         rounds = range(1, trial.rounds + 1)
@@ -113,7 +123,7 @@ def test_a_finished_race_is_left_alone_or_extended(plant):
 @pytest.mark.parametrize("damage", ["model", "swap", "line"])
 def test_a_damaged_search_is_refused_by_name(plant, damage):
     def stop(record):
-        if record.round == 4:
+        if record.round == 10:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
@@ -128,3 +138,28 @@ def test_a_damaged_search_is_refused_by_name(plant, damage):
         first.write_bytes(second.read_bytes() if damage == "swap" else first.read_bytes()[:-8] + bytes(8))
     with pytest.raises(fl.InputError, match="lacks trial 2" if damage == "line" else first.name):
         fl.tune(resume=True, out=folder)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_where_quick_configs_overfit_it_finds_the_one_that_is_best_at_the_end(seed):
+    """Each curve is the same valley, passed at its own speed. In round 15, 0.02 is at the bottom."""
+
+    def cost(config, round):
+        return math.log(config["lr"] * round / 0.3) ** 2
+
+    space = {"lr": "0.001:0.3:log"} | PLANE
+    assert 0.015 < play(create_search("pso-race", space, budget=100, seed=seed), cost).best["lr"] < 0.027
+
+
+def test_the_surrogates_gradient_is_that_of_its_likelihood():
+    rng, cube = np.random.default_rng(0), Cube(parse_space(PLANE | {"kind": "a,b,c"}))
+    owners, values = np.arange(18) % 6, rng.normal(size=18)
+    samples = Samples(cube.latin(6, rng), owners, -rng.random(18), rng.integers(1, 4, 18), values)
+    surrogate, numbers = Surrogate(cube, samples), rng.normal(size=12) / 2
+
+    def likelihood(own):
+        inverse = surrogate._invert(Kernel(own[:7], own[7:]))[0]
+        return (np.linalg.slogdet(inverse)[1] - values @ inverse @ values) / 2
+
+    slopes = [(likelihood(numbers + step) - likelihood(numbers - step)) / 2e-5 for step in 1e-5 * np.eye(12)]
+    assert surrogate._gradient(Kernel(numbers[:7], numbers[7:])) == pytest.approx(slopes, abs=1e-5)
