@@ -1,31 +1,18 @@
 """The settings of a search."""
 
-from typing import Annotated, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 from pydantic import field_validator
 
 from sdflmq_pso.api.settings import Settings
 from sdflmq_pso.errors import InputError
-from sdflmq_pso.settings.checks import AnyCase, Positive
-from sdflmq_pso.settings.group import TRAINING, option
+from sdflmq_pso.settings.group import option
 from sdflmq_pso.tuning.race import WORTH
-from sdflmq_pso.tuning.searches import (
-    Iterations,
-    Particles,
-    Rounds,
-    SearchName,
-    Seconds,
-    Stall,
-    Trials,
-    Velocity,
-    options_of,
-)
+from sdflmq_pso.tuning.searches import SEARCH, SearchSettings, options_of
 from sdflmq_pso.tuning.space import PAPER_SPACE, parse_space, small_space
 
-SEARCH, SWARM = "Search", "The paper's swarm: any of these makes pso the default search"
 
-
-class TuneSettings(Settings):
+class TuneSettings(SearchSettings, Settings):
     """docs/tuning.md describes each."""
 
     kept: ClassVar = (*Settings.kept, "search", "space", "particles", "velocity", "rounds", "objective")
@@ -36,17 +23,6 @@ class TuneSettings(Settings):
         "epochs": (str, "Likewise.  [default: 1:3]"),
     }
 
-    rounds: Positive = option(15, TRAINING, "Rounds of a whole trial.")
-    search: Annotated[SearchName, AnyCase] = option(
-        "pso-race", SEARCH, "pso-race, pso (the paper's swarm), grid or random."
-    )
-    budget: Rounds | None = option(
-        None, SEARCH, "The most rounds of all trials together.", shown=f"{WORTH} x --rounds for pso-race"
-    )
-    budget_seconds: Seconds | None = option(
-        None, SEARCH, "The time for all trials together. pso-race then favours quick configs."
-    )
-    trials: Trials | None = option(None, SEARCH, "The most configs to try.")
     space: dict[str, Any] = option(
         {}, SEARCH, "Search a parameter, as lr=1e-4:0.1:log or batch_size=32,64. May be repeated."
     )
@@ -57,12 +33,6 @@ class TuneSettings(Settings):
     prune: bool = option(
         False, SEARCH, "End a trial early when it is behind most earlier ones. pso-race always does."
     )
-    particles: Particles = option(5, SWARM, "The size of the swarm.")
-    iterations: Iterations = option(10, SWARM, "Turns of each particle, the first included.")
-    stall: Stall = option(
-        1, SWARM, "Stop the swarm after this many iterations without a better best; 0 never."
-    )
-    velocity: Velocity = option(0.1, SWARM, "The share of a range that a particle may cross in one move.")
 
     @property
     def local(self) -> bool:

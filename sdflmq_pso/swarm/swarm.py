@@ -36,16 +36,8 @@ class Swarm:
         seed: int = 0,
     ) -> None:
         self.low, self.high = np.array(low, float, ndmin=1), np.array(high, float, ndmin=1)
-        if self.low.ndim != 1 or self.low.shape != self.high.shape:
-            raise InputError(f"low and high must be lists of one length, got {low!r:.40} and {high!r:.40}")
         span = self.high - self.low
-        if not np.all(np.isfinite(span) & (span >= 0)):
-            raise InputError(f"bounds must be finite with low <= high, got {low!r:.40} and {high!r:.40}")
-        if particles < 1:
-            raise InputError(f"a swarm needs at least one particle, got {particles!r}")
         self.max_velocity = span if max_velocity is None else np.array(max_velocity, float)
-        if self.max_velocity.shape not in ((), span.shape) or not np.all(self.max_velocity >= 0):
-            raise InputError(f"max_velocity must be 1 or {span.size} numbers >= 0, got {max_velocity!r:.40}")
         self.inertia, self.cognitive, self.social = inertia, cognitive, social
         self.particles, self.seed = particles, seed
         self.turns = 0

@@ -1,8 +1,7 @@
 """A space with each axis scaled from 0 to 1, where a swarm moves and a surrogate measures distances."""
 
 import math
-from collections.abc import Mapping
-from functools import cached_property
+from collections.abc import Mapping, Sequence
 from itertools import product
 from typing import Any
 
@@ -25,24 +24,17 @@ class Cube:
         self.size = math.prod(axis.size for axis in self._axes.values())
 
     def config(self, point: Floats) -> dict[str, Any]:
-        places = (self._low + point * self._span).tolist()
+        places = (self._low + point.clip(0, 1) * self._span).tolist()
         return {name: axis.at(x) for (name, axis), x in zip(self._axes.items(), places, strict=True)}
 
-    def point(self, config: Mapping[str, Any]) -> Floats:
-        places = np.array([axis.place(config[name]) for name, axis in self._axes.items()])
+    def points(self, configs: Sequence[Mapping[str, Any]]) -> Floats:
+        places = [[axis.place(config[name]) for name, axis in self._axes.items()] for config in configs]
         return np.array((places - self._low) / self._span)
 
-    def snap(self, points: Floats) -> Floats:
-        """Each row moved to the config that it stands for."""
-        columns = (self._low + np.clip(points, 0, 1) * self._span).T
-        places = [axis.snap(column) for axis, column in zip(self._axes.values(), columns, strict=True)]
-        return np.array((np.column_stack(places) - self._low) / self._span)
-
-    @cached_property
-    def points(self) -> Floats:
-        """The points of all configs. Only for a space with a finite `size`."""
-        places = [[axis.place(axis.nth(n)) for n in range(int(axis.size))] for axis in self._axes.values()]
-        return np.array((np.array(list(product(*places))) - self._low) / self._span)
+    def configs(self) -> list[dict[str, Any]]:
+        """All of them. Only for a space with a finite `size`."""
+        values = [map(axis.nth, range(int(axis.size))) for axis in self._axes.values()]
+        return [dict(zip(self._axes, row, strict=True)) for row in product(*values)]
 
     def squares(self, these: Floats, those: Floats) -> Floats:
         """The squared distances between two lists of points, by (axis, this, that)."""
@@ -57,10 +49,10 @@ class Cube:
         columns = [(places[:, [at]] == np.arange(axis.size)) * _APART for at, axis in unordered]
         return np.hstack([points[:, self.ordered] - 0.5, *columns])
 
-    def latin(self, count: int, rng: np.random.Generator) -> Floats:
+    def latin(self, count: int, rng: np.random.Generator) -> list[dict[str, Any]]:
         """A Latin hypercube: each axis is cut into `count` strips, with one point in each."""
         strips = rng.random((count, len(self._axes))).argsort(0)
-        return self.snap((strips + rng.random(strips.shape)) / count)
+        return list(map(self.config, (strips + rng.random(strips.shape)) / count))
 
 
 def _in_order(dimension: Dimension) -> Dimension:

@@ -7,7 +7,7 @@ import numpy as np
 
 from sdflmq_pso.store.trials import Trial
 from sdflmq_pso.tuning.cube import Cube
-from sdflmq_pso.tuning.forecast import Forecast, Seen, fit_kernel
+from sdflmq_pso.tuning.forecast import Forecast, fit_kernel
 from sdflmq_pso.tuning.scoring import Objective, listed
 from sdflmq_pso.tuning.search import Search
 
@@ -45,8 +45,8 @@ def importance(search: Search) -> dict[str, float] | None:
     if len(varied) < 2 or len(costs) < 2 or len(search.trials) < _TRIALS_AN_AXIS * len(varied):
         return None
     cube = Cube({name: search.space[name] for name in varied})
-    seen = [Seen.of(told, cube, search.limits.rounds) for told in search.trials.values()]
-    shares = Forecast(cube, seen, fit_kernel(cube, seen)).importance(np.random.default_rng(0))
+    seen = cube, search.trials.values(), search.limits.rounds
+    shares = Forecast(*seen, fit_kernel(*seen)).importance(np.random.default_rng(0))
     return dict(sorted(zip(varied, shares.round(3).tolist(), strict=True), key=lambda pair: -pair[1]))
 
 

@@ -59,7 +59,7 @@ class Tuning:
         yield Summary(self._standing() | dict.fromkeys(("stopped", "importance")) | {"findings": []})
         yield from loop.enrol()
         while True:
-            if loop.round == self._rounds and self.search.ask() and not self._trainer.may_train:
+            if loop.round == self._rounds and self.search.ask() and not loop.may_train:
                 self.search.stop(PRIVACY_SPENT)
             proposal = self.search.ask()
             for number in sorted(self._paused - self.search.paused):

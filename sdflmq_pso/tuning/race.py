@@ -17,9 +17,8 @@ import numpy as np
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.swarm.swarm import Floats
 from sdflmq_pso.tuning.cube import Cube
-from sdflmq_pso.tuning.forecast import Forecast, RoundTimes, Seen, fit_kernel, rungs_of
+from sdflmq_pso.tuning.forecast import Forecast, fit_kernel, rungs_of, seconds_a_round
 from sdflmq_pso.tuning.search import ALL_TRIED, Proposal, Search, Told, key_of
-from sdflmq_pso.tuning.surrogate import Kernel
 
 # The default budget, in whole trials.
 WORTH = 20
@@ -46,11 +45,10 @@ class Race(Search):
         if self.first is not None and not self.holds(self.first):
             raise InputError(f"first must be a config of the space, got {self.first!r:.80}")
         self._cube, self._rungs = Cube(self.space), rungs_of(self.limits.rounds)
-        self._seen: dict[int, Seen] = {}
         self._tried: set[bytes] = set()
         # Each particle's trials.
         self._paths: dict[int, list[int]] = {}
-        self._fit_at, self._fitted = 1, list[Seen]()
+        self._fit_at = 1
 
     @property
     def most_trials(self) -> int:
@@ -68,34 +66,22 @@ class Race(Search):
 
     def _record(self, told: Told) -> None:
         super()._record(told)
-        self._seen[told.proposal.number] = Seen.of(told, self._cube, self.limits.rounds)
         if told.proposal.particle and not told.proposal.trained:
             self._paths.setdefault(told.proposal.particle, []).append(told.proposal.number)
         self._tried.add(key_of(told.proposal.config))
-        stale = ["_forecast", "_times"]
         if len(self.history) >= self._fit_at:
-            self._fit_at, self._fitted = math.ceil(_REFIT * len(self.history)), list(self._seen.values())
-            stale.append("_kernel")
-        for name in stale:
-            vars(self).pop(name, None)
-
-    @cached_property
-    def _kernel(self) -> Kernel:
-        return fit_kernel(self._cube, self._fitted)
+            self._fit_at = math.ceil(_REFIT * len(self.history))
+            self._kernel = fit_kernel(self._cube, self.trials.values(), self.limits.rounds)
+        vars(self).pop("_forecast", None)
 
     @cached_property
     def _forecast(self) -> Forecast:
-        return Forecast(self._cube, self._seen.values(), self._kernel, self.paused)
+        return Forecast(self._cube, self.trials.values(), self.limits.rounds, self._kernel, self.paused)
 
-    @cached_property
-    def _times(self) -> RoundTimes | None:
+    def _seconds_a_round(self, points: Floats) -> Floats:
         """Only under a budget in seconds: otherwise the machines' load would change what a search tries."""
-        steps = [
-            (self._seen[told.proposal.number].point, len(told.curve) - told.proposal.trained, told.seconds)
-            for told in self.history
-            if told.seconds
-        ]
-        return RoundTimes(self._cube, steps) if steps and self.limits.seconds else None
+        timed = [told for told in self.history if told.seconds] if self.limits.seconds else []
+        return seconds_a_round(self._cube, timed, points) if timed else np.ones(len(points))
 
     def _review(self) -> None:
         if len(self.paused) > MAX_PAUSED:
@@ -122,22 +108,7 @@ class Race(Search):
             furthest = min((self.trials[n] for n in numbers), key=lambda told: (-len(told.curve), told.cost))
             if self._rounds_left >= self.limits.rounds - len(furthest.curve):
                 return self._further(furthest.proposal.number)
-        return self._why_over()
-
-    def _why_over(self) -> str:
-        if not self.paused and len(self.trials) >= self._cube.size:
-            return ALL_TRIED
-        if not self.paused and len(self.trials) == self.limits.trials:
-            return self._trials_spent()
-        return (
-            self._seconds_spent()
-            if self.limits.seconds and self._rounds_left >= self.limits.rounds
-            else self._rounds_spent()
-        )
-
-    @property
-    def _may_begin(self) -> bool:
-        return len(self.trials) < self.most_trials and self._rounds_left >= self.limits.rounds
+        return ALL_TRIED if not numbers and len(self.trials) >= self._cube.size else self._limit_reached()
 
     def _opening(self) -> Proposal | None:
         """`first`, and then each particle's start, from a Latin hypercube, within half of the budget."""
@@ -146,7 +117,7 @@ class Race(Search):
             return Proposal(number, {name: self.first[name] for name in self.space}, self.limits.rounds)
         if self._may_begin and self.spent <= self._rounds_left and self.spent_seconds <= self._seconds_left:
             starts = self._cube.latin(self.particles, np.random.default_rng(self.seed))
-            for particle, config in enumerate(map(self._cube.config, starts), 1):
+            for particle, config in enumerate(starts, 1):
                 if key_of(config) not in self._tried:
                     return self._new(config, particle)
         return None
@@ -161,17 +132,20 @@ class Race(Search):
         rung = next(rung for rung in self._rungs if rung > len(told.curve))
         return replace(told.proposal, config=dict(told.proposal.config), rounds=rung, trained=len(told.curve))
 
+    def _points(self, numbers: list[int]) -> Floats:
+        return self._cube.points([self.trials[number].proposal.config for number in numbers])
+
     def _paused_worth(self, numbers: list[int]) -> Floats:
-        points = np.array([self._seen[number].point for number in numbers])
+        points = self._points(numbers)
         to_go = np.array([self.limits.rounds - len(self.trials[number].curve) for number in numbers], float)
-        return self._worth(self._forecast.trial_gains(numbers), points, to_go)
+        return self._worth(np.array([self._forecast.trial_gains[n] for n in numbers]), points, to_go)
 
     def _worth(self, gains: Floats, points: Floats, to_go: Floats | int) -> Floats:
         """The gain for what it costs, or -1 where the budget would not last to the trial's end.
 
         Most new trials are given up early, so the rounds to go weigh only by their root.
         """
-        pace = self._times.seconds(points) if self._times else np.ones(len(points))
+        pace = self._seconds_a_round(points)
         affordable = (to_go <= self._rounds_left) & (to_go * pace <= self._seconds_left)
         return np.where(affordable, gains / (pace * np.sqrt(to_go)), -1)
 
@@ -181,33 +155,31 @@ class Race(Search):
         if particles := sorted(self._paths):
             each, leader = math.ceil(MOVES / len(particles)), self._leader(self._forecast.means)
             moves = [self._draw(self._paths[particle], leader, each, rng) for particle in particles]
-            if found := self._pick(np.vstack(moves)):
-                at, worth, config = found
-                return worth, self._new(config, particles[at // each])
-        anywhere = self._cube.latin(MOVES, rng) if self._cube.size > _MAX_LISTED else self._cube.points
+            if found := self._pick(configs := list(map(self._cube.config, np.vstack(moves)))):
+                return found[1], self._new(configs[found[0]], particles[found[0] // each])
+        anywhere = self._cube.latin(MOVES, rng) if self._cube.size > _MAX_LISTED else self._cube.configs()
         found = self._pick(anywhere)
-        return (found[1], Proposal(len(self.trials) + 1, found[2], self._rungs[0])) if found else None
+        return (
+            (found[1], Proposal(len(self.trials) + 1, anywhere[found[0]], self._rungs[0])) if found else None
+        )
 
-    def _pick(self, points: Floats) -> tuple[int, float, dict[str, Any]] | None:
-        """The index, worth and config of the best point that is untried, and that the budget allows."""
-        points = self._cube.snap(points)
+    def _pick(self, configs: list[dict[str, Any]]) -> tuple[int, float] | None:
+        """The index and the worth of the best config that is untried, and that the budget allows."""
+        points = self._cube.points(configs)
         worth = self._worth(self._forecast.gains(points), points, self.limits.rounds)
-        for at in np.argsort(-worth, kind="stable")[: np.sum(worth >= 0)]:
-            if key_of(config := self._cube.config(points[at])) not in self._tried:
-                return at, worth[at], config
-        return None
+        worth[[key_of(config) in self._tried for config in configs]] = -1
+        return (int(worth.argmax()), worth.max()) if worth.max() >= 0 else None
 
     def _leader(self, numbers: Iterable[int]) -> Floats:
         """The point of the trial that is predicted to end best. Costs of different rounds do not compare."""
         means = self._forecast.means
-        return self._seen[min(numbers, key=lambda number: means.get(number, math.inf))].point
+        return np.array(self._points([min(numbers, key=lambda number: means.get(number, math.inf))])[0])
 
     def _draw(self, path: list[int], leader: Floats, count: int, rng: np.random.Generator) -> Floats:
         """Moves of one particle. On an unordered axis, a move copies the position or one of the bests."""
-        here, own = self._seen[path[-1]].point, self._leader(path)
-        velocity = here - self._seen[path[max(len(path) - 2, 0)]].point
+        (before, here), own = self._points([path[0], *path][-2:]), self._leader(path)
         keep, cognitive, social, chance, anywhere = rng.random((5, count, len(here)))
         pulls = PULL * (cognitive * (own - here) + social * (leader - here))
-        flown = here + INERTIA * keep * velocity + pulls + JITTER * rng.normal(size=keep.shape)
+        flown = here + INERTIA * keep * (here - before) + pulls + JITTER * rng.normal(size=keep.shape)
         copied = np.where(keep < 1 / 3, here, np.where(keep < 2 / 3, own, leader))
         return np.where(chance < REDRAW, anywhere, np.where(self._cube.ordered, flown, copied))

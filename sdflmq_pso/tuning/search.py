@@ -174,14 +174,16 @@ class Search(ABC):
     def _seconds_left(self) -> float:
         return (self.limits.seconds or math.inf) - self.spent_seconds
 
-    def _trials_spent(self) -> str:
-        return f"it has made the {len(self.trials)} trials that it may"
-
-    def _rounds_spent(self) -> str:
+    def _limit_reached(self) -> str:
+        if not self.paused and len(self.trials) >= self.most_trials:
+            return f"it has made the {len(self.trials)} trials that it may"
+        if self.limits.seconds and self._rounds_left >= self.limits.rounds:
+            return f"it has used {self.spent_seconds:.0f} of its budget of {self.limits.seconds:g} seconds"
         return f"it has used {self.spent} of its budget of {self.limits.budget} rounds"
 
-    def _seconds_spent(self) -> str:
-        return f"it has used {self.spent_seconds:.0f} of its budget of {self.limits.seconds:g} seconds"
+    @property
+    def _may_begin(self) -> bool:
+        return len(self.trials) < self.most_trials and self._rounds_left >= self.limits.rounds
 
 
 ALL_TRIED = "it has tried every config"

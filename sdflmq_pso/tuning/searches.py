@@ -1,18 +1,19 @@
-"""Every search by its name."""
+"""Every search by its name, and the settings that choose and bound one."""
 
 from collections.abc import Mapping
 from dataclasses import fields
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import Field
 
-from sdflmq_pso.errors import InputError, explain
-from sdflmq_pso.tuning.race import Race
+from sdflmq_pso.errors import InputError
+from sdflmq_pso.settings.checks import AnyCase, Positive, Seconds
+from sdflmq_pso.settings.group import TRAINING, Group, option
+from sdflmq_pso.tuning.race import WORTH, Race
 from sdflmq_pso.tuning.search import Limits, Search
 from sdflmq_pso.tuning.sequential import GridSearch, PaperSwarm, RandomSearch
 from sdflmq_pso.tuning.space import parse_space
 
-SearchName = Literal["pso-race", "pso", "grid", "random"]
 SEARCHES: dict[str, type[Search]] = {
     "pso-race": Race,
     "pso": PaperSwarm,
@@ -20,28 +21,38 @@ SEARCHES: dict[str, type[Search]] = {
     "random": RandomSearch,
 }
 
-Rounds = Annotated[int, Field(ge=1, le=10**9)]
-Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-Trials = Annotated[int, Field(ge=1, le=100_000)]
-Particles = Annotated[int, Field(ge=1, le=1000)]
-Iterations = Annotated[int, Field(ge=1, le=10_000)]
-Stall = Annotated[int, Field(ge=0)]
-Velocity = Annotated[float, Field(gt=0, le=1)]
+SEARCH, SWARM = "Search", "The paper's swarm: any of these makes pso the default search"
 
 
-class _Arguments(BaseModel):
-    model_config = ConfigDict(defer_build=True)
+class SearchSettings(Group):
+    """The settings that `tune` and `create_search` share."""
 
+    rounds: Positive = option(15, TRAINING, "Rounds of a whole trial.")
+    search: Annotated[Literal["pso-race", "pso", "grid", "random"], AnyCase] = option(
+        "pso-race", SEARCH, "pso-race, pso (the paper's swarm), grid or random."
+    )
+    budget: Positive | None = option(
+        None, SEARCH, "The most rounds of all trials together.", shown=f"{WORTH} x --rounds for pso-race"
+    )
+    budget_seconds: Seconds | None = option(
+        None, SEARCH, "The time for all trials together. pso-race then favours quick configs."
+    )
+    trials: Annotated[int, Field(ge=1, le=100_000)] | None = option(None, SEARCH, "The most configs to try.")
+    particles: Annotated[int, Field(ge=1, le=1000)] = option(5, SWARM, "The size of the swarm.")
+    iterations: Annotated[int, Field(ge=1, le=10_000)] = option(
+        10, SWARM, "Turns of each particle, the first included."
+    )
+    stall: Annotated[int, Field(ge=0)] = option(
+        1, SWARM, "Stop the swarm after this many iterations without a better best; 0 never."
+    )
+    velocity: Annotated[float, Field(gt=0, le=1)] = option(
+        0.1, SWARM, "The share of a range that a particle may cross in one move."
+    )
+
+
+class _Arguments(SearchSettings):
     space: Annotated[Mapping[str, Any], Field(min_length=1)]
-    rounds: Rounds
-    budget: Rounds | None
-    budget_seconds: Seconds | None
-    trials: Trials | None
     seed: Annotated[int, Field(ge=0)]
-    particles: Particles | None = None
-    iterations: Iterations | None = None
-    stall: Stall | None = None
-    velocity: Velocity | None = None
     first: dict[str, Any] | None = None
 
 
@@ -72,13 +83,11 @@ def create_search(
     if unknown := sorted(options.keys() - options_of(name)):
         raise InputError(f"the search {name} has no option {unknown[0]!r}")
     limits = {"rounds": rounds, "budget": budget, "budget_seconds": budget_seconds, "trials": trials}
-    try:
-        given = _Arguments.model_validate({"space": space, "seed": seed, **limits, **options})
-    except ValidationError as error:
-        raise InputError(explain(error)) from None
+    options = {key: value for key, value in options.items() if value is not None}
+    given = _Arguments.checked({"space": space, "seed": seed, **limits, **options})
     return SEARCHES[name](
         parse_space(given.space),
         Limits(given.rounds, given.budget, given.budget_seconds, given.trials),
         given.seed,
-        **given.model_dump(include=set(options), exclude_none=True),
+        **given.model_dump(include=set(options)),
     )

@@ -10,7 +10,7 @@ from abc import abstractmethod
 from collections.abc import Collection, Generator, Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -26,15 +26,8 @@ RANDOM_TRIALS = 50
 _MAX_REPEATS = 10_000
 
 
-class Candidate(NamedTuple):
-    config: dict[str, Any]
-    particle: int | None = None
-    iteration: int | None = None
-    position: dict[str, float] | None = None
-
-
-# It returns why it has ended.
-Candidates = Generator[Candidate, float, str]
+# It yields the fields of a proposal that describe a config, and returns why it has ended.
+Candidates = Generator[dict[str, Any], float, str]
 
 
 @dataclass
@@ -61,25 +54,21 @@ class SequentialSearch(Search):
     def _propose(self) -> Proposal | str:
         if isinstance(self._next, str):
             return self._next
-        if len(self.trials) >= self.most_trials:
-            return self._trials_spent()
-        if self._rounds_left < self.limits.rounds:
-            return self._rounds_spent()
-        if self._seconds_left <= 0 and self.finished:
-            return self._seconds_spent()
-        return Proposal(len(self.trials) + 1, rounds=self.limits.rounds, **self._next._asdict())
+        if not self._may_begin or (self._seconds_left <= 0 and self.finished):
+            return self._limit_reached()
+        return Proposal(len(self.trials) + 1, rounds=self.limits.rounds, **self._next)
 
     def _review(self) -> None:
         told = self.history[-1]
         self._costs[key_of(told.proposal.config)] = told.cost
         self._next = self._advance(told.cost)
 
-    def _advance(self, cost: float | None) -> Candidate | str:
+    def _advance(self, cost: float | None) -> dict[str, Any] | str:
         """A config that was tried gets its known cost, and is not proposed again."""
         try:
             for _ in range(_MAX_REPEATS):
                 candidate = next(self._source) if cost is None else self._source.send(cost)
-                cost = self._costs.get(key_of(candidate.config))
+                cost = self._costs.get(key_of(candidate["config"]))
                 if cost is None:
                     return candidate
         except StopIteration as end:
@@ -106,7 +95,7 @@ class GridSearch(SequentialSearch):
 
     def _candidates(self) -> Candidates:
         for values in itertools.product(*(dimension.grid() for dimension in self.space.values())):
-            yield Candidate(dict(zip(self.space, values, strict=True)))
+            yield {"config": dict(zip(self.space, values, strict=True))}
         return ALL_TRIED
 
 
@@ -119,7 +108,7 @@ class RandomSearch(SequentialSearch):
     def _candidates(self) -> Candidates:
         rng, (low, high) = np.random.default_rng(self.seed), self._bounds()
         while True:
-            yield Candidate(self._config(rng.uniform(low, high)))
+            yield {"config": self._config(rng.uniform(low, high))}
 
 
 @dataclass
@@ -153,7 +142,8 @@ class PaperSwarm(SequentialSearch):
                 position = swarm.ask()
                 pairs = zip(self.space.items(), position.tolist(), strict=True)
                 shown = {name: dimension.unrounded(x) for (name, dimension), x in pairs}
-                cost = yield Candidate(self._config(position), particle, iteration, shown)
+                where = {"particle": particle, "iteration": iteration, "position": shown}
+                cost = yield {"config": self._config(position)} | where
                 swarm.cognitive, swarm.social = rng.uniform(0, MAX_ACCELERATION, 2)
                 swarm.tell(cost)
             # Until something has worked there is no best that could stall.

@@ -11,7 +11,6 @@ import numpy as np
 import orjson
 
 from sdflmq_pso.errors import InputError
-from sdflmq_pso.swarm.swarm import Floats
 
 # Table I of the paper.
 PAPER_SPACE = {"layers": "1:5", "neurons": "1:200", "epochs": "1:50"}
@@ -25,7 +24,7 @@ _LARGEST = 1e15
 
 @dataclass(frozen=True)
 class Range:
-    """Whole numbers if `low`, `high` and `step` all are. A search moves along `axis`."""
+    """Whole numbers if `low`, `high` and `step` all are. A search moves along the axis of `place`."""
 
     low: float
     high: float
@@ -52,14 +51,14 @@ class Range:
 
     @property
     def span(self) -> float:
-        return self.axis(self.high) - self.axis(self.low)
+        return self.place(self.high) - self.place(self.low)
 
     @property
     def bounds(self) -> tuple[float, float]:
         """Half a step beyond each end, or rounding would give the ends half the chance of other values."""
         last = self.low + self._steps * self.step if self.step else self.high
         margin = (self.step or int(self.whole)) / 2
-        return self.axis(self.low - margin), self.axis(last + margin)
+        return self.place(self.low - margin), self.place(last + margin)
 
     @property
     def _steps(self) -> int:
@@ -71,22 +70,12 @@ class Range:
 
     def holds(self, value: Any) -> bool:
         inside = type(value) in (int, float) and self.low <= value <= self.high
-        return inside and self.at(self.axis(value)) == value
+        return inside and self.at(self.place(value)) == value
 
     def nth(self, index: int) -> float:
-        return self.at(self.axis(self.low + index * (self.step or 1)))
+        return self.at(self.place(self.low + index * (self.step or 1)))
 
     def place(self, value: float) -> float:
-        return self.axis(value)
-
-    def snap(self, positions: Floats) -> Floats:
-        if not (step := self.step or int(self.whole)):
-            return positions
-        steps = np.rint(((np.exp(positions) if self.log else positions) - self.low) / step)
-        values: Floats = self.low + step * np.clip(steps, 0, self._steps)
-        return np.log(values) if self.log else values
-
-    def axis(self, value: float) -> float:
         return math.log(value) if self.log else value
 
     def unrounded(self, position: float) -> float:
@@ -157,9 +146,6 @@ class Choices:
     def _indices(self) -> dict[bytes, int]:
         """By spelling: 1, 1.0 and True are equal in Python, and three choices here."""
         return {orjson.dumps(value): index for index, value in enumerate(self.values)}
-
-    def snap(self, positions: Floats) -> Floats:
-        return np.clip(np.rint(positions), 0, self.span)
 
     def unrounded(self, position: float) -> float:
         return position

@@ -2,7 +2,8 @@
 
 import logging
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -46,7 +47,7 @@ class Trainer:
     def __init__(self, loop: TrainingLoop, settings: TrialSettings, evaluators: set[str]) -> None:
         self.objective = settings.objective
         self._loop, self._settings = loop, settings
-        # The clients that have ever validated. Others may have no validation data, and are not waited for.
+        # The clients that have ever validated. No others are waited for, and under epsilon none validates.
         self._have_data = set() if loop.settings.epsilon else evaluators
         # The trial that the clients hold, ready for its next round.
         self._held = 0
@@ -60,16 +61,6 @@ class Trainer:
     def model(self) -> TrialModel:
         loop = self._loop
         return TrialModel(loop.model, loop.agreed, dict(loop.moments), loop.scores, loop.client_scores)
-
-    @property
-    def may_train(self) -> bool:
-        """False once the privacy budget is spent."""
-        return self._loop.may_train
-
-    @property
-    def _evaluators(self) -> set[str]:
-        """The clients behind the latest figures. Under differential privacy they give none."""
-        return set() if self._loop.settings.epsilon else set(self._loop.client_scores)
 
     @property
     def has_trained(self) -> bool:
@@ -90,7 +81,9 @@ class Trainer:
         notes: Callable[[], dict[str, Any]],
     ) -> Steps[Score]:
         """Add a score to `curve` for each round. `notes` go into each checkpoint."""
-        loop, score, params = self._loop, None, self._params(proposal.config)
+        loop, score = self._loop, None
+        with _fails_the_trial():
+            params = self._settings.params(proposal.config)
         if loop.round > loop.rounds_before + proposal.trained:
             assert loop.saved
             curve[:] = loop.saved.state["curve"]
@@ -103,17 +96,20 @@ class Trainer:
         if rebuilt:
             yield from self._load(params, paused())
         elif not curve:
-            yield from self._begin(params)
+            with _fails_the_trial():
+                yield from loop.survey(params) if self._settings.resurvey else ()
+            yield from loop.begin(params)
         self._held = proposal.number
         while len(curve) < proposal.rounds and not hopeless(curve):
-            if not self.may_train:
+            if not loop.may_train:
                 raise TrialError(PRIVACY_SPENT)
             # A checkpoint comes before its round's evaluation, so it holds the curve up to the round before.
             loop.notes, before = {"curve": list(curve), **notes()}, loop.model
             then: Phase = "validation" if self._due(proposal, len(curve) + 1) else "sync"
             yield from loop.train(then, patient=len(curve) + 1 == proposal.rounds)
-            if rebuilt and not loop.settings.task:
-                _warn_if_still(proposal, before.arrays(), loop.model.arrays())
+            if rebuilt and not loop.settings.task and _unchanged(before.arrays(), loop.model.arrays()):
+                message = "trial %d did not change after its pause: make a new optimiser whenever step.fresh"
+                log.warning(message, proposal.number)
             rebuilt, score = False, (yield from self._note(proposal, params, curve))
         assert score
         return score
@@ -121,7 +117,7 @@ class Trainer:
     def rescore(self, trial: Trial, model: TrialModel, clients: Collection[str]) -> Steps[Score]:
         """Score a finished trial's model again, on `clients` if they can be had."""
         self._held, self._loop.trial = 0, trial.trial
-        yield from self._validate_again(self._params(trial.config), model, clients)
+        yield from self._validate_again(self._settings.params(trial.config), model, clients)
         return self._read()
 
     def _validate_again(
@@ -132,21 +128,7 @@ class Trainer:
         self._loop.expect(set(clients) - self._gone)
         yield from self._load(params, model)
         yield from self._loop.evaluate("validation", patient=True)
-        self._gone = self._gone.union(clients) - self._evaluators
-
-    def _params(self, config: Mapping[str, Any]) -> dict[str, Any]:
-        try:
-            return self._settings.params(config)
-        except InputError as error:
-            raise TrialError(error) from error
-
-    def _begin(self, params: dict[str, Any]) -> Steps[None]:
-        try:
-            if self._settings.resurvey:
-                yield from self._loop.survey(params)
-        except InputError as error:
-            raise TrialError(error) from error
-        yield from self._loop.begin(params)
+        self._gone = self._gone.union(clients) - self._loop.client_scores.keys()
 
     def _load(self, params: dict[str, Any], model: TrialModel) -> Steps[None]:
         self._loop.agreed = model.agreed
@@ -178,7 +160,7 @@ class Trainer:
         # After a resume, the latest round's clients may have left since.
         if loop.latest and self.has_trained:
             self._expected |= self._have_data.intersection(loop.latest.contributors)
-        if missing := self._expected - self._evaluators:
+        if missing := self._expected - loop.client_scores.keys():
             if not needed and (loop.policy.hurries or not self._missed):
                 self._missed = True
                 return False
@@ -186,12 +168,12 @@ class Trainer:
                 message = "trial %d: %s did not validate, so it is scored again"
                 log.warning(message, loop.trial, listed(missing))
                 yield from self._validate_again(params, self.model, missing)
-            lost = self._expected - self._evaluators
+            lost = self._expected - loop.client_scores.keys()
             if len(lost) > _TOLERATED_LOSS * len(self._expected):
                 raise TrialError(f"it lost {listed(lost)}")
-        if self._have_data and not (self._evaluators or loop.hooks.evaluate):
+        if self._have_data and not (loop.client_scores or loop.hooks.evaluate):
             raise TrialError("too few clients were left to validate it")
-        self._expected, self._missed = self._evaluators, False
+        self._expected, self._missed = set(loop.client_scores), False
         self._have_data |= self._expected
         self._gone -= self._expected
         return True
@@ -201,13 +183,16 @@ class Trainer:
         figures = self._loop.scores
         if not math.isfinite(value := self.objective.read(figures)):
             raise TrialError(f"it diverged: its {self.objective.metric} is {value}")
-        return Score(value, sorted(self._evaluators), self.objective.baseline(figures))
+        return Score(value, sorted(self._loop.client_scores), self.objective.baseline(figures))
 
 
-def _warn_if_still(proposal: Proposal, before: Mapping[str, Any], after: Mapping[str, Any]) -> None:
-    if all(np.allclose(before[name], own, rtol=1e-6, atol=0) for name, own in after.items()):
-        log.warning(
-            "trial %d did not change in the round after its pause: the clients have built its model anew, "
-            "so make their optimiser anew whenever step.fresh is true",
-            proposal.number,
-        )
+@contextmanager
+def _fails_the_trial() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise TrialError(error) from error
+
+
+def _unchanged(before: Mapping[str, Any], after: Mapping[str, Any]) -> bool:
+    return all(np.allclose(before[name], own, rtol=1e-6, atol=0) for name, own in after.items())

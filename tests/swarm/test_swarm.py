@@ -56,21 +56,6 @@ def test_a_restored_swarm_carries_on_as_if_never_stopped(stop):
     assert (fly(second, 20) == fly(Swarm(LOW, HIGH, 5, seed=7), stop + 20)[stop:]).all()
 
 
-@pytest.mark.parametrize(
-    ("arguments", "cause"),
-    [
-        ({"low": [0, 0], "high": [1]}, "one length"),
-        ({"low": [2], "high": [1]}, "low <= high"),
-        ({"low": [0], "high": [math.inf]}, "finite"),
-        ({"low": [0], "high": [1], "particles": 0}, "at least one particle"),
-        ({"low": [0], "high": [1], "max_velocity": [1, 2]}, "max_velocity"),
-    ],
-)
-def test_bad_arguments_are_named(arguments, cause):
-    with pytest.raises(InputError, match=cause):
-        Swarm(**arguments)
-
-
 def test_the_state_of_another_swarm_is_refused():
     with pytest.raises(InputError, match="particles"):
         Swarm(LOW, HIGH, 5).restore(Swarm(LOW, HIGH, 6).state())

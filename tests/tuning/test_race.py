@@ -154,7 +154,9 @@ def test_where_quick_configs_overfit_it_finds_the_one_that_is_best_at_the_end(se
 def test_the_surrogates_gradient_is_that_of_its_likelihood():
     rng, cube = np.random.default_rng(0), Cube(parse_space(PLANE | {"kind": "a,b,c"}))
     owners, values = np.arange(18) % 6, rng.normal(size=18)
-    samples = Samples(cube.latin(6, rng), owners, -rng.random(18), rng.integers(1, 4, 18), values)
+    samples = Samples(
+        cube.points(cube.latin(6, rng)), owners, -rng.random(18), rng.integers(1, 4, 18), values
+    )
     surrogate, numbers = Surrogate(cube, samples), rng.normal(size=12) / 2
 
     def likelihood(own):
