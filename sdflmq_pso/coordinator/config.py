@@ -21,6 +21,8 @@ class CoordinatorConfig:
     chunk_bytes: int = MAX_CHUNK_BYTES
     aggregation: str = DEFAULT_AGGREGATION
     started: float = field(default_factory=time.time)
+    # True under a broker's quota of messages, which small chunks would use up.
+    few_messages: bool = False
 
     @property
     def heartbeat(self) -> float:

@@ -141,8 +141,8 @@ class CoordinatorState:
 
     def fit_to_links(self, schema: Schema, codec: Codec, names: Collection[str]) -> None:
         """Choose the size of the chunks for these clients, and who gets global models by its inbox."""
-        members, config = [self.roster.members[name] for name in names], self.config
-        self.chunk_bytes = links.chunk_bytes(members, schema, codec, config.chunk_bytes, config.heartbeat)
+        members = [self.roster.members[name] for name in names]
+        self.chunk_bytes = links.chunk_bytes(members, schema, codec, self.config)
         links.single_out_slow(self.roster.members.values(), self.slow_seconds)
 
     def pack(self, weights: Weights) -> lossy.Packed:

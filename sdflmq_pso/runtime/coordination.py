@@ -60,7 +60,7 @@ class Coordination:
     def _machine(self, address: Address) -> BeatingMachine:
         keys = load_keys(address.credentials, COORDINATOR) if self._config.settings.seal else None
         chunk_bytes = largest_chunk(address, self._config.topics, secrets.token_hex(8))
-        config = replace(self._config, chunk_bytes=chunk_bytes)
+        config = replace(self._config, chunk_bytes=chunk_bytes, few_messages=bool(address.publish_rate))
         if not (keys and address.credentials):
             return self._coordinator(config)
         from sdflmq_pso.security.seal.coordinator import SealedCoordinator, sealed_config

@@ -65,6 +65,13 @@ def commonest(offers: Mapping[str, Schema]) -> tuple[Schema, int]:
     return chosen, sum(not mismatch(schema, chosen) for schema in alike)
 
 
+def with_statistics(stored: Schema, offered: Schema) -> Schema:
+    """`stored`, and the running statistics that only `offered` has. A stored model may lack those."""
+    known = counterparts(offered.spans, all_names(stored))
+    added = [spec for spec in offered.specs if spec.buffer and not spec.frozen and spec.name not in known]
+    return Schema([*stored.specs, *(replace(spec, aliases=()) for spec in added)]) if added else stored
+
+
 def settle(weights: Weights, agreed: Schema, offers: Iterable[Schema]) -> Weights:
     """`weights` under the names of `agreed`, with the ties that every client has, and the buffers of any."""
     holders = all_names(agreed)

@@ -15,7 +15,6 @@ from tests.faults import trainer
 from tests.faults.link import Link
 from tests.faults.processes import Mosquitto, Process, command_line, until
 from tests.faults.trainer import contribution, sample, train
-from tests.release.released import installed, run_released
 
 TREE = {"middle": "root", "side": "root", "left": "middle", "right": "middle"}
 NAMES = sorted({*TREE, "root"})
@@ -39,8 +38,6 @@ class Rig(ExitStack):
         super().__init__()
         self.folder, self.out = folder, folder / "run"
         self.size, self.tolerance = SIZE, TOLERANCE
-        # The parties, of which `coordinator` may be one, that run the release's code.
-        self.released = set()
         self.clients, self.links = {}, {}
         # By client, the broker of its site.
         self.homes = {}
@@ -82,8 +79,6 @@ class Rig(ExitStack):
             config = self.folder / "tree.toml"
             config.write_text("[tree]\n" + "".join(f'{child} = "{above}"\n' for child, above in tree.items()))
             words += ["--config", str(config)]
-        if "coordinator" in self.released:
-            return self.spawn_released("coordinator", words)
         return self.spawn("coordinator", command_line, prepare=prepare, words=words)
 
     def resume(self, **settings):
@@ -91,10 +86,7 @@ class Rig(ExitStack):
 
     def start_client(self, name, **options):
         given = {"url": self._url(name), "folder": self.folder, "name": name, "size": self.size} | options
-        if name in self.released:
-            self.clients[name] = self.spawn_released(name, [json.dumps(given, default=str)], trainer.__file__)
-        else:
-            self.clients[name] = self.spawn(name, train, **given)
+        self.clients[name] = self.spawn(name, train, **given)
         return self.clients[name]
 
     def spawn(self, label, function, **arguments):
@@ -102,12 +94,6 @@ class Rig(ExitStack):
         process = Process(self.folder / f"{self._started:03}-{label}.log", function, **arguments)
         self.callback(process.kill)
         return process
-
-    def spawn_released(self, label, words, script=None):
-        """The released command, or a `script` that imports the released package."""
-        package = installed()
-        script = script or f"{package}/sdflmq_pso/__main__.py"
-        return self.spawn(f"{label}-released", run_released, package=package, script=script, words=words)
 
     def _url(self, name):
         return (self.links.get(name) or self.homes.get(name, self.broker)).url

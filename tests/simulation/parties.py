@@ -10,7 +10,7 @@ from sdflmq_pso.store.records import Checkpoint, Record, Summary
 from sdflmq_pso.tensors.weights import Weights
 
 # The seconds until a broker notices a dead link: one that is in use, and one that is idle.
-KEEPALIVE, IDLE_KEEPALIVE = 15, 225
+KEEPALIVE, IDLE_KEEPALIVE = 15, 270
 
 
 class Party:

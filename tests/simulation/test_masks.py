@@ -23,7 +23,7 @@ class Trapped(Fleet):
     """`action` is taken when the coordinator first sends a message of this `kind` in round 2's training."""
 
     def __init__(self, kind=None, action=None, **settings):
-        super().__init__({name: {} for name in NAMES}, round_timeout=30, mask=True, **settings)
+        super().__init__({name: {} for name in NAMES}, mask=True, **{"round_timeout": 30} | settings)
         self._kind, self._action, self.asked = kind, action, []
 
     def publish(self, party, effect):

@@ -4,6 +4,7 @@ import math
 import statistics
 from collections.abc import Collection
 
+from sdflmq_pso.coordinator.config import CoordinatorConfig
 from sdflmq_pso.coordinator.membership.participant import Participant
 from sdflmq_pso.protocol.wire import HEADER_BYTES
 from sdflmq_pso.tensors.codecs import Codec, room_for
@@ -24,20 +25,20 @@ SLOW_SECONDS, SLOW_FACTOR = 8.0, 3.0
 
 
 def chunk_bytes(
-    members: Collection[Participant], schema: Schema, codec: Codec, limit: int, heartbeat: float
+    members: Collection[Participant], schema: Schema, codec: Codec, config: CoordinatorConfig
 ) -> int:
     """A round has one size of chunk, so that every node folds the same ranges."""
-    room = room_for(schema, codec)
+    room, heartbeat = room_for(schema, codec), config.heartbeat
     slowest = max((max(m.download or 0, m.upload or 0) for m in members), default=0)
     # Heartbeats wait behind two chunks.
     count = max(1, 2 * slowest / heartbeat)
     if any(member.upload is None for member in members):
         count = max(count, min(FINE_CUT, room / (SLOWEST_RATE * heartbeat)))
-    if members:
+    if members and not config.few_messages:
         affordable = min(FINE_CUT, schema.size // PIPELINE_VALUES, FLEET_CHUNKS // len(members))
         count = max(count, min(slowest / PIPELINE_SECONDS, affordable))
     # The slack keeps a last few values from taking a chunk of their own.
-    return min(limit, max(SMALLEST_CHUNK_BYTES, math.ceil(room / count) + 2 * HEADER_BYTES))
+    return min(config.chunk_bytes, max(SMALLEST_CHUNK_BYTES, math.ceil(room / count) + 2 * HEADER_BYTES))
 
 
 def single_out_slow(members: Collection[Participant], seconds: float = SLOW_SECONDS) -> None:

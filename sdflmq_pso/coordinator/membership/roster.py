@@ -45,6 +45,7 @@ class Roster:
         self._page_bytes = min(PAGE_BYTES, config.chunk_bytes // 2)
         self._schemas = Schemas(patience=SILENT_BEATS * self.heartbeat)
         self._frozen_base: str | None = None
+        self._adopted = False
         self._excused = -math.inf
         # By name, the session that was last given up, and how often it had come back.
         self._departed: dict[str, tuple[str, int]] = {}
@@ -78,6 +79,7 @@ class Roster:
         self._schemas.keep_only({own for own in self.ready.values() if isinstance(own, Schema)})
         self.job, self.schema, self.trial_failure, self._frozen_base = job, schema, "", None
         self.ready.clear()
+        self._adopted = False
         for member in self.members.values():
             member.wake(now)
             member.apply(Trigger.JOB_SENT)
@@ -134,7 +136,7 @@ class Roster:
         answers = (self.members[name].readiness for name in self.ready)
         bases = Counter(answer.frozen_base for answer in answers if answer and answer.frozen_base)
         self.schema, self._frozen_base = schema, max(bases, key=bases.__getitem__, default=None)
-        effects = []
+        effects, self._adopted = [], True
         for name, own in list(self.ready.items()):
             if reason := self._misfit(name, own):
                 effects += self.refuse(name, reason)
@@ -248,6 +250,9 @@ class Roster:
         return effects
 
     def _accept(self, name: str, schema: Schema) -> list[Publish]:
+        if self.schema and not self._adopted:
+            widened = layout.with_statistics(self.schema, schema)
+            self.schema = self.schema if layout.mismatch(schema, widened) else widened
         if reason := self._misfit(name, schema):
             return self.refuse(name, reason)
         self._make_ready(name, schema)

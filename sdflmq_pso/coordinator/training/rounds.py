@@ -82,15 +82,22 @@ class Rounds:
         yield AwaitClients(state, minimum, timeout, self.present)
 
     def start(self, round: int, weights: Weights | None) -> Steps[Weights]:
-        """Publish the job's first model: `weights`, or else a client's own."""
+        """Publish the job's first model: `weights`, and for all that those lack, a client's own."""
         state, roster = self._state, self._state.roster
         assert roster.schema
         self.began = self.began or len(roster.ready)
         state.fit_to_links(roster.schema, exact(state.settings.codec), roster.ready)
-        if not weights:
+        given = (
+            {name: weights.view(spec) for name, spec in layout.all_names(weights.schema).items()}
+            if weights
+            else {}
+        )
+        if not given.keys() >= roster.schema.spans.keys():
             seeding = TreeSum(state, Request("seed", round, roster.available(), 1, self._seeder))
             yield seeding
-            weights = seeding.total.weights
+            assert seeding.total.weights
+            own = layout.settle(seeding.total.weights, roster.schema, [])
+            weights = Weights.of(own.arrays() | given, own.schema) if given else seeding.total.weights
         assert weights
         # A checkpoint does not say which tensors are buffers or tied, but the clients do.
         model = layout.settle(weights, roster.schema, roster.ready.values())
