@@ -11,7 +11,6 @@ from sdflmq_pso.protocol import wire
 from sdflmq_pso.protocol.topics import DEFAULT_FEDERATION, Topics
 from sdflmq_pso.transport.address import Address
 from sdflmq_pso.transport.connection import Connection
-from tests.faults import trainer
 from tests.faults.link import Link
 from tests.faults.processes import Mosquitto, Process, command_line, until
 from tests.faults.trainer import contribution, sample, train

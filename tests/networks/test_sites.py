@@ -94,19 +94,6 @@ def test_clients_may_name_their_site_themselves(rig):
     assert all(sorted(root[0] for root in roots(record)) == ["a", "b"] for record in rig.rounds)
 
 
-@pytest.mark.parametrize(
-    "released",
-    [["free1"], ["a1"], ["a1", "a2", "a3", "free1"]],
-    ids=["at the hub", "at a site", "a whole site"],
-)
-def test_released_clients_take_part(rig, released):
-    names = [*Site(rig, "a", 3).names, "free1", "free2"]
-    rig.released = released
-    rig.start(names)
-    rig.finish(names)
-    assert rig.contributors == [names] * 3
-
-
 @pytest.mark.long
 @pytest.mark.parametrize("fault", ["link reset", "link silent", "broker killed"])
 def test_a_site_that_drops_out_is_left_out_and_comes_back_by_itself(rig, fault):

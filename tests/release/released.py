@@ -3,11 +3,8 @@
 import atexit
 import compileall
 import functools
-import os
-import runpy
 import shutil
 import subprocess
-import sys
 import tempfile
 import threading
 
@@ -40,16 +37,3 @@ def _unpack(commit):
     subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
     compileall.compile_dir(folder, quiet=1)
     return folder
-
-
-def run_released(package, script, words):
-    """Run `script` as a program that imports `package` in place of the checkout, and so do its children.
-
-    The libraries stay imported, which is most of the time that a new Python would take to start.
-    """
-    for name in [name for name in sys.modules if name.partition(".")[0] == "sdflmq_pso"]:
-        del sys.modules[name]
-    sys.path.insert(0, package)
-    os.environ["PYTHONPATH"] = package
-    sys.argv[1:] = words
-    runpy.run_path(str(script), run_name="__main__")

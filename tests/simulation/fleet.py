@@ -157,7 +157,9 @@ class Fleet:
             self.config, TOPICS, "run", epoch, session, self._chunk_bytes, self._aggregation, 0
         )
         pending = copy.deepcopy(list(self.pending.values()))
-        inputs = RunInputs(saved=self._saved, history=list(self.journal), pending=pending, summary=self.summary)
+        inputs = RunInputs(
+            saved=self._saved, history=list(self.journal), pending=pending, summary=self.summary
+        )
         loop = TrainingLoop(state := CoordinatorState(config), create_strategy(**self._placement), inputs)
         Party(self, COORDINATOR, Coordinator(state, loop.run()))
         self._progress = self.clock.now

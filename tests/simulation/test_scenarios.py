@@ -15,14 +15,11 @@ The transcript leaves out chunks, credits, probes, heartbeats, and each presence
 import json
 import os
 from collections import namedtuple
-from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
-from unittest.mock import patch
 
 import pytest
 
-from sdflmq_pso.coordinator.training.inputs import RunInputs
 from sdflmq_pso.protocol import masking, messages
 from sdflmq_pso.protocol.topics import COORDINATOR
 from tests.simulation.fleet import TOPICS, Fleet
@@ -66,11 +63,6 @@ class Scenario(Fleet):
         if line.startswith(self.hidden_until):
             self.hidden_until = ""
             self.lines.append(Line(int(self.clock.now), [sender] if sender else [], [recipient], [text]))
-
-    def start_coordinator(self):
-        """A successor reads the lines that its predecessor wrote, as it would in a run folder."""
-        with patch("tests.simulation.fleet.RunInputs", partial(RunInputs, history=list(self.journal))):
-            super().start_coordinator()
 
     def _act(self, action):
         verb, name = action.split()
