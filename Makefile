@@ -9,7 +9,10 @@ PYTEST := PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BI
 .PHONY: demo test soak lint base install
 
 demo: install
-	$(BIN)/sdflmq-pso run --config examples/demo.toml
+	out=runs/demo-$$(date +%Y%m%d-%H%M%S) && \
+	$(BIN)/sdflmq-pso run --config examples/demo.toml --placement random --out $$out/random && \
+	$(BIN)/sdflmq-pso run --config examples/demo.toml --placement pso --out $$out/pso && \
+	$(BIN)/sdflmq-pso report $$out/random $$out/pso --out $$out/comparison.html
 
 test: install
 	$(PYTEST) --numprocesses $(WORKERS) --dist loadgroup --durations 15

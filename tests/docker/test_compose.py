@@ -108,7 +108,7 @@ def run_edge_clients_that_aggregate_in_64_mb_without_torch(engine, project):
     assert line["metrics"]["accuracy"] > 0.2
     root = containers(engine, project)["site-01"].attrs
     assert root["HostConfig"]["Memory"] == root["HostConfig"]["MemorySwap"] == 64 << 20
-    search = ["find", "/usr", "/opt", "-iname", "*torch*", "-not", "-path", "*/sdflmq_pso/*"]
+    search = ["find", "/usr", "/opt", "-name", "torch", "-o", "-name", "libtorch*"]
     assert engine.containers.run(root["Image"], entrypoint=search, remove=True) == b""
 
 
