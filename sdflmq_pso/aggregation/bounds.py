@@ -30,10 +30,8 @@ class Bounds:
         if self.max_examples and update.examples > self.max_examples:
             update = replace(update, examples=self.max_examples, capped=update.contributors)
         if self.clip and update.weights and (norm := max(update.norms.values())) > self.clip:
-            shorter, norms = (
-                stretch(update.weights, origin, self.clip / norm),
-                dict.fromkeys(update.norms, self.clip),
-            )
+            shorter = stretch(update.weights, origin, self.clip / norm)
+            norms = dict.fromkeys(update.norms, self.clip)
             update = replace(update, weights=shorter, norms=norms, clipped=update.contributors)
         return update
 

@@ -15,6 +15,8 @@ class RoundError(RunError):
 class Activity:
     """A `RunError` from any of its methods is raised inside the run, at the `yield`."""
 
+    _done = False
+
     def receive(self, sender: str, message: Message) -> None:
         """A member's present process has sent a message."""
 
@@ -32,7 +34,7 @@ class Activity:
 
     @property
     def done(self) -> bool:
-        raise NotImplementedError
+        return self._done
 
 
 T = TypeVar("T")
@@ -42,9 +44,5 @@ Steps = Generator[Activity | Entry, None, T]
 class ReadClock(Activity):
     """Done at the next event, which comes at once. What was computed before it then counts in no timing."""
 
-    def __init__(self) -> None:
-        self.ticked = False
-
-    @property
-    def done(self) -> bool:
-        return self.ticked
+    def tick(self) -> None:
+        self._done = True

@@ -82,7 +82,7 @@ class Coordinator:
             self._hearing.echoed = now
         self._hearing.keep_time(now)
         if isinstance(self._activity, ReadClock):
-            self._activity.ticked = True
+            self._activity.tick()
         try:
             if not isinstance(event, Quit):  # That may say that the model was not stored after all.
                 self._settle()

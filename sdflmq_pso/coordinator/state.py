@@ -1,6 +1,5 @@
 """What the coordinator's activities share: the clock, the roster, the global model and the outbox."""
 
-import logging
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable
@@ -20,7 +19,7 @@ from sdflmq_pso.coordinator.broadcast.traffic import Counts, Traffic
 from sdflmq_pso.coordinator.config import CoordinatorConfig
 from sdflmq_pso.coordinator.membership.participant import Participant
 from sdflmq_pso.coordinator.membership.roster import Roster
-from sdflmq_pso.protocol.events import Publish
+from sdflmq_pso.protocol.events import Publish, Warnings
 from sdflmq_pso.protocol.fields import MessageId
 from sdflmq_pso.protocol.lifecycle import MemberStage, Trigger
 from sdflmq_pso.protocol.masking import ShareRequest, UnmaskRequest
@@ -34,11 +33,7 @@ from sdflmq_pso.tensors.codecs import Codec, exact
 from sdflmq_pso.tensors.schema import Schema
 from sdflmq_pso.tensors.weights import Weights
 
-log = logging.getLogger(__name__)
-
 Question = Role | ShareRequest | UnmaskRequest
-
-MAX_WARNINGS = 100
 
 
 class CoordinatorState:
@@ -53,6 +48,7 @@ class CoordinatorState:
         # The pipeline of the global model, once the job has one.
         self.pipeline: Pipeline | None = None
         self.outliers = Outliers()
+        self.warn = Warnings().give
         self.chunk_bytes, self.slow_seconds = config.chunk_bytes, links.SLOW_SECONDS
         # The clients that the present phase needs. Any other is told to be silent.
         self.engaged: set[str] = set()
@@ -64,7 +60,6 @@ class CoordinatorState:
         self.site_bytes: Counts = {}
         self._windows: defaultdict[str | None, Window] = defaultdict(Window)
         self._sequence = 0
-        self._warned: set[str] = set()
 
     @property
     def job(self) -> Job:
@@ -173,12 +168,6 @@ class CoordinatorState:
     def diverged(self, total: Update) -> dict[str, str]:
         """The contributors that have to be left out, each with the reason."""
         return self.outliers.find(total.norms, total.counts, lambda: length(self.model))
-
-    def warn(self, text: str) -> None:
-        """Each text only once."""
-        if text not in self._warned and len(self._warned) < MAX_WARNINGS:
-            self._warned.add(text)
-            log.warning("%s", text)
 
     def remove(self, name: str, why: str) -> None:
         self.roster.remove(name, why)

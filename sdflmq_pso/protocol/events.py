@@ -13,6 +13,7 @@ log = logging.getLogger(__name__)
 SILENT_BEATS = 5
 # Training may hold the interpreter, and with it the thread that sends heartbeats.
 BUSY_BEATS = 15
+MAX_WARNINGS = 100
 
 
 @dataclass(frozen=True)
@@ -73,20 +74,29 @@ class End:
     error: Error | None = None
 
 
-class Reader:
-    """Parses what arrives. A malformed message is dropped, with one warning for each of the first topics."""
-
-    MAX_WARNINGS = 100
+class Warnings:
+    """Logs each warning once, and only the first `MAX_WARNINGS`, since a stranger can cause them."""
 
     def __init__(self) -> None:
-        self._warned: set[str] = set()
+        self._given: set[str] = set()
+
+    def give(self, text: str, detail: object = None) -> None:
+        """A warning that differs from an earlier one only in its `detail` is a repeat."""
+        if text not in self._given and len(self._given) < MAX_WARNINGS:
+            self._given.add(text)
+            log.warning("%s", f"{text}: {detail}" if detail else text)
+
+
+class Reader:
+    """Parses what arrives. A malformed message is dropped, with one warning for its topic."""
+
+    def __init__(self) -> None:
+        self._warnings = Warnings()
 
     def read(self, event: Received) -> Message | None:
         try:
             # An empty payload is how anyone clears a retained message.
             return wire.parse(event.payload) if event.payload else None
         except InputError as error:
-            if event.topic not in self._warned and len(self._warned) < self.MAX_WARNINGS:
-                self._warned.add(event.topic)
-                log.warning("ignored a malformed message on %.200r: %s", event.topic, error)
+            self._warnings.give(f"ignored a malformed message on {event.topic!r:.200}", error)
             return None

@@ -47,13 +47,11 @@ class MaskedVector(Weights):
         noise: tuple[bytes, float] | None = None,
     ) -> None:
         super().__init__(vector_schema(size + len(tallies)), {})
-        self._change, self._size, self._tallies, self._masks, self._noise = (
-            change,
-            size,
-            tallies,
-            masks,
-            noise,
-        )
+        self._change = change
+        self._size = size
+        self._tallies = tallies
+        self._masks = masks
+        self._noise = noise
         self._recent: dict[int, Array] = {}
 
     def __getitem__(self, span: Span) -> Array:

@@ -83,12 +83,10 @@ class Roster:
         for member in self.members.values():
             member.wake(now)
             member.apply(Trigger.JOB_SENT)
-            member.readiness, member.knows_layout, member.last_role, member.committed = (
-                None,
-                False,
-                None,
-                None,
-            )
+            member.readiness = None
+            member.knows_layout = False
+            member.last_role = None
+            member.committed = None
         return [effect for name in list(self.members) for effect in self._assign(name)]
 
     def see(self, name: str, site: str | None, presence: Presence, now: float) -> list[Publish]:

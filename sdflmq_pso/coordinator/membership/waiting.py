@@ -26,11 +26,6 @@ class AwaitClients(Activity):
         self._state, self._minimum, self._timeout, self._expected = state, minimum, timeout, set(expected)
         self._began = self._reminded = state.listened
         self._enough_since: float | None = None
-        self._done = False
-
-    @property
-    def done(self) -> bool:
-        return self._done
 
     def review(self) -> None:
         state, roster = self._state, self._state.roster
@@ -73,11 +68,6 @@ class AwaitQuorum(Activity):
     def __init__(self, state: CoordinatorState, round: int, quorum: int) -> None:
         self._state, self._round, self._quorum = state, round, quorum
         self._deadline = state.listened + state.settings.round_timeout
-        self._done = False
-
-    @property
-    def done(self) -> bool:
-        return self._done
 
     def review(self) -> None:
         state, roster = self._state, self._state.roster

@@ -54,17 +54,13 @@ class TreeSum(Activity):
         self._state, self._request, self._fields, self._masked = state, request, fields, masked
         self._names, self._round, self._quorum = set(request.names), request.round, request.quorum
         # True while an attempt is in progress. There is none while the quorum is lacking.
-        self._under_way = self._done = False
+        self._under_way = False
         self._overloaded: set[str] = set()
         self._doubted: set[str] = set()
         # The candidates for whom no tree could be made, since none of them would aggregate.
         self._unplaceable: list[str] = []
         self._deadline, self._deadlines = state.listened + state.settings.round_timeout, 0
         self._last_extension = state.listened + (MAX_DEADLINES - 1) * state.settings.round_timeout
-
-    @property
-    def done(self) -> bool:
-        return self._done
 
     def review(self) -> None:
         state = self._state

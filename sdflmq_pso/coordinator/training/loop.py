@@ -108,10 +108,8 @@ class TrainingLoop:
         if self.saved:
             saved = self.saved.state
             self.round, self.agreed = self.saved.record.round, saved["agreed"]
-            self._rounds.present, self._rounds.began = (
-                saved["synced"],
-                saved.get("began", len(saved["synced"])),
-            )
+            self._rounds.present = saved["synced"]
+            self._rounds.began = saved.get("began", len(saved["synced"]))
             self._strategy.restore(saved["strategy"])
         else:
             yield from self.survey(self.settings.params)

@@ -211,10 +211,8 @@ class Rounds:
         )
 
     def _request(self, phase: Phase, round: int, names: list[str], quorum: int, **options: Any) -> Request:
-        place, fields = (
-            partial(metrics_tree, self._state.roster.members),
-            {"mean_examples": self.mean_examples},
-        )
+        place = partial(metrics_tree, self._state.roster.members)
+        fields = {"mean_examples": self.mean_examples}
         return Request(phase, round, names, quorum, place, fields=fields, **options)
 
     def _gather(self, request: Request) -> Steps[Gathering]:

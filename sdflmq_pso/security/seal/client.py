@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from sdflmq_pso.client.machine import Client, Effect, Event
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol import wire
-from sdflmq_pso.protocol.events import Connected, Publish, Received
+from sdflmq_pso.protocol.events import Connected, Publish, Received, Warnings
 from sdflmq_pso.protocol.messages import (
     SEAL,
     Challenge,
@@ -25,7 +25,7 @@ from sdflmq_pso.protocol.messages import (
 from sdflmq_pso.protocol.topics import COORDINATOR, Topics, check_name
 from sdflmq_pso.security.seal.channel import Channel, Cipher, EphemeralKey, ReplayWindow
 from sdflmq_pso.security.seal.envelope import BLANK, NOBODY, Envelope, SealType, Signer, split_message
-from sdflmq_pso.security.seal.key_messages import KeyDelivery, KeyRequest, Warnings, recipient
+from sdflmq_pso.security.seal.key_messages import KeyDelivery, KeyRequest, recipient
 from sdflmq_pso.security.seal.keys import Keys, check_signature
 
 MAX_GREETED = 4
@@ -111,7 +111,7 @@ class SealedClient:
                 heard = self._open(event)
             except InputError as error:
                 heard = None
-                self._warnings.dropped(event.topic, error)
+                self._warnings.give(f"dropped a message on {event.topic!r:.200}: {error}")
         elif isinstance(event, Connected) or now >= self._greet_again:
             # The retained status comes before the connection can publish, and no other status may follow it.
             self._greet_again = now + max(1, (now - self._greeted_at) / 2)

@@ -11,7 +11,7 @@ from sdflmq_pso.coordinator.config import CoordinatorConfig
 from sdflmq_pso.coordinator.machine import Coordinator, Effect, Event
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol import wire
-from sdflmq_pso.protocol.events import Publish, Received, Tick
+from sdflmq_pso.protocol.events import Publish, Received, Tick, Warnings
 from sdflmq_pso.protocol.lifecycle import CoordinatorStage
 from sdflmq_pso.protocol.messages import (
     SEAL,
@@ -40,7 +40,7 @@ from sdflmq_pso.security.seal.envelope import (
     room_within,
     split_message,
 )
-from sdflmq_pso.security.seal.key_messages import KeyDelivery, KeyRequest, Warnings, recipient
+from sdflmq_pso.security.seal.key_messages import KeyDelivery, KeyRequest, recipient
 from sdflmq_pso.security.seal.keys import Keys, check_signature
 from sdflmq_pso.security.seal.processes import Process, Processes
 
@@ -114,7 +114,7 @@ class SealedCoordinator:
                 events = [opened] if (opened := self._open(event)) else []
             except InputError as error:
                 events = []
-                self._warnings.dropped(event.topic, error)
+                self._warnings.give(f"dropped a message on {event.topic!r:.200}: {error}")
         for heard in events:
             for effect in self._machine.handle(heard, now):
                 if isinstance(effect, Publish):

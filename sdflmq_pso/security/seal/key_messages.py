@@ -1,16 +1,12 @@
-"""The messages by which the sealing layers pass keys, and the helpers that both layers use."""
+"""The messages by which the sealing layers pass keys, and whom a topic leads to."""
 
-import logging
 from typing import Annotated, Self
 
 from pydantic import Field, ValidationError
 
 from sdflmq_pso.errors import InputError, explain
-from sdflmq_pso.protocol.events import Reader
 from sdflmq_pso.protocol.fields import Count, Name, Wire
 from sdflmq_pso.protocol.topics import COORDINATOR, PREFIX
-
-log = logging.getLogger(__name__)
 
 Key = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 
@@ -55,18 +51,3 @@ def recipient(topic: str) -> str | None:
     if way == "role" or (way == "down" and len(levels) > 2):
         return levels[-1]
     return None if way in ("down", "trainer", COORDINATOR) else COORDINATOR
-
-
-class Warnings:
-    """Each is logged once, and only the first few, since a stranger can cause them."""
-
-    def __init__(self) -> None:
-        self._given: set[str] = set()
-
-    def give(self, text: str) -> None:
-        if text not in self._given and len(self._given) < Reader.MAX_WARNINGS:
-            self._given.add(text)
-            log.warning("%s", text)
-
-    def dropped(self, topic: str, error: InputError) -> None:
-        self.give(f"dropped a message on {topic!r:.200}: {error}")
