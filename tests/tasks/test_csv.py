@@ -62,6 +62,12 @@ def test_a_few_whole_numbers_are_classes_unless_told(tmp_path, given, kind):
     assert (agreed["kind"], agreed.get("classes", ["1", "2"])) == (kind, ["1", "2"])
 
 
+def test_a_marker_is_no_class(tmp_path):
+    path = save(tmp_path / "a.csv", fruit(100).assign(grade=[1, 2, 1, 2, -999] * 20))
+    federation = Federation("csv", path, 1, target="grade")
+    assert (federation.agreed["classes"], len(federation.learners[0].data.train)) == (["1", "2"], 64)
+
+
 def test_a_forecast_is_the_same_from_an_untidy_file(tmp_path):
     rows = meter(400).drop(range(100, 130))
     rows.loc[[50, 390], "load"] = np.nan

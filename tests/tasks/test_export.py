@@ -12,7 +12,7 @@ from sdflmq_pso.tasks.maintenance import machines
 from sdflmq_pso.tasks.mlp import images
 from sdflmq_pso.tasks.predict import predict
 from sdflmq_pso.tasks.traffic import task as traffic
-from tests.tasks.fedavg import Federation
+from tests.tasks.fedavg import Federation, arrays
 from tests.tasks.tables import fruit, meter, save, unlike_sites
 from tests.tasks.test_mlp import write_idx
 
@@ -53,14 +53,30 @@ def test_a_forecast(tmp_path, plain, lags):
 @pytest.mark.parametrize("plain", [False, True])
 def test_classes_with_a_missing_number_and_a_new_category(tmp_path, plain):
     known = fruit(100).assign(day=pd.date_range("2024-01-01", periods=100, freq="7h"))
+    known.loc[:4, "grams"] = -200
     given = {"target": "fruit", "time": "day"} | SMALL
     federation = Federation("csv", save(tmp_path / "a.csv", known), 2, plain=plain, **given)
-    new = known.assign(shelf=["cellar", *known.shelf[1:]], grams=[*known.grams[:-1], np.nan])
+    new = known.assign(shelf=["cellar", *known.shelf[1:]], grams=[*known.grams[:-2], np.nan, -200])
+    new.loc[1:50, "shelf"] = new.shelf.str.upper()
     expected, found = both(
         federation, tmp_path, save(tmp_path / "b.csv", new), **new.assign(day=seconds(new.day))
     )
     assert found["predicted_fruit"].tolist() == expected.predicted_fruit.tolist()
-    np.testing.assert_allclose(found["probabilities"].max(axis=1), expected.probability, atol=1e-4)
+    chosen = list(map(federation.agreed["classes"].index, expected.predicted_fruit))
+    np.testing.assert_allclose(found["probabilities"][range(100), chosen], expected.probability, atol=1e-4)
+
+
+def test_a_target_keeps_its_sign(tmp_path):
+    rows = fruit(60)
+    federation = Federation(
+        "csv", save(tmp_path / "a.csv", rows), 1, target="price", features="grams", lr=1e-6
+    )
+    new = rows.assign(grams=np.linspace(-1e5, 1e5, 60))
+    for weight in arrays(federation.learners[0]).values():
+        weight[:] = np.abs(weight) * (-1 if weight.shape == (1, 32) else 1)
+    expected, found = both(federation, tmp_path, save(tmp_path / "b.csv", new), **new)
+    assert found["predicted_price"].min() == 0
+    np.testing.assert_allclose(found["predicted_price"], expected.predicted_price, rtol=1e-4, atol=0.1)
 
 
 @pytest.mark.parametrize("client", [None, "site"])

@@ -137,9 +137,8 @@ def test_a_shops_nights_are_no_gaps(tmp_path):
     assert len(data.train) + len(data.test) == len(rows) - 12
 
 
-@pytest.mark.parametrize("count", [4000])
-def test_a_probability_is_the_share_of_answers_that_are_right(tmp_path, count):
-    rng = np.random.default_rng(1)
+def test_a_probability_is_the_share_of_answers_that_are_right(tmp_path):
+    rng, count = np.random.default_rng(1), 4000
     rows = pd.DataFrame(rng.normal(size=(count + 4000, 8)).round(3), columns=list("abcdefgh"))
     rows["failed"] = np.where(rng.random(len(rows)) < 1 / (1 + np.exp(3 - 1.5 * rows.a)), "yes", "no")
     Federation("csv", save(tmp_path / "a.csv", rows[:count]), 2, target="failed").train(6).save(tmp_path)

@@ -27,7 +27,7 @@ def test_a_run_with_noise_agrees_on_the_params_alone(tmp_path):
 def test_a_masked_run_learns_no_count_of_rows(tmp_path):
     data, params = save(tmp_path / "a.csv", fruit(90)), {"target": "fruit", "steps": 2}
     run = fl.run("csv", data=data, params=params, clients=3, rounds=1, mask=True, out=tmp_path / "run")
-    assert all(count % 1000 == 0 for count in run.summary["agreed"]["counts"])
+    assert all(count % 100 == 0 for count in run.summary["agreed"]["counts"])
     assert "top" not in json.dumps(run.summary["agreed"])
 
 

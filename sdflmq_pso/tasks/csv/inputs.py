@@ -32,7 +32,7 @@ def encoded(rows: pd.DataFrame, feature: Mapping[str, Any]) -> Array:
         return np.nan_to_num(scaled(values.to_numpy(), feature))
     found, distinct = pd.factorize(values)
     own = np.array([*(hashed(label) % feature["buckets"] for label in distinct), -1])
-    return np.equal.outer(own[found], hashes(feature))  # type: ignore[no-any-return]
+    return np.asarray(np.equal.outer(own[found], hashes(feature)))
 
 
 def size_of(scale: Mapping[str, float], agreed: Mapping[str, Any]) -> list[float]:
@@ -42,7 +42,7 @@ def size_of(scale: Mapping[str, float], agreed: Mapping[str, Any]) -> list[float
 
 def check(part: Part, agreed: Mapping[str, Any]) -> None:
     if agreed["dated"] and part.times.dtype.kind != "M":
-        raise InputError("the time column holds plain numbers, but the model needs dates")
+        raise InputError("the time column holds plain numbers, but the model needs dates: set date_format")
     for column in ({**agreed, "name": agreed["target"]}, *agreed["features"]):
         own, wanted = part.units.get(column["name"]), column.get("unit")
         if own and wanted and own != wanted:

@@ -1,5 +1,6 @@
 """What is learnt from a table: a class for each kind of answer, with its inputs, network, loss and scores."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ from sdflmq_pso.tasks.learners.scaling import clock, cycles
 from sdflmq_pso.tasks.learners.torch_learner import Loss, Optimiser, adam, plain_loss
 
 _PRIOR = 12  # 1 over the variance that a forecaster's weights are expected to have
+_CLASS_PRIOR = 30  # the most that cost no accuracy on small tables with curved boundaries
 
 
 @dataclass(frozen=True)
@@ -112,15 +114,24 @@ class Classes(Model):
 
         The second is logit adjustment (Menon et al. 2021) by the ratio of the client's shares to the
         federation's. A class that the client lacks gets no gradient there, so it is not voted away.
+
+        The hidden layers' weights decay, the more the fewer rows there are and the worse they fit. Otherwise
+        the network would learn noisy labels by heart, and be far too sure of its answers.
         """
         if "counts" not in self.agreed:
             return plain_loss
         own = np.bincount(train.truth, minlength=len(self.counts))
         weights = torch.tensor(self.weights * len(train) / (self.weights @ own), dtype=torch.float32)
         shifts = torch.tensor(np.log((own + 1e-9) / self.counts), dtype=torch.float32)
-        return lambda outputs, truth: (
-            nn.functional.cross_entropy(outputs + shifts, truth.long(), weights, reduction="sum") / len(truth)
-        )
+        hidden = [own for name, own in network.named_parameters() if re.match(r"layers.*weight", name)]
+        decay = _CLASS_PRIOR / max(int(self.counts.sum()), len(train))
+
+        def loss(outputs: Tensor, truth: Tensor) -> Tensor:
+            total = nn.functional.cross_entropy(outputs + shifts, truth.long(), weights, reduction="sum")
+            misfit, size = total / len(truth), sum(own.square().sum() for own in hidden)
+            return misfit + decay * misfit.detach().clamp(max=0.4) ** 2 * size
+
+        return loss
 
     def scores(self, outputs: Array, examples: Examples) -> dict[str, Metric]:
         """`error` is the share of wrong answers, with every class weighing the same."""

@@ -53,7 +53,7 @@ def coarse(survey: Mapping[str, Any]) -> dict[str, Any]:
     found = {**survey, "columns": {name: _coarse(own) for name, own in survey["columns"].items()}}
     if classes := survey.get("classes"):
         total = sum(classes.values())
-        found["classes"] = {name: round(1e5 * one_digit(classes[name] / total)) for name in sorted(classes)}
+        found["classes"] = {name: round(1000 * one_digit(classes[name] / total)) for name in sorted(classes)}
     if series := survey.get("series"):
         found["series"] = series | {name: one_digit(series[name]) for name in ("change", "step", "gap")}
     return found | {"scales": [[label, blurred(own)] for label, own in survey.get("scales", [])]}

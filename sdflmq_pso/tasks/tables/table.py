@@ -68,8 +68,11 @@ class Table:
 
     def labels(self, name: str) -> "pd.Series[str]":
         """Like `text`, but what looks the same is the same, and 3.0 is 3."""
-        cells = self.text(name)
-        return cells.map({cell: _label(cell) for cell in cells.unique()}).astype(object)
+        cells, known = self.text(name), [f"{value:.15g}" for value in self._known_markers(name)]
+        labels = {cell: _label(cell) for cell in cells.unique()}
+        return cells.map({cell: "" if label in known else label for cell, label in labels.items()}).astype(
+            object
+        )
 
     def required(self, name: str) -> "pd.Series[str]":
         cells = self.labels(name)
@@ -111,8 +114,10 @@ class Table:
         values = self.numbers(name)
         if found := markers(values):
             self.markers[name] = found
-        known = [value for column, value in self.spelling.markers if column == key(name)]
-        return np.where(np.isin(values, found + known), np.nan, values)
+        return np.where(np.isin(values, found + self._known_markers(name)), np.nan, values)
+
+    def _known_markers(self, name: str) -> list[float]:
+        return [value for column, value in self.spelling.markers if column == key(name)]
 
     def times(self, name: str) -> Array:
         """A column, or several as in `Date+Time`, as `datetime64`: in UTC where there are zones."""
