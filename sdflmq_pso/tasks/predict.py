@@ -35,5 +35,7 @@ def without_formulas(rows: "pd.DataFrame") -> "pd.DataFrame":
         formula = isinstance(cell, str) and re.match(r"\s*([=@]|[-+]+[^-+])", cell) and not measure(cell)
         return f"'{cell}" if formula else cell
 
-    safe = rows.apply(lambda column: column.map(as_text) if column.dtype.kind == "O" else column)
+    safe: pd.DataFrame = rows.apply(
+        lambda column: column.map(as_text) if column.dtype.kind == "O" else column
+    )
     return safe.rename(columns=as_text)

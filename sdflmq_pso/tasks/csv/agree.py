@@ -27,7 +27,8 @@ _UNLIKE = 10  # times: the spread of all targets against a client's own, from wh
 def agree(surveys: ByClient, params: CsvParams) -> dict[str, Any]:
     """Features are in order of name, so their order in a file does not matter."""
     surveys = dict(sorted(surveys.items()))
-    agreed = settled(surveys.values()) | {"dated": all(own["dated"] for own in surveys.values())}
+    agreed = settled(surveys.values())
+    agreed["dated"] = all(own["dated"] for own in surveys.values())
     spelled: dict[str, str] = {}
     columns: dict[str, dict[str, Any]] = {}
     for client, survey in surveys.items():
@@ -53,8 +54,8 @@ def assume(params: CsvParams) -> dict[str, Any]:
     """What `agree` gives, from the params alone."""
     target, scales = params.target or "", {key(name): scale for name, scale in params.scales.items()}
     texts = set(map(key, params.categories))
-    names = params.features or (*params.scales, *params.categories)
-    names = sorted({key(name): name for name in names if key(name) != key(target)}.values(), key=key)
+    given = params.features or (*params.scales, *params.categories)
+    names = sorted({key(name): name for name in given if key(name) != key(target)}.values(), key=key)
     classify = params.kind == "classify" or (params.kind == "auto" and params.classes)
     forecast = not classify and params.forecasts
     lacking = [

@@ -105,7 +105,7 @@ class Value:
         own = lower.then("MurmurHash3", gives=np.uint32).astype(np.int64).then("Mod", buckets)
         places = {"values_int64s": list(range(len(hashes))), "default_int64": len(hashes)}
         found = own.then("Reshape", self.then("Shape", gives=np.int64))
-        found = found.then("LabelEncoder", keys_int64s=list(hashes), **places)
+        found = found.then("LabelEncoder", keys_int64s=list(hashes), gives=np.int64, **places)
         return self.graph.constant(rows).then("Gather", found)
 
 

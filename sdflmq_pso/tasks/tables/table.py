@@ -132,8 +132,9 @@ class Table:
             raise self._error(line, self.find(name) or name, shown, error.why) from None
         return np.asarray(parsed.to_numpy("datetime64[us]")[codes])
 
-    def fault(self, name: str, where: "pd.Series[Any]", why: str) -> DataError:
-        line, column = where.index[int(where.argmax())], self.find(name)
+    def fault(self, name: str, where: "pd.Series[Any] | Array", why: str) -> DataError:
+        lines = where.index if isinstance(where, pd.Series) else self.cells.index
+        line, column = lines[int(where.argmax())], self.find(name)
         return self._error(line, column, self.cells[column][line], why)
 
     def _error(self, line: int, column: str | None, cell: str, why: str) -> DataError:

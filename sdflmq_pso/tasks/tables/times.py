@@ -166,7 +166,7 @@ def _as_iso(cells: Cells, originals: Cells, usual: str | None) -> tuple[Cells, s
     if len(fields["left"].iloc[0]) == 4:
         year, month, day = "left", "middle", "right"
     elif _year_first(
-        fields[["left", "mark", "middle", "right"]], fields["hour"].notna().any(), originals, usual
+        fields[["left", "mark", "middle", "right"]], any(fields["hour"].notna()), originals, usual
     ):
         order, (year, month, day) = "year", ("left", "middle", "right")
     else:

@@ -123,9 +123,7 @@ def read_sensor(path: Path, spelling: Spelling) -> Series:
         raise InputError(f"{path} mixes sensors (see REPORT_ID): give each its own file")
     times, counts = table.times(TIME), table.readings(COUNT)
     if (counts < 0).any():
-        raise table.fault(
-            COUNT, (counts < 0) & (table.text(COUNT) != ""), "is negative: name it in the param `missing`"
-        )
+        raise table.fault(COUNT, counts < 0, "is negative: name it in the param `missing`")
     known = ~np.isnan(counts)
     times, rows = np.unique(times[known], return_index=True)
     return Series(stem(path), times, counts[known][rows], table.habits.record() | {"markers": table.markers})
