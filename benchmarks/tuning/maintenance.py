@@ -12,17 +12,17 @@ import sdflmq_pso as fl
 from sdflmq_pso.brokers.local import local_broker
 from sdflmq_pso.runtime.task_client import serve
 from sdflmq_pso.settings.client import ClientSettings
-from sdflmq_pso.tasks import Seat, Shard
+from sdflmq_pso.tasks import ClientData, Shard
 
 PLANTS, ROUNDS, BUDGET = 2, 15, 100
 
 
 def federate(command, url, data, out, **settings):
     """The 100 machines are dealt to the plants. Each command has a federation of its own."""
-    seats = [Seat(f"plant-{index + 1}", data, Shard(index, PLANTS)) for index in range(PLANTS)]
+    plants = [ClientData(f"plant-{index + 1}", data, Shard(index, PLANTS)) for index in range(PLANTS)]
     with ThreadPoolExecutor(PLANTS) as pool:
-        for seat in seats:
-            pool.submit(serve, ClientSettings(broker=url, federation=out.name, name=seat.name), seat)
+        for plant in plants:
+            pool.submit(serve, ClientSettings(broker=url, federation=out.name, name=plant.name), plant)
         settings |= {"task": "maintenance", "rounds": ROUNDS, "min_clients": PLANTS, "out": out}
         return command(broker=url, federation=out.name, **settings)
 

@@ -43,8 +43,10 @@ def winners_loss(kind, data, seed):
 if __name__ == "__main__":
     root = Path(sys.argv[1])
     problems = {"digits": bundled("digits", root, 4, 300, 400), "pump": pump(root, 4, 500, 600)}
-    print_row("data", "the swarm's moves", "random candidates", "difference, by seed")
+    print_row("data", "candidates", "mean", "median", "worst", "seeds won")
     for name, data in problems.items():
         seeds = range(FIRST_SEED, FIRST_SEED + SEEDS)
         own, other = np.array([[winners_loss(kind, data, s) for s in seeds] for kind in (Race, RandomMoves)])
-        print_row(name, *(spread(losses, 3) for losses in (own, other, own - other)))
+        for label, losses, rival in (("the swarm's moves", own, other), ("random", other, own)):
+            middle, worst = f"{np.median(losses):.3f}", f"{losses.max():.3f}"
+            print_row(name, label, spread(losses, 3), middle, worst, f"{sum(losses < rival)} of {SEEDS}")

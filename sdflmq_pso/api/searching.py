@@ -52,11 +52,10 @@ def _search_of(settings: TuneSettings, defaults: dict[str, Any] | None) -> Searc
 
 def _trial_settings(settings: TuneSettings) -> TrialSettings:
     space, task = parse_space(settings.space), get_task(settings.task) if settings.task else None
-    holdout = {"holdout": True} if task else {}
 
     def params(config: Mapping[str, Any]) -> dict[str, Any]:
-        given = {**settings.params, **config, **holdout}
-        return task.params(given) if task else given
+        given = {**settings.params, **config}
+        return task.params(given | {"holdout": True}) if task else given
 
     for name, dimension in space.items():
         values = dimension.grid()

@@ -12,7 +12,7 @@ from sdflmq_pso.errors import RunError
 from sdflmq_pso.store.records import Summary
 from sdflmq_pso.store.trials import ModelStore, Segment, Trial, TrialModel, TrialResult, TrialUpdate, leaders
 from sdflmq_pso.tuning.findings import UNTESTED, conclude
-from sdflmq_pso.tuning.history import history_of, told_of
+from sdflmq_pso.tuning.history import history_of
 from sdflmq_pso.tuning.scoring import Score, listed
 from sdflmq_pso.tuning.search import Curve, Proposal, Search
 from sdflmq_pso.tuning.trainer import PRIVACY_SPENT, Trainer, TrialError, TrialSettings
@@ -69,7 +69,7 @@ class Tuning:
             trial, model = yield from self._train_segment(proposal)
             yield self._update(trial, model)
             yield Summary(self._standing())
-            *_, (_, told) = told_of(trial, self._trainer.objective)
+            told = history_of([trial], self._trainer.objective)[-1]
             self.search.tell(proposal, told.curve, told.seconds, pruned=trial.status == "pruned")
         yield from self._finish()
 

@@ -40,8 +40,7 @@ class Race(Search):
 
     def __post_init__(self) -> None:
         if not (self.limits.budget or self.limits.seconds):
-            worth = self.limits.trials or WORTH
-            self.limits = replace(self.limits, budget=worth * self.limits.rounds)
+            self.limits = replace(self.limits, budget=(self.limits.trials or WORTH) * self.limits.rounds)
         if self.first is not None and not self.holds(self.first):
             raise InputError(f"first must be a config of the space, got {self.first!r:.80}")
         self._cube, self._rungs = Cube(self.space), rungs_of(self.limits.rounds)
@@ -52,8 +51,7 @@ class Race(Search):
 
     @property
     def most_trials(self) -> int:
-        limits = self.limits
-        return int(min(self._cube.size, limits.trials or math.inf, limits.budget or math.inf, 100_000))
+        return int(min(self._cube.size, self.limits.trials or 100_000, self.limits.budget or math.inf))
 
     def restore(
         self, history: Iterable[Told], paused: Collection[int], asked: Proposal | None = None
@@ -77,11 +75,6 @@ class Race(Search):
     @cached_property
     def _forecast(self) -> Forecast:
         return Forecast(self._cube, self.trials.values(), self.limits.rounds, self._kernel, self.paused)
-
-    def _seconds_a_round(self, points: Floats) -> Floats:
-        """Only under a budget in seconds: otherwise the machines' load would change what a search tries."""
-        timed = [told for told in self.history if told.seconds] if self.limits.seconds else []
-        return seconds_a_round(self._cube, timed, points) if timed else np.ones(len(points))
 
     def _review(self) -> None:
         if len(self.paused) > MAX_PAUSED:
@@ -145,7 +138,9 @@ class Race(Search):
 
         Most new trials are given up early, so the rounds to go weigh only by their root.
         """
-        pace = self._seconds_a_round(points)
+        # Times count only under a budget in seconds, or the machines' load would change what a search tries.
+        timed = [told for told in self.history if told.seconds] if self.limits.seconds else []
+        pace = seconds_a_round(self._cube, timed, points) if timed else np.ones(len(points))
         affordable = (to_go <= self._rounds_left) & (to_go * pace <= self._seconds_left)
         return np.where(affordable, gains / (pace * np.sqrt(to_go)), -1)
 

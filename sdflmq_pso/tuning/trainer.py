@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -114,18 +114,16 @@ class Trainer:
         assert score
         return score
 
-    def rescore(self, trial: Trial, model: TrialModel, clients: Collection[str]) -> Steps[Score]:
+    def rescore(self, trial: Trial, model: TrialModel, clients: set[str]) -> Steps[Score]:
         """Score a finished trial's model again, on `clients` if they can be had."""
         self._held, self._loop.trial = 0, trial.trial
         yield from self._validate_again(self._settings.params(trial.config), model, clients)
         return self._read()
 
-    def _validate_again(
-        self, params: dict[str, Any], model: TrialModel, clients: Collection[str]
-    ) -> Steps[None]:
+    def _validate_again(self, params: dict[str, Any], model: TrialModel, clients: set[str]) -> Steps[None]:
         # Two masked sums for one model would differ by the figures of the clients that only one of them has.
         assert not self._loop.settings.masked
-        self._loop.expect(set(clients) - self._gone)
+        self._loop.expect(clients - self._gone)
         yield from self._load(params, model)
         yield from self._loop.evaluate("validation", patient=True)
         self._gone = self._gone.union(clients) - self._loop.client_scores.keys()

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 
-from sdflmq_pso.tasks import Seat, Shard, get_task
+from sdflmq_pso.tasks import ClientData, Shard, get_task
 
 HERE = Path(__file__).parent
 CLIENTS, ROUNDS = 5, 15
@@ -29,7 +29,7 @@ class Study:
 
     def seats(self, root):
         if self.task == "maintenance":
-            return [Seat(f"plant-{i + 1}", root / self.data, Shard(i, CLIENTS)) for i in range(CLIENTS)]
+            return [ClientData(f"plant-{i + 1}", root / self.data, Shard(i, CLIENTS)) for i in range(CLIENTS)]
         return get_task(self.task).seats(root / self.data, CLIENTS, self.params)
 
     def train(self, root, config, seed=0, central=False, **more):
