@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 Function = Callable[..., None]
 # By command: the class that it is made with.
 CLASSES: dict[Function, type[TyperCommand]] = {}
+_METAVARS: dict[Any, str] = {dict: "KEY=VALUE", list: "NAME"}
 
 
 class _ByTopic(TyperCommand):
@@ -82,7 +83,7 @@ def _options(settings: "type[Group]", without: Collection[str]) -> Iterator[insp
         option = typer.Option(
             f"--{about['flag'] or name}".replace("_", "-"),
             help=f"{field.description}  [{note}]" if note else field.description,
-            metavar={dict: "KEY=VALUE", list: "NAME"}.get(get_origin(field.annotation) or object),
+            metavar=_METAVARS.get(get_origin(field.annotation)),
             rich_help_panel=topic,
         )
         yield _parameter(name, kind, option)
