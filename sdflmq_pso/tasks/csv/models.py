@@ -89,7 +89,7 @@ class Classes(Model):
     @property
     def weights(self) -> Array:
         """Each class's weight in the loss. The network's odds are too high by just these factors."""
-        return np.power(self.counts, -0.5 if "model" in self.agreed else 0.0)
+        return np.asarray(self.counts ** (-0.5 if "model" in self.agreed else 0.0))
 
     def targets(self, part: Part) -> Array:
         values, classes = part.rows[self.agreed["target"]], self.agreed["classes"]
