@@ -4,6 +4,7 @@ import json
 import logging
 import threading
 
+import ml_dtypes
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
@@ -175,3 +176,58 @@ def test_a_large_json_model_and_one_that_does_not_learn_are_pointed_out_once(pla
 def test_the_summary_has_each_clients_figures(plant):
     run = plant.run(rounds=2, names="ab")
     assert run.summary["clients"] == {"a": {"loss": 2}, "b": {"loss": 2}}
+
+
+def test_after_the_test_data_has_changed_the_best_model_is_scored_again(plant):
+    """The old best has 2.0 on the old data and 12.0 on the new, where the third model has 3.5."""
+    new_data = {2: 12.0, 3: 3.5, 4: 5.0}
+    assert plant.run(best="loss:min", rounds=2).best_round == 2
+    run = plant.run(resume=True, rounds="+2", score=lambda model: {"loss": new_data[int(model["w"][0])]})
+    assert (run.best_round, run.weights("best")["w"][0], run.weights()["w"][0]) == (3, 3, 4)
+    assert [record.best_score for record in run.rounds] == [None, None, 12.0, None]
+    assert plant.alone(resume=True).best_round == 3
+
+
+@pytest.mark.parametrize("mask", [False, True])
+def test_test_data_that_grows_within_a_run_is_noticed(plant, mask):
+    grown = threading.Event()
+
+    def train(name, step):
+        if step.round == 3:
+            grown.set()
+        add_lr(name, step)
+
+    def score(model):
+        number = round(model["w"][0])
+        return (20, {"loss": 10.0 - number}) if grown.is_set() else (10, {"loss": float(number)})
+
+    run = plant.run(best="loss:min", rounds=3, names="abc", train=train, score=score, mask=mask)
+    assert (run.best_round, [record.best_score for record in run.rounds]) == (3, [None, None, 9.0])
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("codec", ["json", "int8"])
+def test_steps_below_a_half_floats_last_digit_add_up_across_a_resume(plant, dtype, codec):
+    """A client with a sixteenth of the weight moves by one last digit in each round."""
+    digit = float(ml_dtypes.finfo(dtype).eps)
+
+    def train(name, step):
+        step.model["w"] += np.array(digit * (name == "a"), dtype)
+        step.submit(1 if name == "a" else 15)
+
+    given = {"names": "ab", "train": train, "score": None, "model": lambda: {"w": np.ones((2, 2), dtype)}}
+    plant.run(rounds=6, codec=codec, **given)
+    weights = plant.run(resume=True, rounds=12, **given).weights()["w"]
+    assert (weights.dtype.name, weights.astype(float).tolist()) == (dtype, [[1 + digit] * 2] * 2)
+
+
+def test_a_stored_model_without_running_statistics_gains_them_on_a_resume(plant):
+    def train(name, step):
+        for values in step.model.values():
+            values += 1
+        step.submit(1)
+
+    plant.run(rounds=2, train=train)
+    whole = {"w": np.zeros(1), "bn.running_var": np.full(2, 7.0)}
+    weights = plant.run(resume=True, rounds=3, train=train, model=lambda: whole).weights()
+    assert {name: values.tolist() for name, values in weights.items()} == {"w": [3], "bn.running_var": [8, 8]}

@@ -88,7 +88,7 @@ def test_the_budget_holds_across_resumes(plant):
     private = {"names": "abc", "train": constant, "model": zeros, "score": None}
     run = plant.run(rounds=2, epsilon=2, delta=1e-5, clip=1, **private)
     assert run.rounds[0].epsilon < run.rounds[1].epsilon == run.summary["epsilon"] <= 2
-    assert run.rounds[1].metrics["clipped_share"] == 1
+    assert (run.rounds[1].metrics, run.rounds[1].examples, run.metrics) == ({}, 0, {})
     more = plant.run(resume=True, rounds="+3", **private)
     assert (len(more.rounds), more.summary["stopped_early"]) == (2, True)
     assert more.summary["epsilon"] == run.summary["epsilon"]
@@ -181,10 +181,11 @@ def test_rounding_to_half_precision_is_not_taken_for_a_broken_bound(plant):
 
 def test_all_trials_of_a_search_share_one_budget(broker, federation, tmp_path):
     def options(_):
-        return {"model": zeros(), "evaluate": lambda model: {"loss": abs(model["w"].mean() - 1)}}
+        return {"model": zeros()}
 
     with joined(broker, federation, "abc", constant, options):
         run = fl.tune(
+            evaluate=lambda weights: {"loss": abs(weights["w"].mean() - 1)},
             broker=broker,
             federation=federation,
             min_clients=3,
