@@ -77,8 +77,8 @@ def test_on_the_wire_a_constant_update_cannot_be_told_from_noise(plant, codec, m
 
 def test_an_overflow_ends_the_run_with_its_cause(plant):
     def huge(name, step):
-        step.model["w"] += 1e12 if name == "a" else 1
-        step.submit(100)
+        step.model["w"] += 1e12 if name == "a" else 1e10
+        step.submit(100 if name == "a" else 1)
 
     with pytest.raises(RunError, match="a: its update would overflow a masked sum"):
         plant.run(names="abc", train=huge, model=zeros, score=None, mask=True)

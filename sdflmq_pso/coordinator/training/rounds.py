@@ -10,12 +10,12 @@ from sdflmq_pso.aggregation.update import Update
 from sdflmq_pso.coordinator.activity import ReadClock, Steps
 from sdflmq_pso.coordinator.broadcast.traffic import Traffic
 from sdflmq_pso.coordinator.membership.attendance import Attendance, weight_shares
-from sdflmq_pso.coordinator.membership.waiting import AwaitClients, AwaitDelivery, AwaitQuorum
 from sdflmq_pso.coordinator.phases.gathering import Gathering, Step, gather
 from sdflmq_pso.coordinator.phases.policy import RoundPolicy
 from sdflmq_pso.coordinator.phases.request import Request
 from sdflmq_pso.coordinator.phases.small_trees import choose_seeder, metrics_tree
 from sdflmq_pso.coordinator.phases.tree_sum import TreeSum
+from sdflmq_pso.coordinator.phases.waiting import AwaitClients, AwaitDelivery, AwaitQuorum
 from sdflmq_pso.coordinator.state import CoordinatorState
 from sdflmq_pso.coordinator.training.placing import Placement
 from sdflmq_pso.metrics import Confusion, figures
@@ -167,7 +167,9 @@ class Rounds:
         wanted = policy.needed(self.began) if due else self._training_quorum
         quorum = 1 if last else max(1, min(wanted, len(names)))
         request = self._request(phase if due else "sync", round, names, quorum, patient=last or patient)
-        gathering = yield from self._gather(replace(request, reserve=self._ranked))
+        # The last evaluation is not worth the run. Under masks, one that came back could not give it.
+        only = last and state.settings.masked
+        gathering = yield from self._gather(replace(request, reserve=self._ranked, optional=last, only=only))
         if not policy.hurries:
             # One that could not take the model in time would hold up the round as well.
             failed = gathering.request.failed.keys() - gathering.total.contributors
