@@ -174,7 +174,7 @@ class Rounds:
             # One that could not take the model in time would hold up the round as well.
             failed = gathering.request.failed.keys() - gathering.total.contributors
             self._ranked = [name for name in self._ranked if name not in failed]
-        return self._evaluation(gathering.total, due)
+        return self._evaluation(gathering, due)
 
     def rescore(self, weights: Weights, round: int, names: Collection[str]) -> Steps[Evaluation]:
         """Test another model at the clients `names`. An `evaluate` has to follow, to bring theirs back."""
@@ -185,7 +185,7 @@ class Rounds:
         request = self._request("test", round, sorted(names), quorum, only=True, optional=True, patient=True)
         gathering = yield from self._gather(request)
         state.publish(Packed(model, {}), round)
-        return self._evaluation(gathering.total, names)
+        return self._evaluation(gathering, names)
 
     def deliver(self) -> Steps[None]:
         """Wait until every client has the global model."""
@@ -228,10 +228,11 @@ class Rounds:
     def _seeder(self, names: list[str], _: list[str]) -> Tree:
         return Tree({choose_seeder(self._state.roster, names, self._state.warn): None})
 
-    def _evaluation(self, total: Update, due: Collection[str]) -> Evaluation:
-        # A sum that an earlier coordinator left may hold clients that have gone since.
+    def _evaluation(self, gathering: Gathering, due: Collection[str]) -> Evaluation:
+        total, phase, members = gathering.total, gathering.request.phase, self._state.roster.members
+        # The sum may also hold a client that has replaced another, or one that has gone since.
         evaluators = (
-            name for name in total.contributors if name in due or name not in self._state.roster.ready
+            n for n in total.contributors if n in due or n not in members or phase in members[n].evaluates
         )
         clients = {name: total.clients.get(name, {}) for name in evaluators if due}
         sizes = {
