@@ -167,7 +167,7 @@ class CoordinatorState:
 
     def diverged(self, total: Update) -> dict[str, str]:
         """The contributors that have to be left out, each with the reason."""
-        return self.outliers.find(total.norms, total.counts, lambda: length(self.model))
+        return self.outliers.find(total.norms, total.counts, lambda: max(1, length(self.model)))
 
     def remove(self, name: str, why: str) -> None:
         self.roster.remove(name, why)

@@ -12,7 +12,7 @@ from sdflmq_pso.protocol.messages import ChunkHeader, Document
 from tests.needs import ROOT
 from tests.runs.commands import in_process
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 SHOWN = [
     shlex.split(line, comments=True)
     for page in PAGES
