@@ -10,7 +10,6 @@ import logging
 import threading
 from concurrent.futures import Executor, Future
 from pathlib import Path
-from types import TracebackType
 from typing import Any, Self
 
 from sdflmq_pso.api.results import Run
@@ -99,9 +98,7 @@ class Background:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
-    ) -> None:
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
         try:
             if not kind:
                 self.result()

@@ -1,7 +1,7 @@
 """Child processes that cannot outlive their parent: each ends when its standard input does."""
 
-import json
 import os
+import pickle
 import subprocess
 import sys
 from collections.abc import Mapping
@@ -12,9 +12,7 @@ _MANY_FILES = 65_536
 
 
 def spawn(module: str, orders: Any, env: Mapping[str, str] | None = None) -> subprocess.Popen[bytes]:
-    # Unlike orjson, this keeps a file name that is not UTF-8.
-    line = json.dumps(orders, default=os.fspath).encode()
-    # In a session of its own, it does not get the terminal's Ctrl-C, and so the parent can end it in order.
+    # A session of its own keeps the terminal's Ctrl-C from the child, so the parent can end it in order.
     child = subprocess.Popen(
         [sys.executable, "-P", "-m", module],
         stdin=subprocess.PIPE,
@@ -23,7 +21,7 @@ def spawn(module: str, orders: Any, env: Mapping[str, str] | None = None) -> sub
         start_new_session=True,
     )
     assert child.stdin
-    child.stdin.write(line + b"\n")
+    pickle.dump(orders, child.stdin)
     child.stdin.flush()
     return child
 
@@ -41,7 +39,7 @@ def dismiss(child: subprocess.Popen[bytes]) -> None:
 
 def read_commands() -> Any:
     """In the child: what `spawn` was given."""
-    return json.loads(sys.stdin.buffer.readline())
+    return pickle.load(sys.stdin.buffer)
 
 
 def allow_many_files() -> None:

@@ -8,10 +8,10 @@ the hub needs more than an address, the site's own topics take this way too.
 import logging
 import threading
 from contextlib import suppress
-from functools import lru_cache
 
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol import wire
+from sdflmq_pso.protocol.events import Warnings
 from sdflmq_pso.protocol.messages import Presence
 from sdflmq_pso.protocol.topics import COORDINATOR, PREFIX, Topics
 from sdflmq_pso.transport.address import Address
@@ -40,12 +40,13 @@ class Forwarder:
         self._site = Connection(
             local, [self._announcement, *(f"{PREFIX}/+/{tail}" for tail in up)], on_message=self._from_site
         )
+        warnings = Warnings()
         self._hub = Connection(
             hub,
             [f"{PREFIX}/+/{tail}" for tail in down],
             on_message=self._from_hub,
             on_state=self._hub_changed,
-            on_error=lambda error: _warn_once(str(error)),
+            on_error=lambda error: warnings.give(f"cannot forward to the hub: {error}"),
         )
         self._site.open()
         if not bridged:
@@ -123,8 +124,3 @@ class Forwarder:
         for topic in self._followed - wanted:
             self._hub.unsubscribe(topic)
         self._followed = wanted
-
-
-@lru_cache(100)
-def _warn_once(text: str) -> None:
-    log.warning("cannot forward to the hub: %s", text)

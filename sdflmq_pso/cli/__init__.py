@@ -14,10 +14,9 @@ from sdflmq_pso.cli.options import CLASSES
 from sdflmq_pso.cli.predict import predict
 from sdflmq_pso.cli.provision import provision
 from sdflmq_pso.cli.report import report
-from sdflmq_pso.cli.runs import coordinator, run
+from sdflmq_pso.cli.runs import coordinator, run, tune
 from sdflmq_pso.cli.simulate import simulate
 from sdflmq_pso.cli.status import status
-from sdflmq_pso.cli.tune import tune
 from sdflmq_pso.console import command
 
 app = typer.Typer(

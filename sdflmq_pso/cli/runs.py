@@ -16,6 +16,14 @@ def coordinator(**given: Any) -> None:
     carry_out("coordinator", given)
 
 
+@with_options(
+    settings="sdflmq_pso.api.tune_settings:TuneSettings", without=("best", "early_stop", "keep_every")
+)
+def tune(**given: Any) -> None:
+    """Search hyperparameters: on this machine, or with --broker and --min-clients on the clients there."""
+    carry_out("tune", given)
+
+
 def carry_out(command: Literal["run", "coordinator", "tune"], given: dict[str, Any]) -> None:
     from sdflmq_pso.api.progress import describe
     from sdflmq_pso.api.runs import Launch

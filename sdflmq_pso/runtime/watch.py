@@ -62,7 +62,7 @@ def federations(address: Address) -> list[Listing]:
     filters = [topic.replace("/any/", "/+/") for topic in (anyone.coordinator, anyone.progress)]
     with closing(_Line(address, filters[:1], filters[1:])) as line:
         # Some brokers give a wildcard no retained messages, and a retained status lacks the latest round.
-        deadline, current = time.monotonic() + USUAL_HEARTBEAT + RETAINED_SECONDS, set()
+        deadline, current = time.monotonic() + USUAL_HEARTBEAT + RETAINED_SECONDS, set[str]()
         while time.monotonic() < deadline and not (found and current >= found.keys()):
             for event in line.listen(RETAINED_SECONDS):
                 if isinstance(status := reader.read(event), Status):

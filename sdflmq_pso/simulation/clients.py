@@ -1,6 +1,5 @@
 """The launcher for this machine: a few processes, each with many clients and their connections."""
 
-import base64
 import math
 import pickle
 import subprocess
@@ -43,12 +42,7 @@ class ProcessLauncher:
                 function = Stored.write(self._function, Path(folder, "function"))
             for index in range(count):
                 group = placings[index::count]
-                work = {
-                    "clients": base64.b64encode(pickle.dumps((group, function))).decode(),
-                    "place": (index, count),
-                    "path": [str(entry) for entry in sys.path],
-                    "argv": sys.argv,
-                }
+                work = (group, function, (index, count), [str(entry) for entry in sys.path], sys.argv)
                 processes.append(process := spawn("sdflmq_pso.simulation.clients_process", work, env))
                 stack.callback(dismiss, process)
                 names = {placing.data.name for placing in group}

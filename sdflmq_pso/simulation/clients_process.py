@@ -1,6 +1,5 @@
 """The child process that hosts local clients. It tells its parent what they print, and how each ends."""
 
-import base64
 import io
 import logging
 import os
@@ -54,16 +53,16 @@ def _host(client: LocalClient, parent: _Parent) -> None:
 def main() -> None:
     # The coordinator already tells what happens to each client.
     logging.getLogger("sdflmq_pso").setLevel(logging.ERROR)
-    parent, work = _Parent(), read_commands()
+    parent = _Parent()
+    placings, function, place, path, argv = read_commands()
     sys.stdout = io.TextIOWrapper(io.BufferedWriter(parent), encoding="utf-8", line_buffering=True)
-    placings, function = pickle.loads(base64.b64decode(work["clients"]))
     if function:
-        sys.path[:], sys.argv[:] = work["path"], work["argv"]
+        sys.path[:], sys.argv[:] = path, argv
         os.environ[_FUNCTION_FILE] = str(function.path)
     else:
         sys.stdout = sys.stderr  # A task's own prints are no part of the command's output.
     allow_many_files()
-    make_room(len(placings), *work["place"])
+    make_room(len(placings), *place)
     clients = [LocalClient(placing, function) for placing in placings]
     for client in clients:
         threading.Thread(target=_host, args=(client, parent), daemon=True).start()

@@ -123,8 +123,7 @@ class RunFolder:
     def close(self, status: Ending, error: Error | None = None) -> None:
         try:
             if self._written:
-                # The error may quote a file name that is not UTF-8.
-                reason = {"reason": str(error).encode(errors="backslashreplace").decode()} if error else {}
+                reason = {"reason": str(error)} if error else {}
                 self.write(Summary({"status": status} | reason))
         except RunError:
             if not error:  # Otherwise the first error is the one to tell.
