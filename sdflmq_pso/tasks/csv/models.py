@@ -99,7 +99,7 @@ class Classes(Model):
         if len(unknown := values[(found < 0) & values.notna()]):
             where = f"line {unknown.index[0]}: {values.name} "
             raise DataError(where, f"{unknown.iloc[0]!r:.60} ", f"is none of the classes {classes!r:.200}")
-        return found
+        return np.asarray(found)
 
     def network(self, inputs: int) -> nn.Module:
         kind = WidePerceptron if "model" in self.agreed else Perceptron
