@@ -93,6 +93,9 @@ class KeyExchange(Step):
             refused |= state.outliers.find(lengths, {}, lambda: 0)
             request.groups.sit_out(request.round, empty)
             gathering.note(dict.fromkeys(empty, "it has no examples, so it hides nobody"), empty)
+            # A lack of examples in the first round is likely to last, and would leave the model untrained.
+            if empty and request.round - state.job.rounds_before > 1:
+                gathering.request = replace(gathering.request, optional=True)
         for name, why in refused.items():
             state.warn(f"round {request.round} leaves out {name}: {why}")
         gathering.note(refused, refused)
@@ -108,9 +111,6 @@ class KeyExchange(Step):
                 state.warn("an evaluation is left out: too few clients give metrics to hide each one's")
             gathering.finish(Update(contributors=() if hiders else tuple(sorted(answers))))
             return {}
-        # A lack of examples in the first round is likely to last, and would leave the model untrained.
-        if empty and request.round - state.job.rounds_before > 1:
-            gathering.request = replace(gathering.request, optional=True)
         raise TooFewError(
             state.roster.shortfall(request.round, len(hiders), quorum, gathering.request.failed)
         )

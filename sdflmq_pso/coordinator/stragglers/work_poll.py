@@ -73,7 +73,7 @@ class WorkPoll(Poll):
         if request.only or (self.barred and len(may_return) < request.quorum):
             raise RoundError(text)
         if state.past(self._hopeful + state.settings.round_timeout):
-            raise RunError(text)
+            raise (RoundError if self.barred else RunError)(text)
         roster.call_absent(state.now, state.settings.round_timeout)
 
     def _role(self, name: str) -> Role:

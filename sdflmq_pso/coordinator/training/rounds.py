@@ -229,10 +229,12 @@ class Rounds:
         return Tree({choose_seeder(self._state.roster, names, self._state.warn): None})
 
     def _evaluation(self, gathering: Gathering, due: Collection[str]) -> Evaluation:
-        total, phase, members = gathering.total, gathering.request.phase, self._state.roster.members
+        total, phase, roster = gathering.total, gathering.request.phase, self._state.roster
         # The sum may also hold a client that has replaced another, or one that has gone since.
         evaluators = (
-            n for n in total.contributors if n in due or n not in members or phase in members[n].evaluates
+            name
+            for name in total.contributors
+            if name in due or name not in roster.ready or phase in roster.members[name].evaluates
         )
         clients = {name: total.clients.get(name, {}) for name in evaluators if due}
         sizes = {
