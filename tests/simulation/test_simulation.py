@@ -26,6 +26,8 @@ RARE = {
     "a client restarts while the coordinator's link keeps resetting": (42217, World),
     "a stand-in dies after another client was barred": (51223, MaskedWorld),
     "a client restarts just as another misses the deadline": (105781, World),
+    "a client dies in a masked round in which two others have no examples": (488, MaskedWorld),
+    "a masked evaluation holds a client that is getting ready again": (423, MaskedWorld),
 }
 
 
