@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.tuning.compare import FIRST_SEED, RandomMoves, print_row, spread
+from benchmarks.tuning.compare import RandomMoves, print_row, spread
 from benchmarks.tuning.fedavg import ROUNDS, bundled, curve, pump
 from sdflmq_pso.tuning.race import Race
 from sdflmq_pso.tuning.search import Limits, key_of
@@ -28,7 +28,8 @@ SPACE = {
     "solver": "sgd,momentum,adam",
     "activation": "relu,tanh,sigmoid",
 }
-BUDGET, SEEDS = 300, 20
+# The number of starts was chosen with lower seeds.
+BUDGET, SEEDS, FIRST_SEED = 300, 20, 2000
 
 
 def winners_loss(kind, data, seed):

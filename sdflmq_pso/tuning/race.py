@@ -104,15 +104,14 @@ class Race(Search):
         return ALL_TRIED if not numbers and len(self.trials) >= self._cube.size else self._limit_reached()
 
     def _opening(self) -> Proposal | None:
-        """`first`, and then each particle's start, from a Latin hypercube, within half of the budget."""
-        number = len(self.trials) + 1
+        """`first`, and then on at most half of the budget a start for each particle, or for each axis."""
         if self.first is not None and not self.trials:
-            return Proposal(number, {name: self.first[name] for name in self.space}, self.limits.rounds)
+            return Proposal(1, {name: self.first[name] for name in self.space}, self.limits.rounds)
         if self._may_begin and self.spent <= self._rounds_left and self.spent_seconds <= self._seconds_left:
-            starts = self._cube.latin(self.particles, np.random.default_rng(self.seed))
-            for particle, config in enumerate(starts, 1):
+            count = max(self.particles, sum(dimension.size > 1 for dimension in self.space.values()))
+            for at, config in enumerate(self._cube.latin(count, np.random.default_rng(self.seed))):
                 if key_of(config) not in self._tried:
-                    return self._new(config, particle)
+                    return self._new(config, at % self.particles + 1)
         return None
 
     def _new(self, config: dict[str, Any], particle: int) -> Proposal:

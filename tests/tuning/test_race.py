@@ -165,3 +165,10 @@ def test_the_surrogates_gradient_is_that_of_its_likelihood():
 
     slopes = [(likelihood(numbers + step) - likelihood(numbers - step)) / 2e-5 for step in 1e-5 * np.eye(12)]
     assert surrogate._gradient(Kernel(numbers[:7], numbers[7:])) == pytest.approx(slopes, abs=1e-5)
+
+
+def test_a_space_with_many_parameters_gets_a_start_for_each():
+    search = create_search("pso-race", {f"x{n}": "0.0:1.0" for n in range(9)} | {"fixed": 1}, budget=70)
+    starts = [told.proposal for told in play(search, lambda config, round: config["x0"]).history[:9]]
+    assert sorted(int(9 * start.config["x3"]) for start in starts) == list(range(9))
+    assert {start.particle for start in starts} == {1, 2, 3, 4, 5}
