@@ -128,8 +128,8 @@ class Sender:
             effects.append(Publish(self._topic, chunk, qos=0))
         return effects
 
-    def tick(self, now: float, sent: int | None = None) -> list[Publish]:
-        return self.probe(sent) if not self.done and self.timer.fires(now) else []
+    def tick(self, now: float) -> list[Publish]:
+        return self.probe() if not self.done and self.timer.fires(now) else []
 
     def probe(self, sent: int | None = None) -> list[Publish]:
         """Repeat the offer, with the number of chunks that have gone out."""
