@@ -254,7 +254,7 @@ def test_a_model_that_changes_after_joining_is_refused():
 
 
 def settled(*adapters):
-    agreed, count = layout.commonest({str(i): a.schema for i, a in enumerate(adapters)}, "0123456789")
+    agreed, count = layout.commonest({str(i): a.schema for i, a in enumerate(adapters)})
     assert count == len(adapters)
     return layout.settle(adapters[0].read(), agreed, [adapter.schema for adapter in adapters])
 
