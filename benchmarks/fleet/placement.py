@@ -24,52 +24,41 @@ from sdflmq_pso.simulation.fleet_host import connect, prepare_images
 
 HERE = Path(__file__).parent
 PROJECT = HERE.parents[1]
+SEEDS = (3, 4, 5)
 SHAPE = {"depth": 2, "width": 2}
 TRAINING = {"steps": 3, "batch_size": 32}
 
 
 def best_trees(fleet):
-    """The trees worth trying for one who knows the limits. The fastest of each kind is its ceiling."""
+    """The trees of three slots that are worth trying for one who knows the limits."""
     large, medium, other, *small = sorted(fleet.clients, key=lambda name: -fleet.clients[name].cpus)
 
-    def under(parent, children):
-        return dict.fromkeys(children, parent)
+    def tree(root, first, second, share):
+        trainers = dict.fromkeys(small[:share], first) | dict.fromkeys(small[share:], second)
+        return {first: root, second: root} | trainers
 
-    def large_root(first, second):
-        helped = under(medium, small[:first]) | under(other, small[first : first + second])
-        return under(large, [medium, other, *small]) | helped
-
-    return {
-        "shaped-large-root": large_root(4, 3),
-        "shaped-medium-root": under(medium, [large, other]) | under(large, small[1:]) | {small[0]: other},
-        "free-star": large_root(0, 0),
-        "free-one-each": large_root(1, 1),
-        "free-two-each": large_root(2, 2),
-    }
+    return {"large-root": tree(large, medium, other, 4), "medium-root": tree(medium, large, other, 5)}
 
 
 def plan(fleet):
     """Every run's settings by name, those that matter most first."""
     runs = {}
 
-    def add(codec, label, placement, rounds, seed=0, **more):
-        runs[f"{codec}-{label}-{seed}"] = dict(
-            codec=codec, placement=placement, rounds=rounds, seed=seed, **more
+    def add(label, placement, seed, rounds=50, **more):
+        runs[f"json-{label}-{seed}"] = dict(
+            codec="json", placement=placement, rounds=rounds, seed=seed, **more
         )
 
-    trees = best_trees(fleet)
-    for label, tree in trees.items():
-        add("json", f"fixed-{label}", "fixed", 5, tree=tree)
-    for placement in ("random", "round-robin", "flag-swap", "pso"):
-        add("json", placement, placement, 50, **SHAPE)
-    add("json", "pso-free", "pso", 50)
-    for placement in ("random", "round-robin", "pso"):
-        add("binary", placement, placement, 20, **SHAPE)
-    # The host's speed drifts, so each seed has a ceiling of its own.
-    for seed in (1, 2):
-        add("json", "pso", "pso", 50, seed, **SHAPE)
-        add("json", "fixed-shaped-large-root", "fixed", 10, seed, tree=trees["shaped-large-root"])
-        add("json", "random", "random", 50, seed, **SHAPE)
+    for seed in SEEDS:
+        add("pso", "pso", seed, **SHAPE)
+        # The host's speed drifts, so each seed has its own best fixed tree.
+        for label, tree in best_trees(fleet).items():
+            add(f"fixed-{label}", "fixed", seed, rounds=8, tree=tree)
+        add("pso-free", "pso", seed)
+        add("random", "random", seed, **SHAPE)
+    for seed in SEEDS:
+        for placement in ("round-robin", "flag-swap"):
+            add(placement, placement, seed, **SHAPE)
     return runs
 
 
@@ -147,6 +136,8 @@ def main():
                 files[name].with_suffix(".part").replace(files[name])
 
     results = {name: json.loads(file.read_text()) for name, file in files.items() if file.exists()}
+    if not results:
+        parser.error(f"{arguments.results} holds none of the runs")
     print_tables(results)
     draw(results, arguments.figure)
 

@@ -29,34 +29,32 @@ def settled_round(delays):
     return next((at + 1 for at in range(len(delays) - 9) if near(delays[at]) and all(steady[at:])), None)
 
 
-def of_seed(results, codec, seed):
+def of_seed(results, seed):
     """By label. Hosts differ in speed, so a run is only compared with those of its own seed."""
     return {
-        name.removeprefix(f"{codec}-").rpartition("-")[0]: run
+        name.removeprefix("json-").rpartition("-")[0]: run
         for name, run in results.items()
-        if (run["settings"]["codec"], run["settings"]["seed"]) == (codec, seed)
+        if run["settings"]["seed"] == seed
     }
 
 
-def ceiling(runs, kind):
-    """The median round of the fastest fixed tree. A tree of the given shape also counts as a free one."""
-    prefix = "fixed-shaped" if kind == "shaped" else "fixed"
-    fixed = [median(run["delays"]) for label, run in runs.items() if label.startswith(prefix)]
-    return min(fixed, default=None)
+def best_fixed(runs):
+    """The median round of the fastest fixed tree."""
+    return min((median(run["delays"]) for label, run in runs.items() if "fixed" in label), default=None)
 
 
 def row(label, runs):
-    run = runs[label]
-    delays, best = run["delays"], ceiling(runs, "free" if label == "pso-free" else "shaped")
+    run, best = runs[label], best_fixed(runs)
+    delays = run["delays"]
     return [
         label,
         str(run["settings"]["seed"]),
         f"{sum(delays):.0f}",
+        f"{1 - sum(delays) / sum(runs['random']['delays']):.0%}" if "random" in runs else "",
         f"{sum(delays) / (best * len(delays)):.2f}" if best else "",
         f"{settled_delay(delays):.2f}",
         str(settled_round(delays) or "never"),
         f"{run['accuracy']:.2%}",
-        f"{1 - sum(runs['pso']['delays']) / sum(delays):.0%}" if "pso" in runs and "pso" not in label else "",
         f"{run['host']['load']:.1f} on {run['host']['cores']} cores",
     ]
 
@@ -68,19 +66,18 @@ def print_table(header, rows):
 
 
 def print_tables(results):
-    header = ["seed", "total, s", "over ceiling", "settled delay, s", "settled at", "accuracy", "pso saves"]
-    header.append("host's load")
-    seeds = sorted({run["settings"]["seed"] for run in results.values()})
-    for codec in ("json", "binary"):
-        groups = [of_seed(results, codec, seed) for seed in seeds]
-        rows = [row(label, runs) for runs in groups for label in COLOURS if label in runs]
-        print_table([codec, *header], rows)
+    header = ["placement", "seed", "total, s", "under random", "over the best fixed tree"]
+    header += ["settled delay, s", "settled at", "accuracy", "host's load"]
+    groups = [
+        of_seed(results, seed) for seed in sorted({run["settings"]["seed"] for run in results.values()})
+    ]
+    print_table(header, [row(label, runs) for runs in groups for label in COLOURS if label in runs])
     fixed = [[name, f"{median(run['delays']):.2f}"] for name, run in results.items() if "-fixed-" in name]
     print_table(["tree", "median delay, s"], fixed)
 
 
 def draw(results, path):
-    runs = of_seed(results, "json", 0)
+    runs = of_seed(results, min(run["settings"]["seed"] for run in results.values()))
     figure = Figure(figsize=(11, 4), layout="constrained")
     each, so_far = figure.subplots(1, 2, width_ratios=(3, 2))
     for label, colour in COLOURS.items():
@@ -89,12 +86,10 @@ def draw(results, path):
             rounds = range(1, len(delays) + 1)
             each.plot(rounds, delays, label=label, color=colour)
             so_far.plot(rounds, list(accumulate(delays)), color=colour)
-    for kind, label, dashes in (
-        ("shaped", "ceiling, three slots", "--"),
-        ("free", "ceiling, any shape", ":"),
-    ):
-        if best := ceiling(runs, kind):
-            each.axhline(best, color="black", linestyle=dashes, linewidth=0.9, label=label)
+    if best := best_fixed(runs):
+        each.axhline(
+            best, color="black", linestyle="--", linewidth=0.9, label="best fixed tree of three slots"
+        )
     for axes, label in ((each, "delay of the round, s"), (so_far, "total delay, s")):
         axes.set(xlabel="round", ylabel=label, ylim=(0, None))
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 5, 10]))

@@ -6,6 +6,7 @@ import pytest
 from sdflmq_pso.placement import Shape, Tree, create_strategy
 from sdflmq_pso.placement.pso.search import Search
 from sdflmq_pso.placement.simulator import WORLDS, Scenario, simulate
+from sdflmq_pso.placement.simulator.pipelined import Links
 from sdflmq_pso.placement.simulator.worlds import Device, Timings, World
 
 THREE = Shape(2, 2)
@@ -36,7 +37,7 @@ class Bench:
 @pytest.mark.parametrize(
     ("name", "world", "clients", "rounds", "most"),
     [
-        ("pso", "path", 10, 50, 1.2),
+        ("pso", "path", 10, 50, 1.1),
         ("pso", "path", 81, 200, 1.05),
         ("pso", "levels", 10, 50, 1.75),
         ("pso-total", "levels", 10, 50, 1.75),
@@ -47,6 +48,65 @@ def test_regret(name, world, clients, rounds, most):
     scenario = Scenario(WORLDS[world], clients, rounds)
     played = list(simulate(create_strategy(name, scenario.yardstick_shape, rounds), scenario))
     assert sum(one.delay for one in played) / sum(one.yardstick for one in played) < most
+
+
+class Withholding(World):
+    """`path`, of which the strategy hears only the `kept` timings."""
+
+    def __init__(self, *kept):
+        self.withheld = {label: {} for label in ("notices", "arrivals") if label not in kept}
+
+    def play(self, tree, fleet, noise):
+        return WORLDS["path"].play(tree, fleet, noise)._replace(**self.withheld)
+
+
+@pytest.mark.parametrize("kept", [("notices", "arrivals"), ("notices",)])
+def test_pso_finds_the_fast_clients_with_or_without_arrivals(kept):
+    bench = Bench("pso", Withholding(*kept))
+    assert bench.run(10) == set("hce")
+    assert bench.strategy.beliefs()["h"]["receive"] == pytest.approx(5 / 6, rel=0.15)
+
+
+def test_pso_gains_on_random_from_the_delay_alone():
+    def total(name):
+        runs = (simulate(create_strategy(name, THREE), Scenario(Withholding()), seed) for seed in range(4))
+        return sum(one.delay for run in runs for one in run)
+
+    assert total("pso") < 0.9 * total("random")
+
+
+def test_a_lucky_round_does_not_flatter_the_clients_without_a_slot():
+    scenario = Scenario(clients=81, noise=0, outliers=0)
+    fleet, strategy, idle = scenario.fleet(0), create_strategy("pso", scenario.yardstick_shape), []
+    for luck in [1] * 8 + [0.7]:
+        tree = strategy.ask(fleet)
+        delay, notices, _ = scenario.world.play(tree, fleet, [luck] * 81)
+        strategy.tell(tree, delay, notices)
+        idle.append(strategy.beliefs()[min(fleet, key=lambda name: fleet[name].speed)]["receive"])
+    assert idle[-1] > 0.9 * idle[-2]
+
+
+def test_a_first_round_without_arrivals_does_not_rule_out_pipelining():
+    world, strategy = WORLDS["links"], create_strategy("pso")
+    fleet = Scenario(world, links="8").fleet(0)
+    for number in range(5):
+        tree = strategy.ask(fleet, downloads=(downloads := world.downloads(fleet)))
+        delay, notices, arrivals = world.play(tree, fleet, [1.0] * 10)
+        strategy.tell(tree, delay, notices, arrivals=arrivals if number else {}, downloads=downloads)
+    assert len(tree.aggregators) == 9
+
+
+def test_an_aggregator_that_is_last_to_train_is_not_blamed_for_receiving():
+    world, strategy = Links(training=1.0), create_strategy("pso", THREE)
+    fleet = {name: Device(1, up=100, down=100) for name in "abcdefghij"}
+    for number in range(4):
+        tree = strategy.ask(fleet, downloads=world.downloads(fleet))
+        if not number:
+            fleet[slow := tree.root].data = 3
+        delay, notices, arrivals = world.play(tree, fleet, [1.0] * 10)
+        strategy.tell(tree, delay, notices, arrivals=arrivals)
+    assert strategy.beliefs()[slow]["train"] == pytest.approx(3, rel=0.1)
+    assert strategy.beliefs()[slow]["receive"] < 0.2
 
 
 def test_brief_rounds_get_a_smaller_search_and_the_same_aggregators(monkeypatch):

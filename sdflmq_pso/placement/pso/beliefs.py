@@ -105,7 +105,8 @@ class Beliefs:
             # One round in which aggregators were done with their last arrival proves that they pipeline.
             batched = statistics.median_low(lags.values() or [math.inf]) > at_once
             if self.batched and not batched:
-                self.receive.select(np.full(len(self.index), -1))
+                for misread in (self.receive, self.send):
+                    misread.select(np.full(len(self.index), -1))
             self.batched = batched
         # An aggregator that pipelines lags only while it is still training.
         training = [name for name, lag in lags.items() if lag > 5 * at_once and not self.batched]
@@ -199,4 +200,4 @@ def _from_delay(delay: float, costs: Costs, plan: Plan) -> Readings:
     """The delay alone is a vague reading of every aggregator: each may have caused its surprise."""
     surprise, hosts = math.log(delay / costs.delay(plan)), [host for host, _ in plan[1:]]
     exact = {host: math.log(costs.receive[host]) + surprise for host in hosts}
-    return Readings(exact, blur=dict.fromkeys(hosts, 0.03 * (len(hosts) - 1)))
+    return Readings(exact, blur=dict.fromkeys(hosts, 0.5 * (len(hosts) - 1)))

@@ -139,9 +139,9 @@ class Estimates:
             self._stalled = True
             return jumps
         self._stalled = False
-        # Stalls only ever slow a round, so a common gain is real. A lasting loss is put down to the
-        # whole fleet only if most of it was seen: otherwise the others deserve a try.
-        if new_job or (common < 0 and who.size > 5) or 2 * who.size > self.mean.size:
+        # Stalls only ever slow a round, so a gain that luck cannot explain is real. A lasting loss is put
+        # down to the whole fleet only if most of it was seen: otherwise the others deserve a try.
+        if new_job or (common < -5 * _ROUND_NOISE and who.size > 5) or 2 * who.size > self.mean.size:
             self.shift(common)
 
         value, precision, warned, _ = self._own[:, who]
