@@ -67,7 +67,6 @@ def main():
         worlds[run["world"]][label][run["clients"]].append(run)
     for world in ("path", "levels", "edge", "stream"):
         table(world, worlds[world], mean)
-    table("links", worlds["links"], mean)
     table("links, from round 10", worlds["links"], lambda runs: mean(runs, "from_round_10"))
     slowdowns()
     plain = {name: fleets for name, fleets in worlds["path"].items() if name in ORDER}
