@@ -67,7 +67,8 @@ class Levels(World):
     """The paper's model: the slowest aggregator of each level, summed (equation 7)."""
 
     def play(self, tree: Tree, fleet: Fleet, noise: Sequence[float]) -> Timings:
-        now, notices, arrivals = 0.0, dict.fromkeys(tree.order, 0.0), {}
+        now, notices = 0.0, dict.fromkeys(tree.order, 0.0)
+        arrivals: dict[str, float] = {}
         for level in reversed(tree.levels):
             arrivals |= {kid: now for name in level for kid in tree.children[name]}
             notices |= {name: now + fleet[name].work(len(tree.children[name])) for name in level}
