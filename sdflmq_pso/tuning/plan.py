@@ -170,7 +170,7 @@ class Tuning:
                 best, self._leader, {*best.evaluators, *score.evaluators}
             )
             if rival.evaluators != score.evaluators:
-                score = yield from self._trainer.rescore(trial, model, rival.evaluators)
+                score = yield from self._trainer.rescore(trial, model, set(rival.evaluators))
             if rival.evaluators == score.evaluators:
                 return score, rival.value
         raise TrialError(f"its clients kept changing, so it could not be compared with trial {best.trial}")

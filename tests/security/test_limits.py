@@ -30,7 +30,7 @@ def refused_within(megabytes, cause):
 
 def joining(**readiness):
     readiness |= {"session": "boss", "job": 1}
-    return orjson.dumps({"kind": "presence", "session": "i", "readiness": readiness})
+    return orjson.dumps({"kind": "presence", "protocol": 2, "session": "i", "readiness": readiness})
 
 
 def editing(kind, edit):
