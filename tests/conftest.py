@@ -1,4 +1,5 @@
 import os
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -17,6 +18,11 @@ OWN_BROKER = os.environ.get("SDFLMQ_TEST_BROKER")
 
 for name in [name for name in os.environ if name.startswith("SDFLMQ_") and name != "SDFLMQ_BASE"]:
     del os.environ[name]
+
+# Under nohup or `&`, the processes that tests signal would inherit that these are ignored.
+for number in (signal.SIGHUP, signal.SIGINT):
+    if signal.getsignal(number) is signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture(scope="session")

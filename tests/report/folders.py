@@ -37,7 +37,7 @@ def write_run(path, records, beliefs=None, status="finished", reason=None, summa
 def simulated_run(path, clients, rounds, placement="pso"):
     strategy = create_strategy(placement, rounds=rounds)
     told, tell = [], strategy.tell
-    strategy.tell = lambda tree, delay, notices: (told.append(notices), tell(tree, delay, notices))
+    strategy.tell = lambda *timings, **more: (told.append(timings[2]), tell(*timings, **more))
     played = simulate(strategy, Scenario(clients=clients, rounds=rounds))
     records = [record(n, one.tree.parent, one.delay, notices=told[-1]) for n, one in enumerate(played, 1)]
     return write_run(path, records, strategy.beliefs(), placement=placement)
