@@ -79,7 +79,7 @@ class Relay:
     def admits(self, near, stream):
         return True
 
-    def ways(self, near, up, down):
+    def ways(self, near, far, up, down):
         return self.up(up), self.down(down)
 
     def _accept(self):
@@ -92,7 +92,7 @@ class Relay:
             if self.admits(near, up):
                 far.connect(self._target)
                 self._sockets += [near, far]
-                going, coming = self.ways(near, up, down)
+                going, coming = self.ways(near, far, up, down)
                 back = Thread(target=_carry, args=(coming, near), daemon=True)
                 back.start()
                 _carry(going, far)
@@ -131,8 +131,8 @@ class Hosted(Relay):
         self.sessions = {}
         self._used, self._lock = defaultdict(list), Lock()
 
-    def ways(self, near, up, down):
-        connection = _HostedConnection(self, near)
+    def ways(self, near, far, up, down):
+        connection = _HostedConnection(self, near, far)
         return connection.up(packets(up)), connection.down(packets(down))
 
     def allows(self, what, quota, amount=1):
@@ -150,8 +150,8 @@ class Hosted(Relay):
 
 
 class _HostedConnection:
-    def __init__(self, broker, near):
-        self._broker, self._near = broker, near
+    def __init__(self, broker, near, far):
+        self._broker, self._near, self._far = broker, near, far
         self._filters, self._in_flight = set(), set()
 
     def up(self, stream):
@@ -203,11 +203,18 @@ class _HostedConnection:
             elif kind(packet) == PUBLISH:
                 # A wildcard gets no retained message.
                 if packet[0] & 1 and _text(body(packet))[0] not in self._filters:
+                    self._withhold(packet)
                     continue
                 if not broker.allows((self, "publishes"), broker.publishes):
                     broker.dropped += 1
+                    self._withhold(packet)
                     continue
             yield packet
+
+    def _withhold(self, packet):
+        """Mosquitto would fall silent once 20 messages lack their acknowledgement."""
+        if packet[0] & 2:
+            self._far.sendall(b"\x40\x02" + _text(body(packet))[1][:2])
 
 
 def body(packet):

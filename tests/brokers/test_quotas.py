@@ -168,6 +168,9 @@ def test_twelve_clients_share_a_coordinator_with_a_small_quota(tmp_path, mosquit
 
 
 def test_a_site_keeps_every_rule_of_its_hub_on_one_connection(tmp_path, mosquitto, federation):
+    with Party(mosquitto, []) as coordinator:
+        for other in range(60):
+            coordinator.publish(Topics(f"{federation}-{other}").coordinator, b"other", retain=True)
     with (
         Hosted(mosquitto) as hosted,
         site_broker("north", Address.parse(hosted.url, **limits("north"))) as site,
