@@ -7,7 +7,6 @@ from itertools import permutations
 from pathlib import Path
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from sdflmq_pso.placement import create_strategy
 from sdflmq_pso.placement.simulator import WORLDS, Scenario, simulate
@@ -42,6 +41,8 @@ def delays(placement, scenario, **options):
 
 
 def main():
+    from matplotlib.figure import Figure  # The tests import this module, and do not have matplotlib.
+
     figure = Figure(figsize=(12, 6.5), layout="constrained")
     panels = figure.subplots(2, 3, sharex=True, sharey=True)
     for row, particles in zip(panels, (5, 10), strict=True):
