@@ -59,10 +59,10 @@ class Job(Wire):
     epoch: Count
     session: Token
     number: Count
-    task: Annotated[str, Field(max_length=100)] | None
+    task: Annotated[str, Field(max_length=100)] | None = None
     params: dict[str, Any]
     seed: Count
-    agreed: dict[str, Any] | None
+    agreed: dict[str, Any] | None = None
     codec: Codec = "json"
     trial: Count = 0
     rounds_before: Count = 0
@@ -211,7 +211,7 @@ class Role(Wire):
     id: MessageId
     phase: Phase
     # The sequence number of the global model to work on.
-    model: Count | None
+    model: Count | None = None
     # A root has no parent. `slot` is the parent's.
     parent: Name | None = None
     slot: Count | None = None
@@ -290,7 +290,7 @@ class Offer(Wire):
     kind: Literal["offer"] = "offer"
     session: Token
     id: MessageId
-    manifest: Manifest | None
+    manifest: Manifest | None = None
     sent: Count = 0
     ack_request: Count | None = None
     # Of a global model: whether its chunks will come on the shared topic, and at a site, which client

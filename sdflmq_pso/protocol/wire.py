@@ -30,7 +30,7 @@ def dump(message: Message | bytes) -> bytes:
     if isinstance(message, bytes):
         return message
     if not isinstance(message, Chunk):
-        return message.model_dump_json().encode()
+        return message.model_dump_json(exclude_none=True).encode()
     header = _HEADER.dump_json(message.header, exclude_none=True)
     if message.codec != "json":
         return b"".join((header, b"\0", message.body))
