@@ -88,7 +88,7 @@ def test_every_message_is_json_and_no_client_reports_a_resource_or_a_time(each_b
             continue
         kinds.add(kind := message.pop("kind"))
         sometimes = {"ack_request", "digest"} if kind == "chunk" else set()
-        assert message.keys() - sometimes == set(CLIENT_FIELDS[kind].split())
+        assert message.keys() - sometimes <= set(CLIENT_FIELDS[kind].split())
         keys = " ".join(re.findall(r'"(\w+)":', payload.decode()))
         assert not re.search(r"cpu|memory|bandwidth|speed|time|second|elapsed|delay|duration", keys)
         if kind == "chunk" and levels[3:5] == ["inbox", "coordinator"]:

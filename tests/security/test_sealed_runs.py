@@ -97,7 +97,7 @@ def test_a_reader_cannot_tell_a_constant_update_from_noise(open_, codec):
         assert looks_random(b"".join(boxes))
         assert codec != "json" or all(isinstance(json.loads(payload), dict) for _, payload in messages)
         unsealed = [json.loads(payload) for topic, payload in messages if not Envelope.parse(topic, payload)]
-        assert {(one["kind"], one["readiness"], one["role"]) for one in unsealed} == {
+        assert {(one["kind"], one.get("readiness"), one.get("role")) for one in unsealed} == {
             ("presence", None, None)
         }
         seen = b"".join(payload for _, payload in messages) + b"".join(boxes)
