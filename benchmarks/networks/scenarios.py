@@ -83,7 +83,10 @@ SCENARIOS = {
         "sites of 12, 4 and 1, and two clients in none", UNEQUAL_SITES, 5, 12, once=True
     ),
     "round-trips": Scenario("ten at 300 ms, 600 parameters", DISTANT, 7, 12, "round trip", 5, once=True),
-    "loopback": Scenario("ten on loopback, 7 MB", LOOPBACK, 11, 24, target=0.7),
+    "loopback": Scenario("ten on loopback, 7 MB", LOOPBACK, 11, 24, target=0.55),
+    "loopback-auto": Scenario(
+        "the same with the default codec", LOOPBACK, 11, 24, target=1, settings={"codec": "auto"}
+    ),
     "loopback-json": Scenario("the same in `json`", LOOPBACK, 5, 10, target=3, settings={"codec": "json"}),
     "many-sites": Scenario("20 sites of 40, 1,000 parameters", MANY_SITES, 3, 8, None, once=True),
 }

@@ -29,7 +29,7 @@ from sdflmq_pso.protocol.topics import COORDINATOR
 from sdflmq_pso.protocol.transfer.chunks import chunk_spans
 from sdflmq_pso.protocol.transfer.window import Window
 from sdflmq_pso.tensors import lossy
-from sdflmq_pso.tensors.codecs import Codec, exact
+from sdflmq_pso.tensors.codecs import Codec, chosen, exact
 from sdflmq_pso.tensors.schema import Schema
 from sdflmq_pso.tensors.weights import Weights
 
@@ -72,6 +72,12 @@ class CoordinatorState:
         return self.pipeline.model
 
     @property
+    def codec(self) -> Codec:
+        """The codec of this job's model."""
+        assert self.roster.schema
+        return chosen(self.settings.codec, self.roster.schema)
+
+    @property
     def listened(self) -> float:
         """The clock of all deadlines. It stands still while the coordinator cannot hear its clients."""
         return self.now - self.deaf
@@ -102,7 +108,7 @@ class CoordinatorState:
             chunk_bytes=self.chunk_bytes,
             subscribe=self._gets_every_model(member) and not member.slow_download,
             committed=member.committed,
-            **{"codec": exact(self.settings.codec), **fields},
+            **{"codec": exact(self.codec), **fields},
         )
 
     def send(self, name: str, question: Question) -> None:
@@ -142,7 +148,7 @@ class CoordinatorState:
 
     def pack(self, weights: Weights) -> lossy.Packed:
         """The next global model exactly as the clients will have it, which is the one to store."""
-        if (codec := self.settings.codec) == exact(codec):
+        if (codec := self.codec) == exact(codec):
             return lossy.Packed(weights, {})
         return lossy.pack(weights, self.model, chunk_spans(weights.schema, codec, self.chunk_bytes), codec)
 
@@ -158,7 +164,7 @@ class CoordinatorState:
         outgoing = OutgoingModel(
             model,
             self.next_id(round),
-            self.settings.codec,
+            self.codec,
             self.chunk_bytes,
             base=before.id.sequence if before else None,
             holders=set(before.served) if before else set(),

@@ -32,7 +32,7 @@ from sdflmq_pso.protocol.fields import (
     Wire,
 )
 from sdflmq_pso.protocol.masking import Masking, ShareRequest, Shares, UnmaskRequest
-from sdflmq_pso.tensors.codecs import Codec
+from sdflmq_pso.tensors.codecs import Choice, Codec
 from sdflmq_pso.tensors.schema import MAX_TENSORS
 
 # `seed` fetches the first weights, and `sync` only waits until the global model is loaded.
@@ -43,7 +43,7 @@ Split = Literal["validation", "test"]
 VERSION = 2
 # Each client lists its features and each job those that it needs, so that a client can implement only a part.
 TRAIN_ONLY, BOUNDS = "train_only", "bounds"
-FEATURES = (TRAIN_ONLY, BOUNDS, "binary", "fp16", "int8")
+FEATURES = (TRAIN_ONLY, BOUNDS, "base64", "binary", "fp16", "int8")
 # A client can also require these two of a job.
 MASK, SEAL = "mask", "seal"
 
@@ -63,7 +63,7 @@ class Job(Wire):
     params: dict[str, Any]
     seed: Count
     agreed: dict[str, Any] | None = None
-    codec: Codec = "json"
+    codec: Choice = "json"
     trial: Count = 0
     rounds_before: Count = 0
     needs: Features = ()

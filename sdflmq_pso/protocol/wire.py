@@ -1,9 +1,11 @@
 """Messages to bytes and back."""
 
+import binascii
 from contextlib import suppress
 from typing import Annotated, Any
 
 import orjson
+import pybase64
 from pydantic import Field, TypeAdapter, ValidationError
 
 from sdflmq_pso.errors import InputError, explain
@@ -32,9 +34,11 @@ def dump(message: Message | bytes) -> bytes:
     if not isinstance(message, Chunk):
         return message.model_dump_json(exclude_none=True).encode()
     header = _HEADER.dump_json(message.header, exclude_none=True)
-    if message.codec != "json":
-        return b"".join((header, b"\0", message.body))
-    return b"".join((header[:-1], _VALUES, message.body, b"}"))
+    if message.codec == "json":
+        return b"".join((header[:-1], _VALUES, message.body, b"}"))
+    if message.codec == "base64":
+        return b"".join((header[:-1], _VALUES, b'"', message.body, b'"}'))
+    return b"".join((header, b"\0", message.body))
 
 
 def parse(payload: bytes) -> Message:
@@ -48,10 +52,14 @@ def parse(payload: bytes) -> Message:
         other = payload.startswith(_KIND) and not payload.startswith(_CHUNK)
         if other or not (fields := _chunk_fields(payload)):
             return _DOCUMENT.validate_json(payload)
-        values = fields.pop("values")
-        return Chunk(_HEADER.validate_python(fields), "json", values, len(payload) - payload.find(b"["))
+        values, header = fields.pop("values"), _HEADER.validate_python(fields)
+        if isinstance(values, str):
+            return Chunk(header, "base64", pybase64.b64decode(values, validate=True), len(values))
+        return Chunk(header, "json", values, len(payload) - payload.find(b"["))
     except InputError:
         raise
+    except binascii.Error as error:
+        raise InputError("a chunk's values are not base64") from error
     except ValidationError as error:
         with suppress(ValidationError):
             if (foreign := OtherVersion.model_validate_json(payload)).protocol != VERSION:
@@ -70,6 +78,6 @@ def _chunk_fields(payload: bytes) -> dict[str, Any] | None:
     # Asking simdjson for a key that is not there throws an exception in C++, which is slow.
     fields: dict[str, Any] = {key: document[key] for key in _CHUNK_KEYS.intersection(document)}
     id: Any = fields.get("id")
-    if not (isinstance(fields.get("id"), table) and isinstance(fields.get("values"), array)):
-        raise InputError("a chunk needs an id and an array of values")
+    if not (isinstance(fields.get("id"), table) and isinstance(fields.get("values"), (array, str))):
+        raise InputError("a chunk needs an id, and values as an array or in base64")
     return fields | {"id": id.as_dict() if simdjson else id}

@@ -20,9 +20,9 @@ from sdflmq_pso.settings.group import (
 )
 
 if TYPE_CHECKING:
-    from sdflmq_pso.tensors.codecs import Codec
+    from sdflmq_pso.tensors.codecs import Choice
 else:
-    Codec = Annotated[str, one_of("tensors.codecs:Codec")]
+    Choice = Annotated[str, one_of("tensors.codecs:Choice")]
 
 
 class TrainingSettings(Group):
@@ -65,8 +65,11 @@ class KeepSettings(Group):
 
 class RoundSettings(Group):
     min_clients: Members | None = option(None, REMOTE, "Clients to wait for before the first round.")
-    codec: Annotated[Codec, AnyCase] = option(
-        "json", FEDERATION, "json, binary, or for thin links fp16 or int8."
+    codec: Annotated[Choice, AnyCase] = option(
+        "auto",
+        FEDERATION,
+        "How models travel: json, base64, binary, or for thin links fp16 or int8. "
+        "auto is json up to 100,000 values, and base64 above.",
     )
     round_timeout: Seconds = option(600.0, ROUNDS, "Seconds after which stragglers are left out.")
     start_timeout: Seconds | None = option(
@@ -141,6 +144,6 @@ class RunSettings(PrivacySettings, StragglerSettings, RoundSettings, KeepSetting
             raise InputError(f"{refusal} staleness: a late update is in no masked sum")
         if self.round_budget:
             raise InputError(f"{refusal} round_budget, for which each client tells its steps")
-        if self.codec not in ("json", "binary"):
+        if self.codec not in ("auto", "json", "base64", "binary"):
             raise InputError(f"{refusal} codec {self.codec}: masks cancel only if exact")
         return self

@@ -1,12 +1,14 @@
-"""How a model is cut into chunks, and how a chunk's values are written. `json` and `binary` are exact."""
+"""How a model is cut into chunks, and how a chunk's values are written."""
 
 import math
 import operator
+from fractions import Fraction
 from functools import cache
 from typing import Any, Literal
 
 import numpy as np
 import orjson
+import pybase64
 import xxhash
 
 from sdflmq_pso.errors import InputError
@@ -14,7 +16,12 @@ from sdflmq_pso.tensors import lossy
 from sdflmq_pso.tensors.schema import Schema, Span
 from sdflmq_pso.tensors.weights import Array
 
-Codec = Literal["json", "binary", "fp16", "int8"]
+Codec = Literal["json", "base64", "binary", "fp16", "int8"]
+# What a user can ask for. `auto` never travels with a model: `chosen` makes a codec of it.
+Choice = Literal["auto", Codec]
+
+# Under `auto`, a model of up to this many values travels as arrays of numbers, which people can read.
+READABLE_VALUES = 100_000
 
 # The longest that a number and its comma can be in JSON.
 _JSON_WIDTH = {"float32": 18, "float64": 26}
@@ -23,6 +30,18 @@ _MISREAD = np.uint32(0x15AE43FD).view(np.float32)
 _RAW = (bytes, memoryview)
 _WIDEST = {kind: np.dtype(f"{kind}8") for kind in "fiu"}
 _WORDS = {"nan": b'"NaN"', "inf": b'"Infinity"', "-inf": b'"-Infinity"'}
+
+
+def chosen(choice: Choice, schema: Schema) -> Codec:
+    """The codec for a model of this schema."""
+    if choice != "auto":
+        return choice
+    return "json" if schema.size <= READABLE_VALUES else "base64"
+
+
+def is_text(choice: Choice) -> bool:
+    """Whether every message is JSON."""
+    return choice in ("auto", "json", "base64")
 
 
 def exact(codec: Codec) -> Codec:
@@ -35,7 +54,7 @@ def cut(schema: Schema, codec: Codec, room: int) -> list[Span]:
     whole = [Span(pool, 0, size) for pool, size in sorted(schema.pools.items())]
     spans = []
     for pool, first, end, rounded in lossy.stretches(schema) if codec in lossy.FORMS else whole:
-        step = lossy.capacity(codec, room) if rounded else room // _width(pool, codec)
+        step = lossy.capacity(codec, room) if rounded else int(room // _width(pool, codec))
         spans += [Span(pool, start, min(start + step, end), rounded) for start in range(first, end, step)]
     return spans
 
@@ -43,16 +62,18 @@ def cut(schema: Schema, codec: Codec, room: int) -> list[Span]:
 def room_for(schema: Schema, codec: Codec) -> int:
     """About the room that all of a model's chunks take together."""
     narrow = lossy.FORMS[codec][0].itemsize if codec in lossy.FORMS else 0
-    return sum(size * (narrow or _width(pool, codec)) for pool, size in schema.pools.items())
+    return math.ceil(sum(size * (narrow or _width(pool, codec)) for pool, size in schema.pools.items()))
 
 
-def _width(pool: str, codec: Codec) -> int:
+def _width(pool: str, codec: Codec) -> Fraction | int:
     if codec == "json":
         return _JSON_WIDTH.get(pool) or len(str(np.iinfo(pool).max)) + 2
-    return np.dtype(pool).itemsize
+    return np.dtype(pool).itemsize * (Fraction(4, 3) if codec == "base64" else 1)
 
 
 def encode(values: Array, codec: Codec) -> bytes:
+    if codec == "base64":
+        return pybase64.b64encode(_little_endian(values).data)
     if codec != "json":
         return _little_endian(values).tobytes()
     if values.dtype.kind == "f" and _needs_care(values):

@@ -168,7 +168,7 @@ def test_a_large_json_model_and_one_that_does_not_learn_are_pointed_out_once(pla
     assert "--codec binary" not in caplog.text
 
     large = {"model": lambda: {"w": np.ones(500_000, np.float32)}, "train": lambda _, step: step.submit(1)}
-    plant.run("large", rounds=2, **large)
+    plant.run("large", rounds=2, codec="json", **large)
     assert caplog.text.count("left the model unchanged") == caplog.text.count("--codec binary") == 1
     assert "500,000 values, 2 MB" in caplog.text
 

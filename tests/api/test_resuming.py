@@ -108,7 +108,7 @@ def test_any_other_setting_can_be_unset(stored):
         >= {"staleness": None, "grace": 1.0, "clients": 3, "rounds": 4}.items()
     )
     now = resume(folder, unset=["--grace", "Quorum, codec"])
-    assert (now.staleness, now.grace, now.quorum, now.codec) == (2, None, None, "json")
+    assert (now.staleness, now.grace, now.quorum, now.codec) == (2, None, None, "auto")
     with pytest.raises(fl.InputError, match="'stale' is not a known setting"):
         resume(folder, unset="stale")
 

@@ -30,7 +30,7 @@ REMOTE = {"broker": "mqtt://127.0.0.1:1", "min_clients": 1}
         ({"roots": 0}, "roots must be auto or a number"),
         ({"grace": float("nan")}, "grace: Input should be a finite number"),
         ({"clip": float("inf")}, "clip: Input should be a finite number"),
-        ({"codec": "zip"}, "codec must be json, binary, fp16 or int8"),
+        ({"codec": "zip"}, "codec must be auto, json, base64, binary"),
         ({"best": "loss"}, "METRIC:min or METRIC:max"),
         ({"early_stop": 2}, "early_stop needs best"),
         ({"init": "nowhere"}, "there is no .*nowhere"),

@@ -145,3 +145,14 @@ def test_a_job_that_needs_a_feature_refuses_it_by_name(minimal, coordinator, set
     finally:
         handle.stop()
     assert (output, code) == (f"refused: it lacks the feature '{feature}', which this job needs\n", 1)
+
+
+def test_a_model_too_large_for_arrays_refuses_it_with_the_remedy(minimal, coordinator, monkeypatch):
+    monkeypatch.setattr("sdflmq_pso.tensors.codecs.READABLE_VALUES", SIZE - 1)
+    handle = coordinator(min_clients=3)
+    try:
+        output, code = ending(minimal("tiny"))
+    finally:
+        handle.stop()
+    assert code == 1
+    assert "lacks the feature 'base64', which a model of this size needs unless --codec is json" in output

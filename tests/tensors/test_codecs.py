@@ -1,4 +1,5 @@
 import json
+from base64 import b64decode
 
 import numpy as np
 import pytest
@@ -8,11 +9,13 @@ from hypothesis.extra.numpy import array_shapes, arrays
 
 from sdflmq_pso.aggregation.update import Update
 from sdflmq_pso.client.error_feedback import ErrorFeedback
+from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol import wire
 from sdflmq_pso.protocol.fields import MessageId
 from sdflmq_pso.protocol.messages import Chunk, ChunkHeader, Role
 from sdflmq_pso.protocol.transfer.chunks import chunk_spans
 from sdflmq_pso.tensors import codecs, lossy
+from sdflmq_pso.tensors.schema import Span
 from sdflmq_pso.tensors.weights import Weights
 
 CHUNK_BYTES = 1000
@@ -42,7 +45,7 @@ def parser(request):
 
 
 @pytest.mark.usefixtures("parser")
-@pytest.mark.parametrize("codec", ["json", "binary"])
+@pytest.mark.parametrize("codec", ["json", "base64", "binary"])
 @given(model=models)
 @example(model={"w": np.array([7.038531e-26, -0.0, np.inf, -np.inf, 1e-45, -3.4028235e38], np.float32)})
 @example(model={"n": np.array([2**63 - 1, -(2**63)]), "u": np.array([2**64 - 1], np.uint64)})
@@ -55,6 +58,8 @@ def test_an_exact_codec_returns_what_it_was_given(codec, model):
         assert len(payload) <= CHUNK_BYTES
         if codec == "json":
             assert len(json.loads(payload, parse_constant=refuse)["values"]) == span.stop - span.start
+        if codec == "base64":
+            assert b64decode(json.loads(payload)["values"], validate=True) == sent[span].tobytes()
         got[span][:] = codecs.decode(wire.parse(payload).body, span)
     for name, values in got.arrays().items():
         np.testing.assert_array_equal(values, model[name], strict=True)
@@ -116,3 +121,17 @@ def test_feedback_delivers_what_rounding_hides_under_changing_roles(retried):
         delivered += examples * sent.reshape(change.shape)
         owed += examples * change
     np.testing.assert_allclose(delivered, owed, atol=3 / 254 + 1e-3)
+
+
+@pytest.mark.usefixtures("parser")
+def test_base64_is_read_however_its_json_is_laid_out_and_refused_if_damaged():
+    def read(text):
+        header = json.dumps({"index": 0, "id": id().model_dump(), "kind": "chunk"}, indent=1)
+        return codecs.decode(
+            wire.parse(f'{{"values": "{text}",{header[1:]}'.encode()).body, Span("int32", 0, 1)
+        )
+
+    assert read("\\/\\/\\/\\/\\/w==").tolist() == [-1]
+    for text in ("/////w", "/// //w==", "/////é==", "////", ""):
+        with pytest.raises(InputError):
+            read(text)

@@ -18,6 +18,7 @@ from sdflmq_pso.protocol.messages import Challenge, Job, JobAssignment, Presence
 from sdflmq_pso.protocol.timers import SWEEP_SECONDS, Timer, Timers
 from sdflmq_pso.protocol.topics import COORDINATOR, Topics, check_name
 from sdflmq_pso.tensors import layout
+from sdflmq_pso.tensors.codecs import chosen
 from sdflmq_pso.tensors.schema import Schema
 
 log = logging.getLogger(__name__)
@@ -270,6 +271,10 @@ class Roster:
         readiness = self.members[name].readiness
         if self._frozen_base and readiness and readiness.frozen_base not in (None, self._frozen_base):
             return "its frozen base, the tensors that it does not share, differs from the other clients'"
+        # Under `auto` the job could not list its codec, which depends on the model.
+        codec = chosen(self._config.settings.codec, own)
+        if codec != "json" and codec not in self.members[name].presence.features:
+            return f"it lacks the feature {codec!r}, which a model of this size needs unless --codec is json"
         return None
 
     def _assign(self, name: str, offset: int | None = None) -> list[Publish]:

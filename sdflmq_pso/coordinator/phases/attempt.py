@@ -42,7 +42,7 @@ class Attempt:
         self.sites = {name: site for name in tree.order if (site := members[name].site)}
         self._state = state
         topics = {root: members[root].topics for root in tree.roots}
-        codec = state.settings.codec if phase == "train" else exact(state.settings.codec)
+        codec = state.codec if phase == "train" else exact(state.codec)
         if masked:
             expected = Expected(masked.weights.schema, codec, state.chunk_bytes)
         else:

@@ -4,7 +4,7 @@ import logging
 
 import numpy as np
 
-from sdflmq_pso.tensors.codecs import Codec
+from sdflmq_pso.tensors.codecs import Choice, Codec, chosen
 from sdflmq_pso.tensors.schema import Schema, Spec
 from sdflmq_pso.tensors.weights import Weights
 
@@ -12,29 +12,33 @@ log = logging.getLogger(__name__)
 
 LARGE_JSON_BYTES = 5_000_000
 # The usual bytes of a value on the wire, where they are not those in memory.
-_JSON_BYTES = {"float32": 12, "float64": 20}
-_MASKED_BYTES = {"json": 20, "binary": 8}
+_JSON_BYTES = {"float32": 12, "float64": 20, "uint32": 11, "uint64": 20}
 _LOSSY_BYTES = {"fp16": 2, "int8": 1}
 
 
 class Advice:
     """Says each thing once, and not in every round or trial."""
 
-    def __init__(self, codec: Codec, masked: bool = False) -> None:
-        self._codec, self._masked = codec, masked
+    def __init__(self, choice: Choice, masked: bool = False) -> None:
+        self._choice, self._masked = choice, masked
         self._described = self._hinted = self._unchanged = False
 
     def describe(self, schema: Schema, clients: int) -> None:
-        wire = wire_bytes(schema, self._codec)
+        codec = chosen(self._choice, schema)
+        wire = wire_bytes(schema, codec)
         if not self._described:
-            up = schema.size * _MASKED_BYTES[self._codec] if self._masked else wire
+            up = (
+                wire_bytes(Schema([Spec("masked", (schema.size,), "uint64")]), codec)
+                if self._masked
+                else wire
+            )
             ways = f"{_size(up)} up and {_size(wire)} down" if self._masked else f"{_size(wire)} each way"
             log.info(
                 "the model has %s values, %s; as %s, a round moves about %s a client, %s in all",
-                *(f"{schema.size:,}", _size(wire_bytes(schema, "binary")), self._codec),
+                *(f"{schema.size:,}", _size(wire_bytes(schema, "binary")), codec),
                 *(ways, _size((up + wire) * clients)),
             )
-        if self._codec == "json" and wire > LARGE_JSON_BYTES and not self._hinted:
+        if codec == "json" and wire > LARGE_JSON_BYTES and not self._hinted:
             log.warning(
                 "this model is about %s as json; --codec binary sends the same values in %s, and sooner",
                 *(_size(wire), _size(wire_bytes(schema, "binary"))),
@@ -65,7 +69,8 @@ def wire_bytes(schema: Schema, codec: Codec) -> int:
         own = np.dtype(pool)
         return _LOSSY_BYTES.get(codec, own.itemsize) if own.kind == "f" else own.itemsize
 
-    return sum(each(pool) * size for pool, size in schema.pools.items())
+    total = sum(each(pool) * size for pool, size in schema.pools.items())
+    return total * 4 // 3 if codec == "base64" else total
 
 
 def _same(spec: Spec, before: Weights, after: Weights) -> bool:

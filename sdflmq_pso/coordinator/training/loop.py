@@ -267,7 +267,7 @@ class TrainingLoop:
     ) -> Steps[None]:
         settings, config = self.settings, self._state.config
         needs = {
-            settings.codec: settings.codec != "json",
+            settings.codec: settings.codec not in ("auto", "json"),
             config.aggregation: config.aggregation != DEFAULT_AGGREGATION,
             TRAIN_ONLY: self.policy.works_first,
             BOUNDS: settings.clip or settings.max_examples,

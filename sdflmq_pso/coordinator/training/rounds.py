@@ -86,7 +86,7 @@ class Rounds:
         state, roster = self._state, self._state.roster
         assert roster.schema
         self.began = self.began or len(roster.ready)
-        state.fit_to_links(roster.schema, exact(state.settings.codec), roster.ready)
+        state.fit_to_links(roster.schema, exact(state.codec), roster.ready)
         given = (
             {name: weights.view(spec) for name, spec in layout.all_names(weights.schema).items()}
             if weights
@@ -119,7 +119,7 @@ class Rounds:
         began, state.traffic = state.now, Traffic()
         names, quorum = self._choose(), self._training_quorum
         state.engaged = set(names)
-        state.fit_to_links(state.model.schema, state.settings.codec, names)
+        state.fit_to_links(state.model.schema, state.codec, names)
         place, fields = self._placement.place, {"config": config}
         request = Request(
             "train", number, names, quorum, place, self._ranked, groups=policy.groups, fields=fields

@@ -43,6 +43,7 @@ from sdflmq_pso.security.seal.envelope import (
 from sdflmq_pso.security.seal.key_messages import KeyDelivery, KeyRequest, recipient
 from sdflmq_pso.security.seal.keys import Keys, check_signature
 from sdflmq_pso.security.seal.processes import Process, Processes
+from sdflmq_pso.tensors.codecs import is_text
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +55,7 @@ def sealed_config(config: CoordinatorConfig) -> CoordinatorConfig:
 
     Numbers as text would show through: a chunk of zeros is shorter than one of noise.
     """
-    text = config.settings.codec == "json"
+    text = is_text(config.settings.codec)
     room = room_within(config.chunk_bytes, text=text)
     settings = config.settings.model_copy(update={"codec": "binary"} if text else {})
     return replace(config, settings=settings, chunk_bytes=room)
@@ -84,7 +85,7 @@ class SealedCoordinator:
         self._machine, self._topics, self._keys, self._revoked = machine, config.topics, keys, revoked
         self.subscriptions = machine.subscriptions
         self.optional_subscriptions = machine.optional_subscriptions
-        self._text, self._room = config.settings.codec == "json", room_within(config.chunk_bytes, text=True)
+        self._text, self._room = is_text(config.settings.codec), room_within(config.chunk_bytes, text=True)
         self._own, self._group = EphemeralKey(COORDINATOR), _Group.draw(1)
         # Another thread may seal a heartbeat, so a number is drawn in one step.
         self._numbers = count(1)

@@ -1,11 +1,12 @@
 """The wire format of a sealed message: a cleartext part, and a box. docs/sealing.md describes it."""
 
-import binascii
 import re
 import struct
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple, Self
+
+import pybase64
 
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol import wire
@@ -100,9 +101,7 @@ class Envelope:
         box = (self.header.dump(), self.signer.dump() if self.signer else b"", self.secret, self.signature)
         if not text:
             return b"".join((BLANK, b"\0", *box))
-        return b"".join(
-            (self.cleartext[:-1], _FIELD, binascii.b2a_base64(b"".join(box), newline=False), b'"}')
-        )
+        return b"".join((self.cleartext[:-1], _FIELD, pybase64.b64encode(b"".join(box)), b'"}'))
 
     @classmethod
     def parse(cls, topic: str, payload: bytes) -> Self | None:
@@ -134,7 +133,7 @@ def _split_payload(payload: bytes) -> tuple[bytes, memoryview] | None:
     at = payload.rfind(b",")
     if not payload.startswith(_FIELD, at) or payload.find(b"\0", 0, at) >= 0:
         return None
-    box = binascii.a2b_base64(memoryview(payload)[at + len(_FIELD) : -2], strict_mode=True)
+    box = pybase64.b64decode(memoryview(payload)[at + len(_FIELD) : -2], validate=True)
     return payload[:at] + b"}", memoryview(box)
 
 
