@@ -1,0 +1,1 @@
+"""A coordinator that stays: it trains on a schedule, and puts only better models live."""
