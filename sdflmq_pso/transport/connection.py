@@ -8,6 +8,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from paho.mqtt.client import MQTTv5, MQTTv311
 from paho.mqtt.enums import MQTTProtocolVersion
@@ -21,6 +22,7 @@ from sdflmq_pso.transport.failures import DoubtfulError, DroppedError, NotSpoken
 from sdflmq_pso.transport.link import Link, LinkSettings
 from sdflmq_pso.transport.pump import Pace, Pump
 from sdflmq_pso.transport.quota import WINDOW_SECONDS, Throttle
+from sdflmq_pso.transport.session import Session
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +44,7 @@ class Connection:
 
     `echoes` are topics that this party may both write and read. The first link to a broker counts as up only
     once an empty message has come back on each. `optional` are subscriptions whose refusal is no error.
+    With a `session`, messages go to that and not to `on_message`.
     """
 
     def __init__(
@@ -49,13 +52,16 @@ class Connection:
         address: Address,
         subscriptions: Sequence[str],
         *,
-        on_message: Callable[[str, bytes], None],
+        on_message: Callable[[str, bytes], None] = lambda *_: None,
         on_state: Callable[[bool], None] = lambda _: None,
         on_error: Callable[[Error], None] = lambda _: None,
         will: tuple[str, bytes, bool] | None = None,
         echoes: Sequence[str] = (),
         optional: Sequence[str] = (),
+        session: Session | None = None,
     ) -> None:
+        if session:
+            address = replace(address, client_id=address.client_id or session.client_id)
         self._address, self._on_state = address, on_state
         # MQTT 5 comes first for its error codes and stated limits.
         self._versions = (MQTTv5, MQTTv311)
@@ -73,6 +79,7 @@ class Connection:
             on_message=on_message,
             on_error=on_error,
             on_end=self._lost,
+            session=session,
         )
         # Links share this dict, so it is replaced and never changed.
         self._filters = dict.fromkeys(optional, False) | dict.fromkeys(subscriptions, True)
@@ -163,7 +170,8 @@ class Connection:
         stream = dial(node, self._settings.credentials.tls, self._patience)
         self._dialled = time.monotonic()
         try:
-            link = Link(self._settings, node, Pump(stream, client_id, version, self._settings.pace))
+            pump = Pump(stream, client_id, version, self._settings.pace, clean=not self._settings.session)
+            link = Link(self._settings, node, pump)
         except OSError as error:
             raise failures.from_system(error) from error
         link.open(self._patience, self._filters, proven=node in self._proven)

@@ -25,6 +25,7 @@ from sdflmq_pso.transport.credentials import Credentials
 from sdflmq_pso.transport.failures import DoubtfulError, DroppedError, NotSpokenError, UnreachableError
 from sdflmq_pso.transport.packets import Incoming
 from sdflmq_pso.transport.pump import Pace, Pump
+from sdflmq_pso.transport.session import MAX_UNACKNOWLEDGED, NEVER, Delivery, Session
 
 log = logging.getLogger(__name__)
 
@@ -57,6 +58,7 @@ class LinkSettings:
     on_message: Callable[[str, bytes], None]
     on_error: Callable[[Error], None]
     on_end: Callable[["Link"], None]
+    session: Session | None
 
 
 class Link:
@@ -78,8 +80,8 @@ class Link:
         username = settings.credentials.username
         self._who = f"user {username!r}" if username else "this identity"
         # NATS, which speaks 3.1.1, stores QoS 1 on nodes of its own choice, so the loss of one silences or
-        # disconnects the clients of all. Sessions are clean, so QoS 1 would deliver nothing again anyway.
-        self._qos = 0 if settings.clustered and pump.protocol == paho.MQTTv311 else 1
+        # disconnects the clients of all. In a clean session, QoS 1 would deliver nothing again anyway.
+        self._qos = 0 if settings.clustered and pump.protocol == paho.MQTTv311 and not settings.session else 1
 
     def open(self, patience: float, filters: Filters, *, proven: bool) -> None:
         """Connect, subscribe, and see that messages pass. Each step may take `patience` seconds.
@@ -129,7 +131,8 @@ class Link:
         self._pump.leave(patiently=self._open)
 
     def _connect(self) -> None:
-        settings, pump, properties = self._settings, self._pump, None
+        settings, pump = self._settings, self._pump
+        options: dict[str, Any] = {}
         if settings.will:
             pump.will_set(settings.will[0], settings.will[1], qos=1, retain=settings.will[2])
         pump.username_pw_set(settings.credentials.username, settings.credentials.password)
@@ -137,7 +140,10 @@ class Link:
             # The broker then keeps a longer message from us, which we would read whole.
             properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
             properties.MaximumPacketSize = MAX_PACKET_BYTES
-        pump.connect(self.node.host, self.node.port, settings.keepalive, properties=properties)
+            if settings.session:
+                properties.SessionExpiryInterval, properties.ReceiveMaximum = NEVER, MAX_UNACKNOWLEDGED
+            options = {"clean_start": not settings.session, "properties": properties}
+        pump.connect(self.node.host, self.node.port, settings.keepalive, **options)
         pump.on_connect, pump.on_disconnect = self._connected, self._disconnected
         pump.on_subscribe, pump.on_publish = self._subscribed, self._published
         pump.on_incoming = self._received
@@ -213,7 +219,14 @@ class Link:
             self._steps.put(None)
 
     def _received(self, message: Incoming) -> None:
-        topic = message.topic
+        topic, session = message.topic, self._settings.session
+        if session:
+            acknowledge = partial(self._acknowledge, message._replace(payload=b""))
+            session.on_delivery(
+                Delivery(topic, message.payload, message.retained, message.duplicate, acknowledge)
+            )
+            return
+        self._pump.acknowledge(message)
         # amqtt sends a newcomer the retained messages of everyone's subscriptions.
         if message.retained and not any(paho.topic_matches_sub(own, topic) for own in self._filters):
             return
@@ -223,6 +236,10 @@ class Link:
             self._unheard.remove(topic)
             if not self._unheard:
                 self._steps.put(None)
+
+    def _acknowledge(self, message: Incoming) -> None:
+        if message.number is not None and not self.ended.is_set():
+            self._pump.call(partial(self._pump.acknowledge, message))
 
     def _published(self, _: Any, __: Any, number: int | None, code: ReasonCode, ___: Any) -> None:
         if not (code.is_failure and (message := self._pump.unacknowledged(number))):

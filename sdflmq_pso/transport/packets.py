@@ -14,6 +14,7 @@ class Incoming(NamedTuple):
     payload: bytes
     retained: bool
     number: int | None
+    duplicate: bool = False
 
 
 def publish_packet(topic: str, payload: bytes, retain: bool, *, v5: bool) -> bytes:
@@ -65,7 +66,8 @@ class Splitter:
             _, payload = _read_length(data, payload, end) or (0, end + 1)
         if payload > end:
             raise ValueError("a PUBLISH is shorter than its header")
-        return Incoming(data[start + 2 : after_topic].decode(), data[payload:end], bool(flags & 1), number)
+        topic = data[start + 2 : after_topic].decode()
+        return Incoming(topic, data[payload:end], bool(flags & 1), number, bool(flags & 8))
 
 
 def _read_length(data: bytes, start: int, end: int) -> tuple[int, int] | None:

@@ -51,8 +51,16 @@ class Pace:
 class Pump(paho.Client):
     """After any traffic, one ping checks that the link is alive. An idle link pings once a keepalive."""
 
-    def __init__(self, stream: Any, client_id: str, version: MQTTProtocolVersion, pace: Pace) -> None:
-        super().__init__(CallbackAPIVersion.VERSION2, client_id, protocol=version, reconnect_on_failure=False)
+    def __init__(
+        self, stream: Any, client_id: str, version: MQTTProtocolVersion, pace: Pace, *, clean: bool
+    ) -> None:
+        super().__init__(
+            CallbackAPIVersion.VERSION2,
+            client_id,
+            clean_session=None if version == paho.MQTTv5 else clean,
+            protocol=version,
+            reconnect_on_failure=False,
+        )
         self.on_incoming: Callable[[Incoming], None] | None = None
         self.max_inflight_messages = MAX_IN_FLIGHT
         # Without this callback, paho writes inside whichever call made the packet.
@@ -97,6 +105,11 @@ class Pump(paho.Client):
         else:
             # With command and number 0, paho writes the packet in its turn, and keeps no record of it.
             self._packet_queue(0, publish_packet(topic, payload, retain, v5=self._v5), 0, 0)
+
+    def acknowledge(self, packet: Incoming) -> None:
+        """Only the thread may call this."""
+        if packet.number is not None:
+            self._send_puback(packet.number)
 
     def limit_in_flight(self, most: int) -> None:
         self._max_inflight_messages = min(most, MAX_IN_FLIGHT)
@@ -187,8 +200,6 @@ class Pump(paho.Client):
                 self._pace.throttle.received.add(1, time.monotonic())
             if self.on_incoming:
                 self.on_incoming(packet)
-            if packet.number is not None:
-                self._send_puback(packet.number)
         return MQTTErrorCode.MQTT_ERR_SUCCESS
 
     def _next_packets(self) -> list[Incoming | bytes]:

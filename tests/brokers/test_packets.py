@@ -15,7 +15,7 @@ PINGRESP = b"\xd0\x00"
 def by_paho(message, v5, properties=None, qos=None):
     client = paho.Client(paho.CallbackAPIVersion.VERSION2, protocol=paho.MQTTv5 if v5 else paho.MQTTv311)
     client._sock, client._packet_queue = object(), lambda _, packet, *__: bytes(packet)
-    topic, payload, retained, number = message
+    topic, payload, retained, number, _ = message
     try:
         qos = qos or int(number is not None)
         return client._send_publish(
