@@ -35,17 +35,15 @@ class Client:
 
 def start(client, broker, name):
     """Takes the place of flwr.client.start_client, for any NumPyClient whose metrics are numbers."""
-    model = {f"array{i}": np.array(array) for i, array in enumerate(client.get_parameters({}))}
+    model = client.get_parameters({})
 
     def evaluate(model):
-        loss, count, metrics = client.evaluate(list(model.values()), {})
+        loss, count, metrics = client.evaluate(model, {})
         return count, {"loss": loss, **metrics}
 
     with fl.join(broker, name=name, model=model, evaluate=evaluate) as member:
         for step in member.rounds():
-            parameters, count, metrics = client.fit(list(model.values()), step.config)
-            for array, trained in zip(model.values(), parameters, strict=True):
-                array[...] = trained
+            step.model, count, metrics = client.fit(step.model, step.config)
             step.submit(examples=count, metrics=metrics)
 
 

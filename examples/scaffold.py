@@ -20,8 +20,11 @@ CLIENTS, FRACTION, ROUNDS, STEPS, BATCH, LR = 20, 0.25, 40, 50, 16, 3.0
 class Scaffold(fl.Optimiser):
     """The weights take the mean. The control moves by the share of the clients that it has heard from."""
 
+    def before_step(self, round):
+        self.share = len(round.contributors) / len(round.clients)
+
     def step(self, weights, mean):
-        return {"control": weights["control"] + FRACTION * (mean["control"] - weights["control"])}  # eq. 5
+        return {"control": weights["control"] + self.share * (mean["control"] - weights["control"])}  # eq. 5
 
 
 def digits(seed):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from sdflmq_pso.errors import Error, InputError, RunError
 
 if TYPE_CHECKING:
-    from sdflmq_pso.aggregation.optimisers import Optimiser
+    from sdflmq_pso.aggregation.optimisers import Optimiser, RoundInfo
     from sdflmq_pso.api.functions import coordinate, run, start_coordinator, tune
     from sdflmq_pso.api.results import Run, load_run
     from sdflmq_pso.api.simulation import simulate
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from sdflmq_pso.simulation.partition import partition
     from sdflmq_pso.store.records import Record
     from sdflmq_pso.store.trials import Trial
+    from sdflmq_pso.tensors.models import load_into
 
 __all__ = [
     "Confusion",
@@ -27,6 +28,7 @@ __all__ = [
     "Optimiser",
     "Record",
     "RootMean",
+    "RoundInfo",
     "Run",
     "RunError",
     "Site",
@@ -34,6 +36,7 @@ __all__ = [
     "Trial",
     "coordinate",
     "join",
+    "load_into",
     "load_run",
     "partition",
     "run",
@@ -46,7 +49,7 @@ __all__ = [
 _HOMES = {
     name: home
     for home, names in {
-        "aggregation.optimisers": ("Optimiser",),
+        "aggregation.optimisers": ("Optimiser", "RoundInfo"),
         "api.functions": ("coordinate", "run", "start_coordinator", "tune"),
         "api.results": ("Run", "load_run"),
         "api.simulation": ("simulate",),
@@ -55,6 +58,7 @@ _HOMES = {
         "runtime.own_model": ("join",),
         "store.records": ("Record",),
         "store.trials": ("Trial",),
+        "tensors.models": ("load_into",),
         "simulation.launcher": ("Site",),
         "simulation.partition": ("partition",),
     }.items()

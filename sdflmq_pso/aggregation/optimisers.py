@@ -5,6 +5,7 @@ FedAvgM is from Hsu et al. 2019 (section 4.2). FedAdam and FedYogi are algorithm
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,27 @@ from sdflmq_pso.tensors.weights import Array, Weights
 BETA1, BETA2, TAU = 0.9, 0.99, 1e-3
 
 
+@dataclass(frozen=True)
+class RoundInfo:
+    """The round whose mean an optimiser is about to get.
+
+    `number` counts from 1, also in each trial of a search. The mean holds the updates of `contributors`,
+    out of the `clients` who were there when the round was drawn. `weights` has each contributor's
+    share of the mean, and `examples` their total. Masks hide the shares, and `weights` is then empty.
+    """
+
+    number: int
+    contributors: tuple[str, ...]
+    clients: tuple[str, ...]
+    weights: dict[str, float]
+    examples: int
+
+
 class Optimiser(ABC):
     """Makes the next global model. One that remembers earlier rounds also has `state` and `restore`."""
+
+    def before_step(self, round: RoundInfo) -> None:  # noqa: B027  Most need not know.
+        """Learn the round's number and its contributors. This is called right before each `step`."""
 
     @abstractmethod
     def step(self, weights: Mapping[str, Array], mean: dict[str, Array]) -> Mapping[str, Array]:

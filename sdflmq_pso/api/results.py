@@ -10,6 +10,7 @@ from sdflmq_pso.store.kept import BEST, kept_name
 from sdflmq_pso.store.reading import read_model, read_rounds, read_summary
 from sdflmq_pso.store.records import Record
 from sdflmq_pso.store.trials import Trial, read_trials
+from sdflmq_pso.tensors.nested import in_order
 from sdflmq_pso.tensors.weights import Array
 
 Round = int | Literal["best"] | None
@@ -60,20 +61,20 @@ class Run:
         Inside `on_round` it is that round's. `round` names another: "best", or one that `keep_every=` kept.
         """
         if round is None:
-            return shown_model(self.folder) or read_model(self.folder)
+            return in_order(shown_model(self.folder) or read_model(self.folder))
         if not (round == "best" or isinstance(round, int)):
             raise InputError(f"round must be a number or 'best', got {round!r:.80}")
         name = kept_name(round) if isinstance(round, int) else BEST
         if not (self.folder / name).exists():
             setting = "--best" if round == "best" else "--keep-every"
             raise InputError(f"{self.folder} has no {name}: a run keeps it with {setting}")
-        return read_model(self.folder, name)
+        return in_order(read_model(self.folder, name))
 
-    def load_into(self, model: Any, round: Round = None) -> None:
-        """Put `weights(round)` into `model`, in place. It may be wrapped, or have more, as with `share`."""
+    def load_into(self, model: Any, round: Round = None) -> Any:
+        """Put `weights(round)` into `model` and return it, as `fl.load_into` does."""
         from sdflmq_pso.tensors.models import load_into
 
-        load_into(model, self.weights(round))
+        return load_into(model, self.weights(round))
 
 
 def load_run(folder: Path | str) -> Run:

@@ -26,6 +26,7 @@ from sdflmq_pso.runtime.step import Metrics, Step, as_count, as_metrics
 from sdflmq_pso.settings.client import ClientSettings
 from sdflmq_pso.tasks.base import DataError, MixedDataError, Split
 from sdflmq_pso.tensors.adapter import ModelAdapter
+from sdflmq_pso.tensors.models import adapt
 from sdflmq_pso.tensors.schema import Schema
 from sdflmq_pso.tensors.weights import Weights
 
@@ -69,7 +70,8 @@ class Member:
 
     def __init__(self, settings: ClientSettings, source: ModelSource) -> None:
         self.name = settings.name
-        self.model: Any = None
+        # The model as it was built. Loading replaces an immutable one, and `model` is then another object.
+        self._built: Any = None
         self.config: dict[str, Any] = {}
         self._source, self._slowdown, self._budget = source, settings.slowdown, PrivacyBudget(settings)
         self._adapter: ModelAdapter | None = None
@@ -88,6 +90,11 @@ class Member:
         self._driver.start()
         # A script without a `with` may end right after its last `submit`.
         atexit.register(self.close)
+
+    @property
+    def model(self) -> Any:
+        """The model of the latest step. After the loop it holds the last global weights."""
+        return self._adapter.model if self._adapter else None
 
     def __enter__(self) -> Self:
         return self
@@ -175,9 +182,9 @@ class Member:
             if job.agreed is None:
                 return Prepared(survey=self._source.survey(job))
             # Two models at once may not fit a small device.
-            self.model = self._adapter = self._layout = self._global = None
+            self._built = self._adapter = self._layout = self._global = None
             adapter = self._adapter = self._source.build(job)
-            self.model, self.config, self._fresh, self._changed = adapter.model, job.params, True, False
+            self._built, self.config, self._fresh, self._changed = adapter.model, job.params, True, False
             return Prepared(
                 schema=adapter.schema,
                 first_weights=adapter.weights_hash(),
@@ -194,14 +201,14 @@ class Member:
         self._adapter.write(weights)
         self._layout, self._changed = weights.schema, False
         self._global = weights if self._source.keeps_model else None
-        _TRAINING.pop(id(self.model), None)
+        _TRAINING.pop(id(self._built), None)
 
     def _note_change(self) -> None:
         """Call this before the model goes to code that may change it."""
         self._changed = True
         if self._source.keeps_model:
             self._global = self._global or self._read()
-            _TRAINING[id(self.model)] = self
+            _TRAINING[id(self._built)] = self
 
     def _put_back(self) -> None:
         if self._changed and self._global:
@@ -220,9 +227,11 @@ class Member:
         config = self.config | work.config
         return Step(round, self.model, config, self._submit, self._give_up, seed, fresh, deadline)
 
-    def _submit(self, examples: int, metrics: dict[str, Metric], steps: int | None) -> None:
+    def _submit(self, model: Any, examples: int, metrics: dict[str, Metric], steps: int | None) -> None:
         assert self._adapter
         self._note_change()  # Another thread may have closed this member in mid-step.
+        if model is not self.model:
+            self._adapter.take(adapt(model, self._adapter.sharing))
         if self._slowdown > 1:
             with turns.waiting():
                 self._pace.close()

@@ -119,8 +119,10 @@ def join(
 ) -> Member:
     """Join a federation, and return the member whose `rounds()` to loop over.
 
-    `model` is a `torch.nn.Module`, a dict of NumPy arrays or torch tensors, or a function of the config that
-    returns one. `share` is `"trainable"` or patterns of the tensors that travel, and `local` has patterns of
+    `model` is a `torch.nn.Module`, or arrays of NumPy, JAX or torch in a dict, list or tuple, which may be
+    nested, or a function of the config that returns a model.
+
+    `share` is `"trainable"` or patterns of the tensors that travel, and `local` has patterns of
     those that do not. `evaluate` scores each global model on this client's test data, and `validate` scores
     the trials of a search. The other keywords are `aggregates`, `slowdown` and the options of
     `sdflmq-pso client`, such as `federation`, `credentials` and `require`. `config` is a TOML file of them.

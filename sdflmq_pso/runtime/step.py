@@ -10,13 +10,15 @@ from sdflmq_pso.metrics import Mean, Metric
 from sdflmq_pso.protocol.fields import MAX_EXAMPLES
 
 Metrics = Mapping[str, SupportsFloat | Metric]
-# Takes the examples, the metrics and the local steps.
-HandIn = Callable[[int, dict[str, Metric], int | None], None]
+# Takes the model, the examples, the metrics and the local steps.
+HandIn = Callable[[Any, int, dict[str, Metric], int | None], None]
 
 
 @dataclass(eq=False, repr=False)
 class Step:
     """One round of training. `model` holds the global weights, and `config` this round's hyperparameters.
+
+    Train `model` in place, or assign the trained one to it, as code for Flower and for JAX would.
 
     `seed` differs by client and round, and follows the run's seed. `fresh` says that the model was just built
     or reset, so that optimisers must be made anew. In a search, `round` counts from 1 in each trial, and an
@@ -53,7 +55,7 @@ class Step:
         if not self._hand_in:
             raise InputError(f"round {self.round} was already submitted")
         count, taken = as_count(examples), None if steps is None else as_count(steps, "steps")
-        self._hand_in(count, as_metrics(metrics or {}, count), taken)
+        self._hand_in(self.model, count, as_metrics(metrics or {}, count), taken)
         self._hand_in = None
 
 

@@ -1,36 +1,38 @@
 """The model adapter: a model's schema, and the copying of its weights out and back in, in place."""
 
+import sys
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping, MutableMapping
+from collections.abc import Hashable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import xxhash
 
 from sdflmq_pso.errors import InputError
-from sdflmq_pso.tensors import layout
+from sdflmq_pso.tensors import layout, nested
 from sdflmq_pso.tensors.schema import Schema, Spec
 from sdflmq_pso.tensors.sharing import TRAINABLE, Sharing, is_statistic
 from sdflmq_pso.tensors.weights import Array, Weights
 
 
 class ModelAdapter:
-    """For a dict of NumPy arrays, whose owner may put new arrays in the place of the old.
+    """For NumPy's or JAX's arrays in dicts, lists and tuples. Their owner may replace them with new ones.
+
+    An array that cannot be written to is replaced, and so is a tuple around it. If that reaches the outermost
+    container, `model` is a new object.
 
     `schema` has the shared tensors under their own names. Each other tensor is either part of the frozen
     base, which all clients have in common, or `personal`: this client trains it for itself.
     """
 
     def __init__(self, model: Any, sharing: Sharing | None = None) -> None:
-        self.model, self._sharing = model, sharing or Sharing()
+        self.model, self.sharing = model, sharing or Sharing()
         entries = self.tensors_of(self.model)
-        if odd := [name for name in entries if not isinstance(name, str)]:
-            raise InputError(f"the model's keys must be names, got {odd[0]!r:.80}")
         trainable = {name for name, value in entries.items() if self._trainable(value)}
-        shared, local = self._sharing.split(entries, trainable)
+        shared, local = self.sharing.split(entries, trainable)
         # Two names for one tensor cannot go different ways.
         ties = self._ties(entries)
         shared, local = ({tied for name in names for tied in ties[name]} for names in (shared, local))
@@ -53,7 +55,7 @@ class ModelAdapter:
         now = self._schema_of(entries)
         if change := now.difference(self.schema) or layout.mismatch(now, schema):
             raise InputError(f"the model has changed since it joined: {change}")
-        if TRAINABLE in (self._sharing.share or ()):
+        if TRAINABLE in (self.sharing.share or ()):
             self._check_base()
         own = layout.counterparts(layout.all_names(schema), self.schema.spans)
         weights = Weights.zeros(schema)
@@ -83,6 +85,28 @@ class ModelAdapter:
         shapes = {name: self._describe(name, entries[name])[0] for name in copies.keys() & entries.keys()}
         self._store({name: copies[name] for name in shapes if copies[name].shape == shapes[name]})
 
+    def take(self, other: "ModelAdapter") -> None:
+        """Copy the tensors of `other`, a model of the same form."""
+        own, given = self.tensors_of(self.model), other.tensors_of(other.model)
+        source = layout.counterparts(self.schema.spans, other.schema.spans)
+        # Arithmetic often changes the precision of a float, which need not change the model's.
+        offered = Schema(_as_float(spec) for spec in other.schema.specs)
+        wanted = Schema(replace(_as_float(s), name=source.get(s.name, s.name)) for s in self.schema.specs)
+        if change := offered.difference(wanted):
+            raise InputError(f"step.model was replaced by a model of another form: {change}")
+        source = layout.counterparts(own, given)
+        new = {theirs: name for name, theirs in source.items() if given[theirs] is not own[name]}
+        self.restore({new[theirs]: values for theirs, values in other.copy(new).items()})
+
+    def places(self) -> set[int]:
+        """The ids of the objects that loading changes. Two clients must have none in common."""
+        changed = (
+            [value] if not _is_immutable(value) else list(filter(nested.is_mutable, containers))[-1:]
+            for name, value, containers in nested.walk(self.model)
+            if name in self.schema.spans
+        )
+        return {id(place) for places in changed for place in places}
+
     def unfrozen(self) -> str | None:
         """The name of a shared tensor that was frozen when the schema was made, and no longer is."""
         entries = self.tensors_of(self.model)
@@ -96,7 +120,7 @@ class ModelAdapter:
     @property
     def frozen_base(self) -> str | None:
         """With `share`: a hash of the frozen base."""
-        return None if self._sharing.share is None else _combined(self._base_hashes)
+        return None if self.sharing.share is None else _combined(self._base_hashes)
 
     @cached_property
     def _base_hashes(self) -> dict[str, bytes]:
@@ -121,7 +145,7 @@ class ModelAdapter:
         return False
 
     def _schema_of(self, entries: Mapping[str, Any]) -> Schema:
-        shared = {name: value for name, value in entries.items() if name not in self._withheld}
+        shared = {n: v for n, v in entries.items() if n not in self._withheld and not nested.is_empty(v)}
         ties, specs = self._ties(shared), []
         for name, value in shared.items():
             spec = Spec(
@@ -146,7 +170,7 @@ class ModelAdapter:
     @staticmethod
     def tensors_of(model: Any) -> Mapping[str, Any]:
         """The model's tensors by name, as they are now and without a copy."""
-        return cast(Mapping[str, Any], model)
+        return nested.flatten(model)
 
     def evaluating(self) -> AbstractContextManager[None]:
         """Puts back whatever mode an evaluation changes."""
@@ -164,11 +188,11 @@ class ModelAdapter:
 
     def _describe(self, name: str, value: Any) -> tuple[tuple[int, ...], str]:
         """Shape and dtype, or an `InputError`. A complex number counts as two reals, in a last axis."""
-        if not isinstance(value, np.ndarray):
-            kind = type(value).__name__
-            raise InputError(f"model[{name!r}] must be a NumPy array or a torch tensor, got {kind}")
-        if not (value.flags.writeable or isinstance(self.model, MutableMapping)):
-            raise InputError(f"model[{name!r}] is read-only, and so is the mapping: pass a dict")
+        if not _is_array(value):
+            raise InputError(
+                f"{name!r} in the model must be a NumPy array, a JAX array of numbers or a torch tensor, "
+                f"got {type(value).__name__}: convert it, or keep it out with local="
+            )
         if value.dtype.kind == "c":
             return (*value.shape, 2), value.real.dtype.name
         return value.shape, value.dtype.name
@@ -180,10 +204,16 @@ class ModelAdapter:
             into[...] = value
 
     def _store(self, arrays: Mapping[str, Array]) -> None:
+        entries, successors = self.tensors_of(self.model), {}
         for name, values in arrays.items():
-            if isinstance(own := self.model[name], np.ndarray) and not own.flags.writeable:
-                self.model[name] = own.copy()  # JAX gives read-only arrays.
-            self._copy_in(self.model[name], values)
+            if not _is_immutable(own := entries[name]):
+                self._copy_in(own, values)
+                continue
+            new = np.empty(own.shape, own.dtype)
+            self._copy_in(new, values)
+            successors[name] = _beside(own, new) if _is_jax(own) else new
+        if successors:
+            self.model = nested.replace(self.model, successors)
 
     def _copy_in(self, value: Any, values: Array) -> None:
         if value.dtype.kind == "c":
@@ -193,9 +223,33 @@ class ModelAdapter:
 
     def _content(self, value: Any) -> Array | None:
         """The bytes of a tensor, which need not be of a kind that can travel."""
-        if not isinstance(value, np.ndarray) or value.dtype.hasobject:
+        if not _is_array(value) or value.dtype.hasobject:
             return None
         return np.ascontiguousarray(value).reshape(-1).view(np.uint8)
+
+
+def _as_float(spec: Spec) -> Spec:
+    return replace(spec, dtype="float32") if "float" in spec.dtype else spec
+
+
+def _is_jax(value: Any) -> bool:
+    # Whoever has a JAX array has imported JAX. Its random keys are arrays too, but have no NumPy dtype.
+    kind: Any = getattr(sys.modules.get("jax"), "Array", ())
+    return isinstance(value, kind) and isinstance(value.dtype, np.dtype)
+
+
+def _is_array(value: Any) -> bool:
+    """Arithmetic on a NumPy array of no dimensions gives a NumPy scalar."""
+    return isinstance(value, np.ndarray | np.generic) or _is_jax(value)
+
+
+def _is_immutable(value: Any) -> bool:
+    return not value.flags.writeable if isinstance(value, np.ndarray) else _is_array(value)
+
+
+def _beside(old: Any, values: Array) -> Any:
+    """A JAX array on the devices of `old`. It is committed to them only if `old` was."""
+    return sys.modules["jax"].device_put(values, old.sharding if old.committed else None)
 
 
 def _combined(hashes: Mapping[str, bytes]) -> str:

@@ -41,8 +41,8 @@ class Sharing:
 
 
 def is_statistic(name: str) -> bool:
-    # TensorFlow ends a variable's name with ":0".
-    return name.removesuffix(":0").endswith(_STATISTICS)
+    # TensorFlow ends a variable's name with ":0", and Flax keeps statistics in a collection of their own.
+    return name.removesuffix(":0").endswith(_STATISTICS) or "batch_stats" in name.split(".")
 
 
 def _patterns(argument: str, given: Patterns) -> tuple[str, ...]:
@@ -61,6 +61,8 @@ def _matching(argument: str, pattern: str, names: Collection[str]) -> list[str]:
     if pattern in names:
         return [pattern]
     found = [name for name in names if fnmatchcase(name, pattern) or fnmatchcase(plain(name), pattern)]
+    # The name of a layer, or of a nested dict, means all that is in it.
+    found = found or [name for name in names if plain(name).startswith(f"{pattern}.")]
     if not found:
         near = [name for name in names if pattern.strip("*.") in name] or names
         raise InputError(

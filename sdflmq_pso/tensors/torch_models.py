@@ -7,12 +7,13 @@ from typing import Any
 import torch
 
 from sdflmq_pso.errors import InputError
+from sdflmq_pso.tensors import nested
 from sdflmq_pso.tensors.adapter import ModelAdapter
 from sdflmq_pso.tensors.weights import Array
 
 
 class TensorDict(ModelAdapter):
-    """A dict with torch tensors, on any device. It may hold NumPy arrays too."""
+    """Dicts, lists and tuples with torch tensors, on any device. They may hold NumPy arrays too."""
 
     def _describe(self, name: str, value: Any) -> tuple[tuple[int, ...], str]:
         if not isinstance(value, torch.Tensor):
@@ -67,6 +68,9 @@ class Module(TensorDict):
             if isinstance(value, torch.Tensor) or name.rpartition(".")[2] != "_extra_state"
         }
 
+    def places(self) -> set[int]:
+        return {id(self.model)}
+
     def _describe(self, name: str, value: Any) -> tuple[tuple[int, ...], str]:
         if not isinstance(value, torch.Tensor):
             raise InputError(f"{name!r} in the model's state_dict is not a tensor: keep it out with local=")
@@ -98,9 +102,8 @@ class Module(TensorDict):
 def kind_of(model: object) -> type[ModelAdapter] | None:
     if isinstance(model, torch.nn.Module):
         return Module
-    if isinstance(model, Mapping) and any(isinstance(value, torch.Tensor) for value in model.values()):
-        return TensorDict
-    return None
+    entries = nested.flatten(model) if isinstance(model, nested.CONTAINERS) else {}
+    return TensorDict if any(isinstance(value, torch.Tensor) for value in entries.values()) else None
 
 
 def _dense(value: object) -> bool:

@@ -76,6 +76,7 @@ CASES = {
     "trainable of a dict": Case(tensors, {"base.w", "wave", "steps"}, Sharing.of("trainable")),
     "shared arrays": Case(arrays, {"base.w", "steps"}, Sharing.of(["head.*", "wave"])),
     "local head": Case(network, {"head.weight", "head.bias"}, Sharing.of(local="head.*")),
+    "local layer": Case(network, {"head.weight", "head.bias"}, Sharing.of(local="head")),
     "local in a wrapper": Case(
         lambda: nn.DataParallel(network()),
         {"module.head.weight", "module.head.bias"},
@@ -171,10 +172,9 @@ def test_the_unused_copy_of_a_peft_head_is_no_part_of_the_base():
     assert classifier().frozen_base == classifier().frozen_base
 
 
-def test_a_read_only_array_is_replaced_if_its_mapping_allows():
+def test_a_read_only_array_is_replaced():
     model = {"w": np.frombuffer(bytes(8), np.float32)}
-    with pytest.raises(InputError, match="read-only"):
-        adapt(MappingProxyType(model))
+    assert load_into(MappingProxyType(model), {"w": np.full(2, 2, np.float32)})["w"].tolist() == [2, 2]
     adapt(model).write(Weights.of({"w": np.ones(2, np.float32)}))
     assert model["w"].tolist() == [1, 1]
 
@@ -228,7 +228,7 @@ def test_frozen_parameters_and_statistics_are_marked_as_buffers():
     ("model", "options", "message"),
     [
         (network, {"share": ["head.*", "*.lora_*"]}, r"share pattern '\*.lora_\*' matches no tensor"),
-        (network, {"local": "head"}, "local pattern 'head' matches no tensor; there are head.weight"),
+        (network, {"local": "hea"}, "local pattern 'hea' matches no tensor; there are head.weight"),
         (network, {"share": "head.*", "local": "*"}, "no tensor to send"),
         (network, {"share": []}, "no tensor to send"),
         (network, {"share": True}, "share must be patterns"),
@@ -236,8 +236,8 @@ def test_frozen_parameters_and_statistics_are_marked_as_buffers():
         (lambda: nn.LazyLinear(3), {}, "is lazy"),
         (lambda: {"a": torch.eye(2).to_sparse()}, {}, "not a dense tensor"),
         (lambda: {"a": [1.0]}, {}, "must be a NumPy array"),
-        (lambda: {0: np.zeros(1)}, {}, "keys must be names"),
-        (lambda: [np.zeros(1)], {}, "got list"),
+        (lambda: {0.5: np.zeros(1)}, {}, "keys must be names"),
+        (lambda: np.zeros(1), {}, "got ndarray"),
     ],
 )
 def test_what_cannot_travel_is_refused_by_name(model, options, message):

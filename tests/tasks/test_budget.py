@@ -48,7 +48,7 @@ def submitted(host, deadline):
     sent = []
     step = Step(1, None, {}, lambda *update: sent.append(update), lambda error: False, deadline=deadline)
     task_client.train(SimpleNamespace(rounds=lambda: [step]), host)
-    ((_, _, steps),) = sent
+    ((*_, steps),) = sent
     return steps
 
 

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import orjson
 
-from sdflmq_pso.aggregation.optimisers import Optimiser, optimise
+from sdflmq_pso.aggregation.optimisers import Optimiser, RoundInfo, optimise
 from sdflmq_pso.errors import Error, InputError, RunError
 from sdflmq_pso.metrics import Metric, figures
+from sdflmq_pso.tensors.nested import in_order
 from sdflmq_pso.tensors.schema import WIRE_DTYPES
 from sdflmq_pso.tensors.weights import Array, Weights
 
@@ -47,7 +48,7 @@ class Hooks:
         """The figures of `evaluate`, and the clients' `pooled` ones. On a clash those get `clients_`."""
         if not self.evaluate:
             return pooled
-        copies = {name: array.copy() for name, array in model.arrays().items()}
+        copies = {name: array.copy() for name, array in in_order(model.arrays()).items()}
         with _calling("evaluate="):
             given = _table("evaluate=", self.evaluate(copies))
         own = figures({name: value for name, value in given.items() if isinstance(value, Metric)})
@@ -60,8 +61,9 @@ class CheckedOptimiser:
         self._optimiser = optimiser
         self._name = f"the optimiser {type(optimiser).__name__}"
 
-    def step(self, model: Weights, mean: Weights) -> Weights:
+    def step(self, model: Weights, mean: Weights, round: RoundInfo) -> Weights:
         with _calling(self._name):
+            self._optimiser.before_step(round)
             return optimise(self._optimiser, model, mean)
 
     def state(self) -> dict[str, Array]:

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from sdflmq_pso.aggregation.metric_pool import kind_of
+from sdflmq_pso.aggregation.optimisers import RoundInfo
 from sdflmq_pso.aggregation.update import Update
 from sdflmq_pso.coordinator.activity import ReadClock, Steps
 from sdflmq_pso.coordinator.broadcast.traffic import Traffic
@@ -27,6 +28,8 @@ from sdflmq_pso.tensors.codecs import exact
 from sdflmq_pso.tensors.lossy import Packed
 from sdflmq_pso.tensors.schema import Schema
 from sdflmq_pso.tensors.weights import Weights
+
+Optimise = Callable[[Weights, Weights, RoundInfo], Weights]
 
 
 @dataclass(frozen=True)
@@ -108,7 +111,7 @@ class Rounds:
         return model
 
     def train(
-        self, number: int, optimise: Callable[[Weights, Weights], Weights], config: dict[str, Any], warm: bool
+        self, number: int, optimise: Optimise, config: dict[str, Any], warm: bool
     ) -> Steps[tuple[Packed, Record]]:
         """The next global model, exactly as the clients will have it. Store it, and then publish it.
 
@@ -127,11 +130,22 @@ class Rounds:
         gathering = yield from gather(self._steps, request)
         total, failed, outgoing = gathering.total, gathering.request.failed, Packed(state.model, {})
         assert gathering.began is not None
-        of_tree = {"parent": {}, "attempts": max(1, gathering.attempts), "weights": weight_shares(total)}
+        of_tree: dict[str, Any] = {
+            "parent": {},
+            "attempts": max(1, gathering.attempts),
+            "weights": weight_shares(total),
+        }
         if gathering.tree:
             of_tree |= self._placement.learn(gathering.tree, gathering.tree.began - gathering.began, warm)
         if total.weights:
-            outgoing = state.pack(optimise(state.model, total.weights))
+            info = RoundInfo(
+                number - state.job.rounds_before,
+                tuple(sorted(total.contributors)),
+                tuple(sorted({*self.present, *total.contributors})),
+                dict((of_tree | gathering.record)["weights"]),
+                total.examples,
+            )
+            outgoing = state.pack(optimise(state.model, total.weights, info))
         record = Record(
             round=number,
             delay=state.now - gathering.began,
