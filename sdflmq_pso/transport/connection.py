@@ -170,7 +170,7 @@ class Connection:
         stream = dial(node, self._settings.credentials.tls, self._patience)
         self._dialled = time.monotonic()
         try:
-            pump = Pump(stream, client_id, version, self._settings.pace, clean=not self._settings.session)
+            pump = Pump(stream, client_id, version, self._settings.pace, self._settings.session)
             link = Link(self._settings, node, pump)
         except OSError as error:
             raise failures.from_system(error) from error
@@ -207,6 +207,7 @@ class Connection:
                 self.close()
                 return
             self._on_state(True)
+            link.release()
             if link.ended.is_set():
                 self._lost(link)
 

@@ -48,9 +48,12 @@ def from_tls(node: Node, reason: str) -> DoubtfulError:
     return DoubtfulError(f"TLS with the broker at {node} failed: {words}; {hint}")
 
 
-def from_connack(node: Node, code: ReasonCode, properties: Any, username: str | None) -> Error | None:
+def from_connack(
+    node: Node, code: ReasonCode, properties: Any, username: str | None, *, retains: bool = True
+) -> Error | None:
+    """`retains` says whether this party needs retained messages."""
     broker = f"the broker at {node}"
-    if code == "Retain not supported" or not getattr(properties, "RetainAvailable", True):
+    if retains and (code == "Retain not supported" or not getattr(properties, "RetainAvailable", True)):
         return InputError(f"{broker} keeps no retained messages, which a federation needs")
     if code == "QoS not supported" or not getattr(properties, "MaximumQoS", 1):
         return InputError(f"{broker} does not offer QoS 1, which a federation needs")

@@ -77,6 +77,8 @@ class Link:
         self._unanswered: dict[int | None, Sequence[str]] = {}
         self._unheard = set(settings.echoes)
         self._long_topics: set[str] = set()
+        # What a session gets before the link is up waits here, since an answer to it could not leave yet.
+        self._early: list[Incoming] | None = []
         username = settings.credentials.username
         self._who = f"user {username!r}" if username else "this identity"
         # NATS, which speaks 3.1.1, stores QoS 1 on nodes of its own choice, so the loss of one silences or
@@ -118,6 +120,10 @@ class Link:
         elif qos:  # At QoS 0 the sender expects losses.
             self._too_large(topic, size, f"the limit of {self.limit:,}")
 
+    def release(self) -> None:
+        """The link is up, so a session may have its deliveries."""
+        self._pump.call(self._deliver_early)
+
     def follow(self, filters: Filters) -> None:
         """Subscribe and unsubscribe until these are the link's filters."""
         old, self._filters = self._filters, filters
@@ -137,11 +143,12 @@ class Link:
             pump.will_set(settings.will[0], settings.will[1], qos=1, retain=settings.will[2])
         pump.username_pw_set(settings.credentials.username, settings.credentials.password)
         if pump.protocol == paho.MQTTv5:
-            # The broker then keeps a longer message from us, which we would read whole.
             properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
-            properties.MaximumPacketSize = MAX_PACKET_BYTES
             if settings.session:
                 properties.SessionExpiryInterval, properties.ReceiveMaximum = NEVER, MAX_UNACKNOWLEDGED
+            else:
+                # The broker then keeps a longer message from us, which we would read whole.
+                properties.MaximumPacketSize = MAX_PACKET_BYTES
             options = {"clean_start": not settings.session, "properties": properties}
         pump.connect(self.node.host, self.node.port, settings.keepalive, **options)
         pump.on_connect, pump.on_disconnect = self._connected, self._disconnected
@@ -198,7 +205,8 @@ class Link:
         self._fail(RunError(f"a message of {size:,} bytes on {topic} is over {limit} at {self.node}"))
 
     def _connected(self, _: Any, __: Any, ___: Any, code: ReasonCode, properties: Any) -> None:
-        if refusal := failures.from_connack(self.node, code, properties, self._settings.credentials.username):
+        username, retains = self._settings.credentials.username, not self._settings.session
+        if refusal := failures.from_connack(self.node, code, properties, username, retains=retains):
             self._fail(refusal)
             return
         self._accepted = True
@@ -221,12 +229,9 @@ class Link:
     def _received(self, message: Incoming) -> None:
         topic, session = message.topic, self._settings.session
         if session:
-            acknowledge = partial(self._acknowledge, message._replace(payload=b""))
-            session.on_delivery(
-                Delivery(topic, message.payload, message.retained, message.duplicate, acknowledge)
-            )
+            self._deliver(session, message)
             return
-        self._pump.acknowledge(message)
+        self._pump.acknowledge(message.number)
         # amqtt sends a newcomer the retained messages of everyone's subscriptions.
         if message.retained and not any(paho.topic_matches_sub(own, topic) for own in self._filters):
             return
@@ -237,9 +242,24 @@ class Link:
             if not self._unheard:
                 self._steps.put(None)
 
-    def _acknowledge(self, message: Incoming) -> None:
-        if message.number is not None and not self.ended.is_set():
-            self._pump.call(partial(self._pump.acknowledge, message))
+    def _deliver_early(self) -> None:
+        early, self._early = self._early or [], None
+        for message in early:
+            self._received(message)
+
+    def _deliver(self, session: Session, message: Incoming) -> None:
+        if self._early is not None:
+            self._early.append(message)
+            return
+        topic, payload, retained, number, duplicate, too_long = message
+        acknowledge = partial(self._acknowledge, number)
+        session.on_delivery(
+            Delivery(topic, None if too_long else payload, retained, number, duplicate, acknowledge)
+        )
+
+    def _acknowledge(self, number: int | None) -> None:
+        if number is not None and not self.ended.is_set():
+            self._pump.call(partial(self._pump.acknowledge, number))
 
     def _published(self, _: Any, __: Any, number: int | None, code: ReasonCode, ___: Any) -> None:
         if not (code.is_failure and (message := self._pump.unacknowledged(number))):

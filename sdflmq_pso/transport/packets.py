@@ -1,10 +1,13 @@
 """PUBLISH packets to bytes and back (MQTT 5.0, 3.3). paho takes longer over one than a chunk takes to sum."""
 
+import math
 from typing import NamedTuple
 
 _PUBLISH = 0x30
 # The low bits of its first byte are the flags: DUP, two of QoS, and RETAIN.
 _KIND_AND_QOS_2 = 0xF4
+# Room for the longest topic, and as much again for properties.
+_HEADER_BYTES = 2**17
 
 
 class Incoming(NamedTuple):
@@ -15,6 +18,8 @@ class Incoming(NamedTuple):
     retained: bool
     number: int | None
     duplicate: bool = False
+    # If so, `payload` is empty.
+    too_long: bool = False
 
 
 def publish_packet(topic: str, payload: bytes, retain: bool, *, v5: bool) -> bytes:
@@ -28,17 +33,27 @@ def publish_packet(topic: str, payload: bytes, retain: bool, *, v5: bool) -> byt
     return b"".join((head, len(name).to_bytes(2, "big"), name, properties, payload))
 
 
-class Splitter:
-    """Cuts a stream into packets. It raises `ValueError` at one that is malformed."""
+def puback_packet(number: int) -> bytes:
+    return b"\x40\x02" + number.to_bytes(2, "big")
 
-    def __init__(self, *, v5: bool) -> None:
-        self._v5 = v5
+
+class Splitter:
+    """Cuts a stream into packets. It raises `ValueError` at one that is malformed.
+
+    A payload of over `max_payload` bytes is thrown away, and its rest is never kept in memory.
+    """
+
+    def __init__(self, *, v5: bool, max_payload: float = math.inf) -> None:
+        self._v5, self._max_payload = v5, max_payload
+        self._to_skip = 0
         self._rest: list[bytes] = []
         # The bytes that the first packet in `_rest` still lacks, as far as that is known.
         self._lacking = 0
 
     def feed(self, data: bytes) -> list[Incoming | bytes]:
         """The packets that are now whole. All but a PUBLISH at QoS 0 or 1 come as they are."""
+        if self._to_skip:
+            data, self._to_skip = data[self._to_skip :], max(0, self._to_skip - len(data))
         self._rest.append(data)
         self._lacking -= len(data)
         if self._lacking > 0:
@@ -47,14 +62,15 @@ class Splitter:
         packets: list[Incoming | bytes] = []
         while size := _read_length(data, start + 1, len(data)):
             body, end = size
-            if end > len(data):
-                self._lacking = end - len(data)
+            publish = data[start] & _KIND_AND_QOS_2 == _PUBLISH
+            needed = int(min(end, body + _HEADER_BYTES + self._max_payload + 1)) if publish else end
+            if needed > len(data):
+                self._lacking = needed - len(data)
                 break
-            if data[start] & _KIND_AND_QOS_2 == _PUBLISH:
-                packets.append(self._read_publish(data, data[start], body, end))
-            else:
-                packets.append(data[start:end])
-            start = end
+            packets.append(
+                self._read_publish(data, data[start], body, needed) if publish else data[start:end]
+            )
+            start, self._to_skip = end, max(0, end - len(data))
         self._rest = [data[start:]] if start < len(data) else []
         return packets
 
@@ -66,8 +82,9 @@ class Splitter:
             _, payload = _read_length(data, payload, end) or (0, end + 1)
         if payload > end:
             raise ValueError("a PUBLISH is shorter than its header")
-        topic = data[start + 2 : after_topic].decode()
-        return Incoming(topic, data[payload:end], bool(flags & 1), number, bool(flags & 8))
+        topic, too_long = data[start + 2 : after_topic].decode(), end - payload > self._max_payload
+        kept = b"" if too_long else data[payload:end]
+        return Incoming(topic, kept, bool(flags & 1), number, bool(flags & 8), too_long)
 
 
 def _read_length(data: bytes, start: int, end: int) -> tuple[int, int] | None:

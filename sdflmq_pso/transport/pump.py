@@ -6,6 +6,7 @@ of paho's client, so pyproject.toml allows only the release that the tests ran o
 """
 
 import logging
+import math
 import selectors
 import socket
 import ssl
@@ -22,8 +23,9 @@ from typing import Any
 import paho.mqtt.client as paho
 from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode, MQTTProtocolVersion
 
-from sdflmq_pso.transport.packets import Incoming, Splitter, publish_packet
+from sdflmq_pso.transport.packets import Incoming, Splitter, puback_packet, publish_packet
 from sdflmq_pso.transport.quota import Retainer, Throttle
+from sdflmq_pso.transport.session import Session
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +38,8 @@ _RECHECK_SECONDS = 0.02
 # Less than this in the socket is no backlog, only an acknowledgement that is under way.
 _BACKLOG_BYTES = 2_000
 _READ_BYTES = 2**19
+# Copying a packet shorter than this costs less than a write of its own.
+_SHORT_BYTES = 2_000
 
 
 @dataclass
@@ -52,12 +56,12 @@ class Pump(paho.Client):
     """After any traffic, one ping checks that the link is alive. An idle link pings once a keepalive."""
 
     def __init__(
-        self, stream: Any, client_id: str, version: MQTTProtocolVersion, pace: Pace, *, clean: bool
+        self, stream: Any, client_id: str, version: MQTTProtocolVersion, pace: Pace, session: Session | None
     ) -> None:
         super().__init__(
             CallbackAPIVersion.VERSION2,
             client_id,
-            clean_session=None if version == paho.MQTTv5 else clean,
+            clean_session=None if version == paho.MQTTv5 else not session,
             protocol=version,
             reconnect_on_failure=False,
         )
@@ -66,7 +70,9 @@ class Pump(paho.Client):
         # Without this callback, paho writes inside whichever call made the packet.
         self.on_socket_register_write = lambda *_: None
         self._stream, self._pace, self._v5 = stream, pace, version == paho.MQTTv5
-        self._splitter = Splitter(v5=self._v5)
+        self._splitter = Splitter(v5=self._v5, max_payload=session.max_payload if session else math.inf)
+        # Short packets that will leave in one write.
+        self._batch: list[bytes] = []
         # What paho gets when it reads: the rest of one packet.
         self._for_paho = b""
         # Each with the bytes that it publishes, or 0.
@@ -102,14 +108,17 @@ class Pump(paho.Client):
         retain = retain and self._pace.retainer.take(topic, payload, time.monotonic())
         if qos:
             self.publish(topic, payload, qos, retain)
+            return
+        packet = publish_packet(topic, payload, retain, v5=self._v5)
+        if len(packet) < _SHORT_BYTES:
+            self._batch.append(packet)
         else:
-            # With command and number 0, paho writes the packet in its turn, and keeps no record of it.
-            self._packet_queue(0, publish_packet(topic, payload, retain, v5=self._v5), 0, 0)
+            self._packet_queue(0, packet, 0, 0)
 
-    def acknowledge(self, packet: Incoming) -> None:
+    def acknowledge(self, number: int | None) -> None:
         """Only the thread may call this."""
-        if packet.number is not None:
-            self._send_puback(packet.number)
+        if number is not None:
+            self._batch.append(puback_packet(number))
 
     def limit_in_flight(self, most: int) -> None:
         self._max_inflight_messages = min(most, MAX_IN_FLIGHT)
@@ -129,6 +138,16 @@ class Pump(paho.Client):
 
     def _create_socket(self) -> Any:
         return self._stream
+
+    def _packet_queue(self, *arguments: Any, **options: Any) -> MQTTErrorCode:
+        """With command and number 0, paho writes a packet in its turn, and keeps no record of it."""
+        self._queue_batch()
+        return super()._packet_queue(*arguments, **options)
+
+    def _queue_batch(self) -> None:
+        if self._batch:
+            super()._packet_queue(0, b"".join(self._batch), 0, 0)
+            self._batch.clear()
 
     def _sock_recv(self, bufsize: int) -> bytes:
         if not (rest := self._for_paho):
@@ -213,6 +232,7 @@ class Pump(paho.Client):
 
     def _write(self) -> None:
         """If it fails, paho closes the socket."""
+        self._queue_batch()
         if self.want_write():
             self._wrote = time.monotonic()
             self.loop_write()

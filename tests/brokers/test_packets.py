@@ -15,7 +15,7 @@ PINGRESP = b"\xd0\x00"
 def by_paho(message, v5, properties=None, qos=None):
     client = paho.Client(paho.CallbackAPIVersion.VERSION2, protocol=paho.MQTTv5 if v5 else paho.MQTTv311)
     client._sock, client._packet_queue = object(), lambda _, packet, *__: bytes(packet)
-    topic, payload, retained, number, _ = message
+    topic, payload, retained, number, *_ = message
     try:
         qos = qos or int(number is not None)
         return client._send_publish(
@@ -48,6 +48,11 @@ def test_a_stream_gives_the_same_packets_however_it_is_cut(v5):
         while at < len(stream):
             found += splitter.feed(stream[at : (at := at + draw.randint(1, most))])
         assert found == expected
+    huge = Incoming("t", bytes(400_000), False, 7)
+    stream, splitter, found = by_paho(huge, v5) + stream, Splitter(v5=v5, max_payload=17_000), []
+    for at in range(0, len(stream), 30_001):
+        found += splitter.feed(stream[at : at + 30_001])
+    assert found == [huge._replace(payload=b"", too_long=True), *expected]
 
 
 @pytest.mark.parametrize(

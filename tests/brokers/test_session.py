@@ -17,7 +17,7 @@ def test_what_was_not_acknowledged_or_came_meanwhile_is_delivered_next_time(mosq
     @contextmanager
     def connected():
         deliveries = queue.Queue()
-        session = Session(federation, deliveries.put)
+        session = Session(federation, deliveries.put, max_payload=9)
         with closing(Connection(Address.parse(mosquitto), [federation], session=session)) as connection:
             connection._versions = (version,)
             connection.open()
@@ -29,9 +29,15 @@ def test_what_was_not_acknowledged_or_came_meanwhile_is_delivered_next_time(mosq
             sensor.publish(federation, b"dropped")
             take().acknowledge()
             dropped = take()
+        sensor.publish(federation, b"far too long" * 50_000)
         sensor.publish(federation, b"meanwhile")
         with connected() as take:
             dropped.acknowledge()
-            again = [take(), take()]
+            again = [take(), take(), take()]
     assert (dropped.payload, dropped.duplicate) == (b"dropped", False)
-    assert [(own.payload, own.duplicate) for own in again] == [(b"dropped", True), (b"meanwhile", False)]
+    assert [(own.payload, own.duplicate) for own in again] == [
+        (b"dropped", True),
+        (None, False),
+        (b"meanwhile", False),
+    ]
+    assert again[0].number == dropped.number
