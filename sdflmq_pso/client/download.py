@@ -1,5 +1,8 @@
 """The global model on its way to a client."""
 
+from collections.abc import Callable
+from functools import cache, partial
+
 from sdflmq_pso.protocol.events import Publish
 from sdflmq_pso.protocol.messages import Chunk, Credit, Offer
 from sdflmq_pso.protocol.topics import COORDINATOR, Topics
@@ -16,12 +19,13 @@ class Download:
     ) -> None:
         self.offer, self.id, self.relay = offer, offer.id, offer.relay
         self._name, self._topics = name, topics
-        weights = Weights.zeros(schema)
+        # It takes memory only from its first chunk, since a simulation offers a model to thousands at once.
+        weights = cache(partial(Weights.zeros, schema))
 
         def store(span: Span, values: Array) -> None:
-            weights[span][:] = values
+            weights()[span][:] = values
 
-        self._weights: Weights | None = weights
+        self._weights: Callable[[], Weights] | None = weights
         self._receiver = Receiver(offer, schema, store, base=base, session=session)
 
     @property
@@ -61,7 +65,7 @@ class Download:
         if not self.done:
             return None
         weights, self._weights = self._weights, None
-        return weights
+        return weights() if weights else None
 
     def _answer(self, credit: Credit, *recipients: str) -> list[Publish]:
         return [Publish(self._topics.inbox(name, self._name), credit, qos=0) for name in recipients]

@@ -76,7 +76,6 @@ class Client:
         self.name = check_name(name)
         self.subscriptions = [topic for topic in topics.of_client(name) if topic != topics.model]
         self.optional_subscriptions: list[str] = []
-        self.echo = topics.inbox(name, name)
         self.will = Publish(topics.member(name), Presence(state="gone", session=session))
         self._topics, self._session, self._aggregates = topics, session, aggregates
         self._features, self._require = (*FEATURES, MASK, *AGGREGATIONS, *features), set(require)

@@ -23,6 +23,8 @@ class CoordinatorConfig:
     started: float = field(default_factory=time.time)
     # True under a broker's quota of messages, which small chunks would use up.
     few_messages: bool = False
+    # False if messages pass in memory. Their times then say nothing, and decide neither trees nor chunks.
+    timed: bool = True
 
     @property
     def heartbeat(self) -> float:

@@ -124,7 +124,7 @@ class Coordinator:
     def _react(self, event: Event) -> None:
         state = self._state
         match event:
-            case Received(self._config.topics.coordinator, b""):
+            case Received(self._config.topics.coordinator, b"", None):
                 self._announce_soon()  # Somebody has cleared the retained status.
             case Received():
                 if message := self._reader.read(event):

@@ -142,6 +142,8 @@ class CoordinatorState:
 
     def fit_to_links(self, schema: Schema, codec: Codec, names: Collection[str]) -> None:
         """Choose the size of the chunks for these clients, and who gets global models by its inbox."""
+        if not self.config.timed:
+            return
         members = [self.roster.members[name] for name in names]
         self.chunk_bytes = links.chunk_bytes(members, schema, codec, self.config)
         links.single_out_slow(self.roster.members.values(), self.slow_seconds)

@@ -35,6 +35,8 @@ class Tick:
 class Received:
     topic: str
     payload: bytes
+    # What has come through memory has no payload.
+    message: Message | None = None
 
 
 @dataclass(frozen=True)
@@ -94,6 +96,8 @@ class Reader:
         self._warnings = Warnings()
 
     def read(self, event: Received) -> Message | None:
+        if event.message:
+            return event.message
         try:
             # An empty payload is how anyone clears a retained message.
             return wire.parse(event.payload) if event.payload else None

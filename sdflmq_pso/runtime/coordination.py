@@ -12,7 +12,7 @@ from sdflmq_pso.coordinator.state import CoordinatorState
 from sdflmq_pso.errors import Error, RunError
 from sdflmq_pso.protocol.events import End, Quit
 from sdflmq_pso.protocol.topics import COORDINATOR
-from sdflmq_pso.runtime.driver import Driver
+from sdflmq_pso.runtime.driver import Running
 from sdflmq_pso.runtime.probe import largest_chunk
 from sdflmq_pso.runtime.queued_driver import BeatingMachine, QueuedDriver
 from sdflmq_pso.security.seal.key_files import Revocations, load_keys
@@ -20,6 +20,9 @@ from sdflmq_pso.store.folder import RunFolder
 from sdflmq_pso.store.records import Entry, Record
 from sdflmq_pso.store.trials import Trial, TrialResult
 from sdflmq_pso.transport.address import Address
+
+# Puts a coordinator among clients that it reaches through memory. The function gets what it has to store.
+Memory = Callable[[Coordinator, Callable[[Entry | End], None]], Running]
 
 
 class Coordination:
@@ -35,11 +38,11 @@ class Coordination:
         """End the run as stopped, or as failed with `error`. Any thread may call this."""
         self._news.put(Quit(error))
 
-    def run(self, address: Address, on_news: Callable[[Record | Trial], None]) -> None:
+    def run(self, network: Address | Memory, on_news: Callable[[Record | Trial], None]) -> None:
         """Return when the run has finished or was stopped. `on_news` is called on this thread."""
         end = End("stopped")
         try:
-            driver = QueuedDriver(self._machine(address), address, self._perform, self._config.heartbeat)
+            driver = self._driver(network)
             driver.start()
             try:
                 end = self._follow(driver, on_news)
@@ -57,6 +60,15 @@ class Coordination:
         if end.error:
             raise end.error
 
+    def _driver(self, network: Address | Memory) -> Running:
+        if isinstance(network, Address):
+            return QueuedDriver(self._machine(network), network, self._perform, self._config.heartbeat)
+        settings = self._config.settings
+        if settings.codec == "auto":
+            settings = settings.model_copy(update={"codec": "binary"})
+        config = replace(self._config, settings=settings, timed=False)
+        return network(self._coordinator(config), self._perform)
+
     def _machine(self, address: Address) -> BeatingMachine:
         keys = load_keys(address.credentials, COORDINATOR) if self._config.settings.seal else None
         chunk_bytes = largest_chunk(address, self._config.topics, secrets.token_hex(8))
@@ -72,7 +84,7 @@ class Coordination:
         state = CoordinatorState(config)
         return Coordinator(state, self._plan(state))
 
-    def _follow(self, driver: Driver, on_news: Callable[[Record | Trial], None]) -> End:
+    def _follow(self, driver: Running, on_news: Callable[[Record | Trial], None]) -> End:
         while not isinstance(news := self._news.get(), End):
             if isinstance(news, Record | Trial):
                 on_news(news)

@@ -38,6 +38,16 @@ class StateMachine(Protocol):
     def handle(self, event: Any, now: float) -> Sequence[object]: ...
 
 
+class Running(Protocol):
+    """A state machine on a network: a `Driver` on a broker, or its counterpart in a simulation."""
+
+    def start(self) -> None: ...
+
+    def dispatch(self, event: object) -> None: ...
+
+    def close(self, error: Error | None = None) -> None: ...
+
+
 class Driver:
     """Each event is handled on the thread that brings it, under one lock, so no queue slows a round.
 

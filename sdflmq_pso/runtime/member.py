@@ -7,7 +7,7 @@ import threading
 import time
 import traceback
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from typing import Any, Protocol, Self, SupportsIndex
 
 import xxhash
@@ -19,7 +19,7 @@ from sdflmq_pso.metrics import Metric
 from sdflmq_pso.protocol.events import End, Quit
 from sdflmq_pso.protocol.messages import Job
 from sdflmq_pso.runtime import turns
-from sdflmq_pso.runtime.client_driver import client_driver
+from sdflmq_pso.runtime.client_driver import Connect, client_driver
 from sdflmq_pso.runtime.pace import paced
 from sdflmq_pso.runtime.privacy_budget import PrivacyBudget
 from sdflmq_pso.runtime.step import Metrics, Step, as_count, as_metrics
@@ -68,7 +68,9 @@ class Member:
 
     _job: Job
 
-    def __init__(self, settings: ClientSettings, source: ModelSource) -> None:
+    def __init__(
+        self, settings: ClientSettings, source: ModelSource, connect: Connect = client_driver
+    ) -> None:
         self.name = settings.name
         # The model as it was built. Loading replaces an immutable one, and `model` is then another object.
         self._built: Any = None
@@ -86,7 +88,7 @@ class Member:
         self._commands: queue.SimpleQueue[Command | End] = queue.SimpleQueue()
         self._end: End | None = None
         self._ended = threading.Event()
-        self._driver = client_driver(settings, self._take)
+        self._driver = connect(settings, self._take)
         self._driver.start()
         # A script without a `with` may end right after its last `submit`.
         atexit.register(self.close)
@@ -133,7 +135,7 @@ class Member:
                 hint = "with nothing to add, submit examples=0"
                 raise InputError(f"round {previous.round} was not submitted; {hint}")
             while not (self._end and self._commands.empty()):
-                with turns.waiting():
+                with turns.waiting() if self._commands.empty() else nullcontext():
                     command = self._commands.get()
                 if step := self._carry_out(command):
                     return step

@@ -9,6 +9,7 @@ from typing import Any
 from sdflmq_pso.errors import Error, InputError, RunError
 from sdflmq_pso.metrics import Metric, figures
 from sdflmq_pso.protocol.messages import MASK, Job
+from sdflmq_pso.runtime.client_driver import Connect, client_driver
 from sdflmq_pso.runtime.member import Member
 from sdflmq_pso.settings.client import ClientSettings
 from sdflmq_pso.tasks import BudgetedLearner, ClientData, Learner, Task, Trained, agreement, get_task
@@ -68,11 +69,16 @@ def _task_of(job: Job) -> Task:
     return get_task(job.task)
 
 
-def serve(settings: ClientSettings, data: ClientData, on_join: Callable[[Member], object] = id) -> None:
+def serve(
+    settings: ClientSettings,
+    data: ClientData,
+    on_join: Callable[[Member], object] = id,
+    connect: Connect = client_driver,
+) -> None:
     """Take part in one run, and return when it is over."""
     host, name = TaskHost(data), settings.name
     try:
-        with Member(settings, host) as member:
+        with Member(settings, host, connect) as member:
             on_join(member)
             source = data.data or "generated data"
             log.info("%s is connected to federation %r, with %s", name, settings.federation, source)

@@ -28,6 +28,7 @@ class Placement:
             {n: at - summed.began for n, at in times.items()} for times in (attempt.notices, attempt.arrivals)
         )
         self._measure(attempt)
+        warm &= state.config.timed
         self._strategy.tell(
             attempt.tree,
             summed.delay if warm else math.inf,
@@ -47,7 +48,7 @@ class Placement:
         }
 
     def _downloads(self, names: Iterable[str]) -> dict[str, float]:
-        members = self._state.roster.members
+        members = self._state.roster.members if self._state.config.timed else {}
         known = ((name, members[name].download) for name in names if name in members)
         return {name: seconds for name, seconds in known if seconds is not None}
 
