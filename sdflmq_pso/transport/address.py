@@ -4,10 +4,10 @@ import re
 from dataclasses import dataclass
 from ipaddress import ip_address
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 from urllib.parse import urlsplit
 
-from sdflmq_pso.errors import InputError
+from sdflmq_pso.errors import Error, InputError
 from sdflmq_pso.protocol.topics import check_site
 
 _PORTS = {"mqtt": 1883, "mqtts": 8883, "ws": 80, "wss": 443}
@@ -15,6 +15,8 @@ _MAX_ID = 256
 _MAX_RATE = 1_000_000
 # One chunk must fit into a second.
 _MIN_BYTE_RATE = 128_000
+
+Failure = TypeVar("Failure", bound=Error)
 
 
 class Node(NamedTuple):
@@ -44,6 +46,8 @@ class Address:
     # The broker's quotas: messages, and bytes, in any one second.
     publish_rate: float | None = None
     byte_rate: float | None = None
+    # True for a gateway's other broker, which has options and variables of its own.
+    of_sensors: bool = False
 
     @classmethod
     def parse(
@@ -83,6 +87,17 @@ class Address:
 
     def __str__(self) -> str:
         return ",".join(map(str, self.nodes))
+
+    def named(self, text: str) -> str:
+        """The text, with the options and variables in it named as they are for this broker."""
+        if not self.of_sensors:
+            return text
+        text = re.sub(r"\bSDFLMQ_(?!SENSORS_)", "SDFLMQ_SENSORS_", text)
+        return re.sub(r"--(?=credentials|client-id)", "--sensors-", text)
+
+    def worded(self, error: Failure) -> Failure:
+        error.args = (self.named(str(error)),)
+        return error
 
 
 def check_client_id(client_id: str) -> str:

@@ -67,8 +67,13 @@ class Connection:
         self._versions = (MQTTv5, MQTTv311)
         several, rates = len(address.nodes) > 1, (address.publish_rate, address.byte_rate)
         self._patience = FAILOVER_SECONDS if several else CONNECT_SECONDS
+        try:
+            credentials = Credentials.load(address)
+        except InputError as error:
+            address.worded(error)
+            raise
         self._settings = LinkSettings(
-            credentials=Credentials.load(address),
+            credentials=credentials,
             keepalive=KEEPALIVE_SECONDS,
             pace=Pace(
                 FAILOVER_SECONDS if several else SILENCE_SECONDS, Throttle(*rates) if any(rates) else None
@@ -120,6 +125,11 @@ class Connection:
         if link := self._link:
             link.publish(topic, payload, retain=retain, qos=qos)
 
+    def deliver(self, messages: Sequence[tuple[str, bytes]]) -> bool:
+        """Publish at QoS 1, and wait for the broker to confirm. False if the link is down or breaks."""
+        link = self._link
+        return link is not None and link.deliver(messages)
+
     def subscribe(self, topic: str) -> None:
         """On this link and every later one. It never waits, and precedes what is published after it."""
         with self._following:
@@ -155,7 +165,7 @@ class Connection:
                 try:
                     return self._open_link(node, version)
                 except Error as caught:
-                    error = caught
+                    error = self._address.worded(caught)
                 if not isinstance(error, NotSpokenError):
                     break
             errors.append(error)

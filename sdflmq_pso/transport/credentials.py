@@ -42,14 +42,15 @@ class Credentials:
     @classmethod
     def load(cls, address: Address) -> Self:
         own = _in_folder(address.credentials) if address.credentials else {}
-        named = {name: Path(path).expanduser() for name, key in _FILES.items() if (path := os.getenv(key))}
+        paths = {name: os.getenv(address.named(variable)) for name, variable in _FILES.items()}
+        named = {name: Path(path).expanduser() for name, path in paths.items() if path}
         files = named | own
-        username, password = (_text(name, own, named) for name in (USERNAME, PASSWORD))
+        username, password = (_text(address, name, own, named) for name in (USERNAME, PASSWORD))
         if password and not username:
             raise InputError("there is a password but no user name: set SDFLMQ_USERNAME")
         if address.tls:
             context = _context(files)
-            if protocols := _protocols(address, _text(ALPN, own, named), CERTIFICATE in files):
+            if protocols := _protocols(address, _text(address, ALPN, own, named), CERTIFICATE in files):
                 context.set_alpn_protocols(protocols)
             return cls(username, password, context, files)
         remote = not all(is_loopback(node.host) for node in address.nodes)
@@ -57,12 +58,21 @@ class Credentials:
         if (files if remote else own).keys() & {CA, CERTIFICATE}:
             raise InputError(f"the credentials are for TLS, but {address} has none: use mqtts:// or wss://")
         exposed = remote or any(map(proxy_for, address.nodes))
-        if password and exposed and os.getenv(INSECURE_PASSWORD, "").lower() not in ("1", "true", "yes"):
+        allowed = os.getenv(address.named(INSECURE_PASSWORD), "").lower() in ("1", "true", "yes")
+        if password and exposed and not allowed:
             raise InputError(
                 f"the password would travel to {address} unencrypted: use mqtts:// or wss://, "
                 f"or set {INSECURE_PASSWORD}=1 if you trust the network"
             )
         return cls(username, password)
+
+
+def has_credentials(address: Address) -> bool:
+    """Whether the user has given any for this broker."""
+    variables = [
+        name.removesuffix(end) for name in map(address.named, _FILES.values()) for end in ("", "_FILE")
+    ]
+    return bool(address.credentials) or any(map(os.getenv, variables))
 
 
 def _in_folder(folder: Path) -> dict[str, Path]:
@@ -78,8 +88,8 @@ def _in_folder(folder: Path) -> dict[str, Path]:
     return files
 
 
-def _text(name: str, own: dict[str, Path], named: dict[str, Path]) -> str | None:
-    variable = _FILES[name].removesuffix("_FILE")
+def _text(address: Address, name: str, own: dict[str, Path], named: dict[str, Path]) -> str | None:
+    variable = address.named(_FILES[name]).removesuffix("_FILE")
     value = os.getenv(variable)
     if value and name in named:
         raise InputError(f"both {variable} and {variable}_FILE are set: keep one")

@@ -38,6 +38,8 @@ _PUBLISH_HEADER_BYTES = 10
 _FILTERS_IN_A_SUBSCRIBE = 8
 # An answer is waited for while other bytes keep arriving with no longer gaps, and at most the longer time.
 _GAP_SECONDS, _LONGEST_BACKLOG = 2.0, 600.0
+# How often `deliver` looks for the broker's confirmations.
+_CONFIRM_SECONDS = 0.002
 _OVER_QUOTA = ("Quota exceeded", "Message rate too high")
 _SLOW_DOWN = "set --publish-rate and --byte-rate to what the broker allows"
 
@@ -119,6 +121,16 @@ class Link:
             self._pump.call(partial(self._pump.post, topic, payload, min(qos, self._qos), retain), size)
         elif qos:  # At QoS 0 the sender expects losses.
             self._too_large(topic, size, f"the limit of {self.limit:,}")
+
+    def deliver(self, messages: Sequence[tuple[str, bytes]]) -> bool:
+        for topic, payload in messages:
+            self.publish(topic, payload)
+        posted = threading.Event()
+        self._pump.call(posted.set)
+        while not self.ended.wait(_CONFIRM_SECONDS):
+            if posted.is_set() and not self._pump.unacknowledged():
+                return True
+        return False
 
     def release(self) -> None:
         """The link is up, so a session may have its deliveries."""
