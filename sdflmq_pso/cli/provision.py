@@ -42,6 +42,19 @@ def provision(
         str | None,
         Option(metavar="PATH", help="From Mosquitto 2.1: its plugins' folder at the hub, or at the --site."),
     ] = None,
+    topic: Annotated[
+        list[str] | None,
+        Option(
+            metavar="FILTER",
+            help="Let the gateways NAMES read these sensors' topics and answer them. May be repeated.",
+        ),
+    ] = None,
+    answers: Annotated[
+        str | None, Option(metavar="PREFIX", help="With --topic: where they answer. [default: answers]")
+    ] = None,
+    home_assistant: Annotated[
+        bool, Option("--home-assistant", help="With --topic: let them publish Home Assistant's discovery.")
+    ] = False,
 ) -> None:
     """Write a private CA, an identity for each party, and Mosquitto's configuration and ACL.
 
@@ -53,6 +66,7 @@ def provision(
     from sdflmq_pso.transport.credentials import SEAL_KEY
 
     plugins = _absolute(mosquitto_plugins)
+    sensors = {"topics": topic, "answers": answers, "home_assistant": home_assistant}
     done = provisioning.provision(
         folder,
         names or (),
@@ -64,6 +78,7 @@ def provision(
         broker_path=_absolute(broker_path),
         plugins=None if site else plugins,
         site=site,
+        sensors={name: given for name, given in sensors.items() if given},
         site_settings={
             "hosts": site_host or None,
             "port": site_port,

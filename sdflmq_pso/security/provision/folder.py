@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Any, NamedTuple
 from unicodedata import normalize
 
 from filelock import FileLock
@@ -16,6 +16,7 @@ from pydantic import ValidationError
 
 from sdflmq_pso.errors import InputError, explain
 from sdflmq_pso.protocol.fields import MAX_MEMBERS
+from sdflmq_pso.protocol.sensor_topics import check_apart
 from sdflmq_pso.protocol.topics import check_name
 from sdflmq_pso.security.provision import migration
 from sdflmq_pso.security.provision.authority import Authority, key_pem
@@ -26,6 +27,7 @@ from sdflmq_pso.security.provision.register import (
     PENDING,
     Broker,
     Register,
+    SensorRights,
     SiteBroker,
     escaped,
     read_json,
@@ -70,6 +72,11 @@ class Provisioned:
         return remote_path(path) if path else self.broker_folder(site).resolve()
 
 
+class _Place(NamedTuple):
+    site: str | None
+    sensors: SensorRights | None
+
+
 def provision(
     folder: Path,
     add: Sequence[str] = (),
@@ -77,28 +84,35 @@ def provision(
     *,
     site: str | None = None,
     site_settings: Mapping[str, Any] | None = None,
+    sensors: Mapping[str, Any] | None = None,
     **settings: Any,
 ) -> Provisioned:
     """Revoke, then add. `settings` are fields of `Register`; one that is None or left out stays as it is.
 
     Those who already have an identity keep it. The coordinator and the operator always have one. With `site`,
-    those in `add` are at that site from now on, and `site_settings` are fields of its `Broker`.
+    those in `add` are at that site from now on, and `site_settings` are fields of its `Broker`. With
+    `sensors`, the fields of `SensorRights`, those in `add` have these rights from now on.
     """
+    granted = _sensor_rights(sensors, add)
 
-    def plan(stored: Register) -> tuple[Provisioned, dict[str, str | None]]:
+    def plan(stored: Register) -> tuple[Provisioned, dict[str, _Place]]:
         register = stored.model_copy(deep=True, update={"format": 2})
         if register.identities and settings.get("auth") not in (None, register.auth):
             raise InputError(
                 f"{folder} uses {register.auth}s, and that cannot change: provision a new folder"
             )
-        # A client whose secret is replaced stays where it was.
+        # A client whose secret is replaced stays where it was, with its sensors.
+        old = {name: register.identities.get(name) for name in add}
         places = {
-            name: site or (old.site if (old := register.identities.get(name)) else None) for name in add
+            name: (site or (own.site if own else None), granted or (own.sensors if own else None))
+            for name, own in old.items()
         }
         revoked = _revoke(folder, register, revoke, renewed=site)
         done = Provisioned(folder, register, _newcomers(register, add), revoked)
         _configure(done, settings, site, site_settings or {})
-        return done, {name: place if place in register.sites else None for name, place in places.items()}
+        return done, {
+            name: _Place(at if at in register.sites else None, own) for name, (at, own) in places.items()
+        }
 
     try:
         # Checked before the lock too, so that bad input leaves no folder behind.
@@ -110,6 +124,19 @@ def provision(
     except OSError as error:
         raise InputError(f"cannot use {error.filename or folder}: {error.strerror}") from error
     return done
+
+
+def _sensor_rights(sensors: Mapping[str, Any] | None, names: Sequence[str]) -> SensorRights | None:
+    if not sensors:
+        return None
+    if not (names and sensors.get("topics")):
+        raise InputError("to grant sensors' topics, name the gateways and give --topic")
+    try:
+        granted = SensorRights(**sensors)
+    except ValidationError as error:
+        raise InputError(explain(error)) from error
+    check_apart(granted.topics, granted.answers)
+    return granted
 
 
 def _revoke(folder: Path, register: Register, names: Sequence[str], renewed: str | None) -> list[str]:
@@ -199,7 +226,7 @@ def _read(folder: Path) -> Register:
     return register
 
 
-def _carry_out(plan: Provisioned, places: Mapping[str, str | None], stored: Register) -> None:
+def _carry_out(plan: Provisioned, places: Mapping[str, _Place], stored: Register) -> None:
     """An error in the input changes no file. The register is last, so a repeat mends an interruption."""
     folder, register = plan.folder, plan.register
     authority = _authority(folder / AUTHORITY)
@@ -227,7 +254,7 @@ def _carry_out(plan: Provisioned, places: Mapping[str, str | None], stored: Regi
 
 
 def _identity_files(
-    plan: Provisioned, places: Mapping[str, str | None], authority: Authority, announced: Mapping[str, str]
+    plan: Provisioned, places: Mapping[str, _Place], authority: Authority, announced: Mapping[str, str]
 ) -> dict[Path, Files]:
     """Also enters the new identities in the register."""
     register, files = plan.register, defaultdict[str, Files](dict)
@@ -235,8 +262,8 @@ def _identity_files(
         register.identities[name], files[name] = issue_login(name, register, authority)
         files[name][CA] = authority.certificate_pem
     for name, place in places.items():
-        register.identities[name].site = place
-        files[name] |= {SITE: f"{place}\n"} if place else {}
+        register.identities[name].site, register.identities[name].sensors = place
+        files[name] |= {SITE: f"{place.site}\n"} if place.site else {}
     for site, broker in register.sites.items():
         if not broker.identity:
             # No client's name begins with an underscore.

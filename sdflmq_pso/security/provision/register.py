@@ -8,7 +8,8 @@ from typing import Annotated, Literal, TypeVar
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
 from sdflmq_pso.errors import InputError
-from sdflmq_pso.protocol.topics import DEFAULT_FEDERATION, check_name
+from sdflmq_pso.protocol.sensor_topics import DEFAULT_ANSWERS, check_filter, check_prefix, overlap
+from sdflmq_pso.protocol.topics import DEFAULT_FEDERATION, PREFIX, check_name
 from sdflmq_pso.security.roles import STAFF
 from sdflmq_pso.security.seal.key_messages import Key
 from sdflmq_pso.transport.address import Node
@@ -49,6 +50,23 @@ def remote_path(text: str) -> PurePath:
 Line = Annotated[str, AfterValidator(_line)]
 
 
+def _grantable(topic: str) -> str:
+    if overlap(check_filter(topic), f"{PREFIX}/#"):
+        raise InputError(
+            f"topic {topic!r:.80} would also let a gateway read other clients' messages under {PREFIX}/: "
+            "name the first level of the sensors' topics"
+        )
+    return topic
+
+
+class SensorRights(BaseModel):
+    """For a gateway whose sensors publish on the federation's broker: its options of the same names."""
+
+    topics: Annotated[list[Annotated[str, AfterValidator(_grantable)]], Field(min_length=1)]
+    answers: Annotated[str, AfterValidator(check_prefix)] = DEFAULT_ANSWERS
+    home_assistant: bool = False
+
+
 class Identity(BaseModel):
     """A login has either the hash of a password, or the serial number of a certificate."""
 
@@ -59,6 +77,7 @@ class Identity(BaseModel):
     site: str | None = None
     # The public key for sealing. A bridge has none.
     seal_key: Key | None = None
+    sensors: SensorRights | None = None
 
 
 class Broker(BaseModel):

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from sdflmq_pso.protocol.sensor_topics import DISCOVERY_STATUS, SensorTopics
 from sdflmq_pso.protocol.topics import COORDINATOR, Topics
-from sdflmq_pso.security.provision.register import Identity, Register
+from sdflmq_pso.security.provision.register import Identity, Register, SensorRights
 from sdflmq_pso.security.roles import OPERATOR
 from sdflmq_pso.transport.site import ANNOUNCEMENTS
 
@@ -20,8 +21,11 @@ def of_users(register: Register, site: str | None) -> Iterator[tuple[str, Identi
     for name, identity in register.at(site).items():
         if name == COORDINATOR:
             yield name, identity, _coordinator([topics, *map(topics.at, register.sites)])
+        elif name == OPERATOR:
+            yield name, identity, _operator(topics)
         else:
-            yield name, identity, _operator(topics) if name == OPERATOR else of_client(topics, name)
+            own, more = of_client(topics, name), _gateway(name, identity.sensors)
+            yield name, identity, Rights(own.reads + more.reads, own.writes + more.writes)
     for name, broker in () if site else register.sites.items():
         if broker.identity:
             yield f"sites/{name}", broker.identity, _bridge(register, name)
@@ -37,6 +41,16 @@ def of_client(topics: Topics, name: str) -> Rights:
     ]
     if topics.site:
         return Rights([*reads, f"{ANNOUNCEMENTS}/{topics.site}"], [*writes, topics.inbox(COORDINATOR, name)])
+    return Rights(reads, writes)
+
+
+def _gateway(name: str, granted: SensorRights | None) -> Rights:
+    if not granted:
+        return Rights([], [])
+    topics = SensorTopics(name, tuple(granted.topics), granted.answers)
+    reads, writes = list(topics.filters), list(map(topics.answer, topics.filters))
+    if granted.home_assistant:
+        return Rights([*reads, DISCOVERY_STATUS], [*writes, topics.availability, topics.discovery("+", "+")])
     return Rights(reads, writes)
 
 
