@@ -4,9 +4,19 @@ from importlib import import_module
 from typing import cast
 
 from sdflmq_pso.errors import InputError
-from sdflmq_pso.tasks.base import BudgetedLearner, ClientData, Learner, Shard, Task, Trained
+from sdflmq_pso.tasks.base import BudgetedLearner, ClientData, Learner, Shard, Task, TaskModel, Trained
 
-__all__ = ["BudgetedLearner", "ClientData", "Learner", "Seat", "Shard", "Task", "Trained", "get_task"]
+__all__ = [
+    "BudgetedLearner",
+    "ClientData",
+    "Learner",
+    "Seat",
+    "Shard",
+    "Task",
+    "TaskModel",
+    "Trained",
+    "get_task",
+]
 
 Seat = ClientData  # the name under which `Task.seats` returns them
 

@@ -5,8 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol, Self, runtime_checkable
 
+from numpy.typing import NDArray
+
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.metrics import Metric
+from sdflmq_pso.tasks.series import SeriesSource
 
 Split = Literal["test", "validation"]
 Objective = tuple[str, Literal["min", "max"]]
@@ -42,11 +45,29 @@ class Shard:
 
 @dataclass(frozen=True)
 class ClientData:
-    """One client's name and its share of the data. Without `data` the task generates some."""
+    """One client's name and its share of the data: files, or a `source` of readings.
+
+    With neither, the task generates some.
+    """
 
     name: str
     data: Path | None = None
     shard: Shard | None = None
+    source: SeriesSource | None = None
+
+    @property
+    def generated(self) -> bool:
+        return self.data is None and self.source is None
+
+
+@dataclass(frozen=True)
+class TaskModel:
+    """A task's trained model: its weights, and the columns and scaling that they were trained with."""
+
+    task: str
+    params: dict[str, Any]
+    agreed: dict[str, Any]
+    weights: dict[str, NDArray[Any]]
 
 
 class Learner(Protocol):

@@ -22,9 +22,14 @@ class Comparison(NamedTuple):
     @property
     def lost(self) -> bool:
         """A tie is a loss, unless both are perfect."""
-        if any(word in self.metric.lower() for word in _RISING):
+        if rises(self.metric):
             return not self.model > self.baseline and self.model != 1
         return not self.model < self.baseline and self.model != 0
+
+
+def rises(metric: str) -> bool:
+    """Whether more is better, going by the metric's name."""
+    return any(word in metric.lower() for word in _RISING)
 
 
 def baselines(figures: Mapping[str, Any]) -> dict[str, str]:

@@ -5,25 +5,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from safetensors import SafetensorError
 from safetensors.numpy import load
 
 from sdflmq_pso.errors import InputError, require_extras
-from sdflmq_pso.tasks import BUILT_IN
-from sdflmq_pso.tasks.learners.examples import Array
+from sdflmq_pso.tasks import BUILT_IN, TaskModel
 from sdflmq_pso.tasks.sources import reading
 from sdflmq_pso.tasks.stored import upgraded
 
 
 @dataclass(frozen=True)
-class SavedModel:
+class SavedModel(TaskModel):
     folder: Path
-    task: str
-    params: dict[str, Any]
-    agreed: dict[str, Any]
-    weights: dict[str, Array]
 
     @contextmanager
     def checked(self) -> Iterator[None]:
@@ -50,6 +44,6 @@ def load_model(run: Path, purpose: str) -> SavedModel:
         raise InputError(f"the run folder {run} is damaged: summary.json lacks `params` or `agreed`")
     if summary["task"] in BUILT_IN:
         require_extras(purpose, "torch", "tables")
-    saved = SavedModel(run, summary["task"], summary["params"], summary["agreed"], weights)
+    saved = SavedModel(summary["task"], summary["params"], summary["agreed"], weights, run)
     with saved.checked():
         return replace(saved, agreed=upgraded(saved.task, saved.agreed))
