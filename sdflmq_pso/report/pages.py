@@ -2,6 +2,7 @@
 
 import re
 import secrets
+import time
 from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
@@ -37,6 +38,11 @@ def figure(value: object) -> str:
 
 def seconds(value: float) -> str:
     return f"{value:,.0f} s" if value >= 100 else f"{value:.3g} s"
+
+
+def moment(timestamp: float, form: str = "%Y-%m-%d %H:%M") -> str:
+    """In this machine's time zone."""
+    return time.strftime(form, time.localtime(timestamp))
 
 
 def size(count: float) -> str:
@@ -77,14 +83,18 @@ def _templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"figure": figure, "percent": percent, "seconds": seconds, "size": size}
+    templates.filters |= {own.__name__: own for own in (figure, moment, percent, seconds, size)}
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return templates
 
 
+def render(template: str, **values: Any) -> str:
+    return _templates().get_template(template).render(**values)
+
+
 def write_page(template: str, path: Path, **values: Any) -> Path:
     """An earlier page stays whole until the new one is. Two writers may be at work on a live run."""
-    page = _templates().get_template(template).render(**values)
+    page = render(template, **values)
     try:
         replace_file(path, page.encode(errors="replace"), writer=f"report-{secrets.token_hex(4)}")
     except OSError as error:
