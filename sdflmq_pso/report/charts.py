@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -116,6 +116,20 @@ def curves(records: Iterable[Record]) -> dict[str, list[Point]]:
         for name, value in numbers(record.metrics).items():
             found.setdefault(name, []).append((record.round, value))
     return found
+
+
+def outline(values: Mapping[int, Collection[float]], share: float = 0) -> list[Point]:
+    """Out along a band's lower edge and back along its upper, without `share` of the values at each."""
+    ordered = {x: sorted(own) for x, own in values.items()}
+    lower, upper = ([(x, _quantile(own, at)) for x, own in ordered.items()] for at in (share, 1 - share))
+    return lower + upper[::-1]
+
+
+def _quantile(ordered: Sequence[float], share: float) -> float:
+    """NumPy's takes a hundred times as long for a few values, and a long run has many thousands of these."""
+    place = share * (len(ordered) - 1)
+    low, high = ordered[math.floor(place)], ordered[math.ceil(place)]
+    return low + (high - low) * (place % 1)
 
 
 def trouble(record: Record) -> str:

@@ -1,16 +1,18 @@
-"""Several runs on the same axes."""
+"""Several runs on the same axes. The seeds of one setting are one line with a band."""
 
+import math
 import os
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
-from sdflmq_pso.report.charts import Chart, Series, curves, retries
+from sdflmq_pso.report.charts import Chart, Point, Series, curves, outline, retries
+from sdflmq_pso.report.groups import Compared, Group, differences, group_runs, side_by_side
 from sdflmq_pso.report.links import total
 from sdflmq_pso.report.outcome import final_figures, shortfalls
-from sdflmq_pso.report.pages import flatten, seconds, size, write_page
+from sdflmq_pso.report.pages import figure, seconds, size, write_page
 from sdflmq_pso.report.roles import count_clients
 from sdflmq_pso.report.search import best_so_far, describe, goal
 from sdflmq_pso.report.shares import never_counted, privacy_spent
@@ -22,38 +24,81 @@ from sdflmq_pso.store.trials import read_trials
 def write_comparison(folders: Sequence[Path], out: Path) -> Path:
     """Draw the runs in `folders` together, with the settings in which they differ."""
     unique = {folder.resolve(): folder for folder in folders}
-    summaries = [read_summary(folder) for folder in unique.values()]
     common = os.path.commonpath([path.parent for path in unique])
-    runs = {str(path.relative_to(common)): read_rounds(folder) for path, folder in unique.items()}
-    settings = [flatten(summary.get("settings", {})) for summary in summaries]
-    differing = {key: row for key, row in _rows(settings).items() if any(value != row[0] for value in row)}
-    outcomes = [_outcome(summary, records) for summary, records in zip(summaries, runs.values(), strict=True)]
-    learned = [curves(records) for records in runs.values()]
-    searches: dict[str, list[Series]] = {}
-    for colour, (label, summary, folder) in enumerate(zip(runs, summaries, unique.values(), strict=True)):
-        if points := best_so_far(summary, read_trials(folder)):
-            searches.setdefault(goal(summary), []).append(Series(label, points, colour, "steps"))
+    groups = group_runs(
+        [
+            Compared(str(path.relative_to(common)), folder, read_summary(folder), read_rounds(folder))
+            for path, folder in unique.items()
+        ]
+    )
+    runs = [run for group in groups for run in group.runs]
+    learned = side_by_side([curves(run.records) for run in runs])
     return write_page(
         "comparison.html",
         out,
         title=f"{len(runs)} runs compared",
-        labels=list(runs),
+        groups=groups,
+        columns=[(group, run) for group in groups for run in group.runs],
+        curves=[Chart(name, _lines(groups, row)) for name, row in learned.items()],
+        searches=_searches(groups),
+        means=side_by_side([_means(group) for group in groups]),
         tables={
-            "Outcome": _rows(outcomes),
-            "Final metrics": _rows([final_figures(summary) for summary in summaries]),
-            "Settings that differ": differing,
+            "Outcome": side_by_side([_outcome(run.summary, run.records) for run in runs]),
+            "Final metrics": side_by_side([final_figures(run.summary) for run in runs]),
+            "Settings that differ": differences([run.settings for run in runs]),
         },
-        searches=[Chart(title, series, "trial") for title, series in searches.items()],
-        delays=_delays(runs) if any(runs.values()) else [],
-        curves=[
-            Chart(name, [Series(label, row[i] or [], i) for i, label in enumerate(runs)])
-            for name, row in _rows(learned).items()
-        ],
+        delays=_delays(groups, runs) if any(run.records for run in runs) else [],
     )
 
 
-def _rows(columns: Sequence[dict[str, Any]]) -> dict[str, list[Any]]:
-    return {key: [column.get(key) for column in columns] for keys in columns for key in keys}
+def _lines(groups: Sequence[Group], each_run: Sequence[Sequence[Point] | None]) -> list[Series]:
+    """`each_run` has the points of the groups' runs, in their order. Bands lie under all lines."""
+    points, bands, lines = iter(each_run), [], []
+    for group in groups:
+        by_round: dict[int, list[float]] = {}
+        for round, value in sorted(point for _ in group.runs for point in next(points) or ()):
+            by_round.setdefault(round, []).append(value)
+        if len(group.runs) > 1:
+            bands.append(Series(group.label, outline(by_round), group.colour, "band"))
+        lines += _mean_line(group, by_round)
+    return bands + lines
+
+
+def _mean_line(group: Group, by_round: Mapping[int, Sequence[float]]) -> list[Series]:
+    """A seed that ended early or diverged leaves a mean of the survivors, which must not pass for all."""
+    means = [(round, statistics.fmean(values)) for round, values in by_round.items()]
+    notes = [f"{group.label}, round {round}: {_mean(by_round[round], group)}" for round in by_round]
+    whole = next((i for i, own in enumerate(by_round.values()) if len(own) < len(group.runs)), len(means))
+    rest = slice(max(whole - 1, 0), None if whole < len(means) else 0)
+    return [
+        Series(group.label, means[rest], group.colour, "dashes", notes[rest]),
+        Series(group.label, means[:whole], group.colour, "line", notes[:whole]),
+    ]
+
+
+def _means(group: Group) -> dict[str, str]:
+    finals = side_by_side([final_figures(run.summary) for run in group.runs])
+    return {name: _mean([value for value in row if value is not None], group) for name, row in finals.items()}
+
+
+def _mean(values: Sequence[float], group: Group) -> str:
+    mean = statistics.fmean(values)
+    deviation = (
+        f" ± {math.dist(values, [mean] * len(values)) / math.sqrt(len(values) - 1):.2g}" if values[1:] else ""
+    )
+    lacking = f", in {len(values)} of {len(group.runs)} seeds" if len(values) < len(group.runs) else ""
+    return figure(mean) + deviation + lacking
+
+
+def _searches(groups: Sequence[Group]) -> list[Chart]:
+    by_goal: dict[str, list[Series]] = {}
+    for group in groups:
+        for run in group.runs:
+            if points := best_so_far(run.summary, read_trials(run.folder)):
+                by_goal.setdefault(goal(run.summary), []).append(
+                    Series(group.label, points, group.colour, "steps")
+                )
+    return [Chart(title, series, "trial") for title, series in by_goal.items()]
 
 
 def _outcome(summary: dict[str, Any], records: Sequence[Record]) -> dict[str, Any]:
@@ -80,11 +125,11 @@ def _outcome(summary: dict[str, Any], records: Sequence[Record]) -> dict[str, An
     return {label: value for label, value in rows.items() if value is not None}
 
 
-def _delays(runs: dict[str, list[Record]]) -> list[Chart]:
-    each, summed = [], []
-    for colour, (label, records) in enumerate(runs.items()):
-        rounds, delays = [record.round for record in records], [record.delay for record in records]
-        each.append(Series(label, list(zip(rounds, delays, strict=True)), colour))
-        summed.append(Series(label, list(zip(rounds, accumulate(delays), strict=True)), colour))
-    each.append(retries([record for records in runs.values() for record in records]))
-    return [Chart("seconds", each, from_zero=True), Chart("seconds so far", summed, from_zero=True)]
+def _delays(groups: Sequence[Group], runs: Sequence[Compared]) -> list[Chart]:
+    each = [[(record.round, record.delay) for record in run.records] for run in runs]
+    summed = [list(accumulate(own, lambda so_far, new: (new[0], so_far[1] + new[1]))) for own in each]
+    retried = retries([record for run in runs for record in run.records])
+    return [
+        Chart("seconds", [*_lines(groups, each), retried], from_zero=True),
+        Chart("seconds so far", _lines(groups, summed), from_zero=True),
+    ]

@@ -2,9 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-import numpy as np
-
-from sdflmq_pso.report.charts import Chart, Point, Series, curves
+from sdflmq_pso.report.charts import Chart, Point, Series, curves, outline
 from sdflmq_pso.report.pages import figure, numbers
 from sdflmq_pso.store.records import Record
 from sdflmq_pso.tasks.baseline import baselines, comparisons
@@ -52,20 +50,12 @@ def _spreads(records: Sequence[Record]) -> dict[str, Spread]:
 
 
 def _bands(spread: Spread) -> list[Series]:
-    many = {round: values for round, values in spread.items() if len(values) >= _QUARTILES_FROM}
+    values = {round: own.values() for round, own in spread.items()}
+    many = {round: own for round, own in values.items() if len(own) >= _QUARTILES_FROM}
     return [
-        Series("lowest to highest client", _outline(spread, 0), _MODEL, "band"),
-        Series("middle half", _outline(many, 0.25), _MODEL, "core"),
+        Series("lowest to highest client", outline(values), _MODEL, "band"),
+        Series("middle half", outline(many, 0.25), _MODEL, "core"),
     ]
-
-
-def _outline(spread: Spread, share: float) -> list[Point]:
-    """Out along the lower edge and back along the upper, leaving out that share of the clients at each."""
-    edges = {
-        round: np.quantile(list(values.values()), [share, 1 - share]) for round, values in spread.items()
-    }
-    lower, upper = ([(round, float(edge[side])) for round, edge in edges.items()] for side in (0, 1))
-    return lower + upper[::-1]
 
 
 def _extremes(values: Mapping[str, float] | None) -> str:

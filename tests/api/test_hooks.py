@@ -144,3 +144,21 @@ def test_a_resume_is_refused_without_a_hook_that_its_result_depends_on(plant, na
     plant.run(rounds=1, **settings)
     with pytest.raises(fl.InputError, match=f"needs its {name}= again"):
         plant.alone(resume=True, rounds=2)
+
+
+def test_an_optimiser_learns_each_round_also_after_a_resume(plant):
+    class Noting(Growing):
+        def before_step(self, round):
+            seen.append(round)
+
+    def train(name, step):
+        step.submit({"a": 1, "b": 3, "c": 4}[name])
+
+    seen, same = [], {"names": "abc", "train": train, "fraction": 0.6}
+    plant.run(rounds=1, optimiser=Noting(), **same)
+    run = plant.run(rounds=3, resume=True, optimiser=Noting(), **same)
+    assert seen == [
+        fl.RoundInfo(r.round, tuple(sorted(r.contributors)), ("a", "b", "c"), r.weights, r.examples)
+        for r in run.rounds
+    ]
+    assert [len(round.weights) for round in seen] == [2, 2, 2]
