@@ -2,16 +2,20 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.store.held import shown_model
 from sdflmq_pso.store.kept import BEST, kept_name
 from sdflmq_pso.store.reading import read_model, read_rounds, read_summary
 from sdflmq_pso.store.records import Record
+from sdflmq_pso.store.service_reading import run_folder
 from sdflmq_pso.store.trials import Trial, read_trials
 from sdflmq_pso.tensors.nested import in_order
 from sdflmq_pso.tensors.weights import Array
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Round = int | Literal["best"] | None
 
@@ -76,8 +80,17 @@ class Run:
 
         return load_into(model, self.weights(round))
 
+    def predict(self, table: "pd.DataFrame | Path | str", **params: Any) -> "pd.DataFrame":
+        """Apply a built-in task's model to new rows, and return them with the answers as further columns.
+
+        `params` say how `table` differs from the training data, as in `decimal=","`, or give `normal=N`.
+        """
+        from sdflmq_pso.tasks.predict import predict
+
+        return predict(self.folder, table, params)
+
 
 def load_run(folder: Path | str) -> Run:
-    """Read a run folder, also one that is still being written."""
-    path = Path(folder).expanduser()
+    """Read a run folder, also one that is still being written. A service's gives its live version's run."""
+    path = run_folder(Path(folder).expanduser())
     return Run(path, read_summary(path), read_rounds(path), read_trials(path))

@@ -76,8 +76,13 @@ def resumed(
     settings = check(kind, stored | {"seal": stored.get("seal") or None} | given | off | {"out": folder})
     seal = must_seal(settings.credentials, settings.seal)
     settings = completed(settings.model_copy(update={"seal": seal}))
+    return Resolved(settings, allowed_changes(folder, stored, settings), bool(more))
+
+
+def allowed_changes(folder: Path, stored: Given, settings: Settings) -> tuple[tuple[str, Any, Any], ...]:
+    """How `settings` differ from the `stored` ones of the run in `folder`. Refuses what may not change."""
     # A setting or param that the folder lacks counts as its default.
-    before = kind().stored() | stored
+    before = type(settings)().stored() | stored
     if stored["task"]:
         before["params"] = get_task(stored["task"]).params(stored["params"])
     changes = _differences(before, settings.stored())
@@ -87,7 +92,7 @@ def resumed(
         raise _refusal(folder, refused)
     if settings.task and not before["min_clients"] and bool(before["data"]) != bool(settings.data):
         raise InputError(f"generated and real data never mix: start a new run, with --init {folder}")
-    return Resolved(settings, tuple(changes), bool(more))
+    return tuple(changes)
 
 
 def check_hooks(settings: Settings, folder: Path, hooks: list[str]) -> None:

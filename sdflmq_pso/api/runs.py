@@ -5,46 +5,45 @@ import secrets
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import Any, Literal
 
-from sdflmq_pso import report
-from sdflmq_pso.aggregation.masking.graph import FEWEST_CLIENTS
-from sdflmq_pso.aggregation.optimisers import Optimiser
 from sdflmq_pso.api.local import LocalFederation
+from sdflmq_pso.api.preparing import (
+    address_of,
+    check_configure,
+    draw,
+    for_coordinator,
+    function_of,
+    strategy_of,
+    take_hooks,
+)
 from sdflmq_pso.api.progress import Lines
 from sdflmq_pso.api.protections import readers
 from sdflmq_pso.api.resolve import resolve_run
 from sdflmq_pso.api.results import Run, load_run
 from sdflmq_pso.api.resuming import check_hooks
 from sdflmq_pso.api.searching import tuning_of
-from sdflmq_pso.api.settings import Settings
 from sdflmq_pso.api.tune_settings import TuneSettings
 from sdflmq_pso.coordinator.activity import Steps
 from sdflmq_pso.coordinator.config import CoordinatorConfig
 from sdflmq_pso.coordinator.state import CoordinatorState
 from sdflmq_pso.coordinator.training.best import BestModel
-from sdflmq_pso.coordinator.training.hooks import Hooks
 from sdflmq_pso.coordinator.training.inputs import RunInputs
 from sdflmq_pso.coordinator.training.loop import TrainingLoop
 from sdflmq_pso.errors import InputError
-from sdflmq_pso.placement import Strategy, create_strategy
 from sdflmq_pso.protocol.topics import Topics
 from sdflmq_pso.report import trackers
 from sdflmq_pso.runtime.coordination import Coordination
+from sdflmq_pso.runtime.run_inputs import inputs_of
 from sdflmq_pso.simulation.launcher import ClientFunction
 from sdflmq_pso.store.audit import Stored, audit
 from sdflmq_pso.store.files import make_private
 from sdflmq_pso.store.folder import RunFolder
-from sdflmq_pso.store.initial import InitialModel
-from sdflmq_pso.store.kept import read_best
-from sdflmq_pso.store.pending import read_pending
 from sdflmq_pso.store.reading import JOURNAL, read_summary
 from sdflmq_pso.store.records import Record
 from sdflmq_pso.store.trials import Trial
-from sdflmq_pso.tasks.agreement import Agreement
-from sdflmq_pso.transport.address import Address
 
 log = logging.getLogger(__name__)
 
@@ -66,29 +65,26 @@ class Launch:
     ) -> None:
         local = command == "run" or client is not None or executor is not None
         arguments = dict(arguments)
-        self._hooks = Hooks(
-            *(_function(name, arguments.pop(name, None)) for name in ("configure", "evaluate"))
-        )
+        self._hooks = take_hooks(arguments)
         resolved = self._resolved = resolve_run(
             config, arguments, local=local, tune=command == "tune", own_model=client is not None
         )
         settings = self.settings = resolved.settings
         self.lines = Lines(settings)
-        if settings.task and self._hooks.configure:
-            raise InputError("configure= is for a model of your own; a built-in task has the param lr_decay")
+        check_configure(settings, self._hooks)
         local = local or (isinstance(settings, TuneSettings) and settings.local)
         self._local = LocalFederation(settings, client, executor) if local else None
         if not (self._local or (settings.broker and settings.min_clients)):
             raise InputError(f"a coordinator needs {'--min-clients' if settings.broker else '--broker'}")
         if settings.broker:
-            _address(settings, settings.broker)  # Bad credentials are refused before anything starts.
+            address_of(settings, settings.broker)  # Bad credentials are refused before anything starts.
         evaluates = bool(self._hooks.evaluate)
         self._tuning = (
             tuning_of(settings, has_evaluate=evaluates) if isinstance(settings, TuneSettings) else None
         )
         # The most trials that a search can take.
         self.trials = self._tuning.search.most_trials if self._tuning else 0
-        self._strategy = _strategy(
+        self._strategy = strategy_of(
             settings, self._tuning.search.most_rounds if self._tuning else settings.rounds
         )
         for name in settings.trackers:
@@ -106,14 +102,14 @@ class Launch:
         if not self._coordination:
             log.info("the run in %s has finished already", folder.path)
             make_private(folder.path)
-            _draw(folder.path)
+            draw(folder.path)
             return load_run(folder.path)
         folder.held.wanted = on_round is not None
         try:
-            on_round, on_trial = _function("on_round", on_round), _function("on_trial", on_trial)
+            on_round, on_trial = function_of("on_round", on_round), function_of("on_trial", on_trial)
             with self._listener(on_round, on_trial) as on_news, self._reach(self._coordination) as url:
                 self.lines.say(f"who can read a client's update: {readers(self.settings)}")
-                self._coordination.run(_address(self.settings, url), on_news)
+                self._coordination.run(address_of(self.settings, url), on_news)
         except KeyboardInterrupt:
             if folder.exists:
                 rounds = folder.summary["rounds"]
@@ -123,7 +119,7 @@ class Launch:
             folder.release()
             folder.held.close()
             if folder.exists:
-                _draw(folder.path)
+                draw(folder.path)
         if not folder.exists:  # It was stopped before it had begun.
             return Run(folder.path, folder.summary | {"status": "stopped"}, [])
         return load_run(folder.path)
@@ -155,38 +151,16 @@ class Launch:
         return stored
 
     def _inputs(self, stored: Stored | None) -> RunInputs:
-        settings, folder = self.settings, self._folder
-        best_round = BestModel(settings, folder.summary, stored.history).best_round if stored else None
         # Each trial of a search starts from `init`, but a run that has a checkpoint no longer needs the file.
-        init = settings.init if self._tuning or not (stored and stored.checkpoint) else None
-        trained = (stored.history or [stored.checkpoint.record]) if stored and stored.checkpoint else ()
-        return RunInputs(
-            agreement=Agreement(settings.task, folder.summary, trained) if settings.task else None,
-            init=InitialModel(init) if init else None,
-            hooks=self._hooks,
-            planned_rounds=self._tuning.search.most_rounds if self._tuning else None,
-            saved=stored.checkpoint if stored else None,
-            history=stored.history if stored else (),
-            pending=read_pending(folder.path) if stored else (),
-            summary=dict(folder.summary),
-            best_model=read_best(folder.path, best_round)
-            if stored and 0 < (best_round or 0) < stored.round
-            else None,
-        )
+        init = self.settings.init if self._tuning or not (stored and stored.checkpoint) else None
+        inputs = inputs_of(self.settings, self._folder, stored, self._hooks, init)
+        return replace(inputs, planned_rounds=self._tuning.search.most_rounds if self._tuning else None)
 
     def _prepare(self) -> Coordination:
-        settings, folder = self.settings, self._folder
-        if settings.epsilon and settings.best and not self._hooks.evaluate:
-            raise InputError(
-                "under epsilon clients release no figures, so best and early_stop need the coordinator's own "
-                "evaluate=: pass that, or add --unset best,early_stop"
-            )
-        clients = len(self._local.clients) if self._local else settings.min_clients or 1
-        if settings.masked and clients < FEWEST_CLIENTS:
-            flag = "--clients" if self._local else "--min-clients"
-            raise InputError(f"masks hide a client only among at least {FEWEST_CLIENTS}: raise {flag}")
-        settings = settings.model_copy(
-            update={"min_clients": clients, "optimiser": _optimiser(settings.optimiser)}
+        folder, local = self._folder, self._local
+        clients = len(local.clients) if local else self.settings.min_clients or 1
+        settings = for_coordinator(
+            self.settings, self._hooks, clients, "--clients" if local else "--min-clients"
         )
         stored = self._open_folder()
         try:
@@ -236,40 +210,3 @@ class Launch:
                 for name in settings.trackers
             ]
             yield hear
-
-
-def _function(name: str, given: Any) -> Any:
-    if given is not None and not callable(given):
-        raise InputError(f"{name} must be a function, got {given!r:.80}")
-    return given
-
-
-def _optimiser(given: str | Optimiser) -> str | Optimiser:
-    if not (isinstance(given, str) and ":" in given):
-        return given
-    try:
-        kind = resolve_name(given.strip())
-        if isinstance(kind, type) and issubclass(kind, Optimiser):
-            return kind()
-    except Exception as error:
-        raise InputError(f"cannot make the optimiser {given!r}: {type(error).__name__}: {error}") from error
-    raise InputError(f"optimiser {given!r} is not a subclass of fl.Optimiser")
-
-
-def _address(settings: Settings, url: str) -> Address:
-    own = settings.model_dump(include={"credentials", "client_id", "publish_rate", "byte_rate"})
-    return Address.parse(url, **own)
-
-
-def _strategy(settings: Settings, rounds: int) -> Strategy:
-    options: dict[str, Any] = {"tree": settings.tree} if settings.tree else {}
-    return create_strategy(
-        settings.placement, settings.shape, rounds, settings.seed, roots=settings.roots, **options
-    )
-
-
-def _draw(folder: Path) -> None:
-    try:
-        report.write_report(folder)
-    except Exception as error:  # The results are on disk, and a picture of them is not worth the run.
-        log.warning("could not draw the report: %.300s", error)

@@ -10,7 +10,9 @@ from sdflmq_pso.errors import InputError, require_extras
 
 
 def predict(
-    run_folder: Annotated[Path, typer.Argument(help="The folder of a run or search with a built-in task.")],
+    run_folder: Annotated[
+        Path, typer.Argument(help="The folder of a built-in task's run, search or service.")
+    ],
     file: Annotated[Path, typer.Argument(help="New rows, laid out like the training data.")],
     out: Annotated[Path | None, typer.Option(help="A new file to write instead of standard output.")] = None,
     param: Annotated[
@@ -23,13 +25,16 @@ def predict(
 ) -> None:
     """Apply a trained built-in model to new rows, and write CSV in your own units and labels."""
     require_extras("predict", "torch", "tables")
+    from sdflmq_pso.store import service_reading
     from sdflmq_pso.store.files import open_private
     from sdflmq_pso.tasks.predict import predict as apply
     from sdflmq_pso.tasks.predict import without_formulas
 
     if bare := [pair for pair in param or [] if "=" not in pair]:
         raise InputError(f"--param must be KEY=VALUE, got {bare[0]!r}")
-    rows = apply(run_folder, file, dict(pair.split("=", 1) for pair in param or []))
+    rows = apply(
+        service_reading.run_folder(run_folder), file, dict(pair.split("=", 1) for pair in param or [])
+    )
     text = without_formulas(rows).to_csv(index=False, lineterminator="\n")
     if out is None:
         write(text.removesuffix("\n"))

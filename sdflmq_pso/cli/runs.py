@@ -3,6 +3,9 @@ from typing import Any, Literal
 from sdflmq_pso.cli.options import as_arguments, with_options
 from sdflmq_pso.console import write
 
+# The options that are about clients on this machine.
+LOCAL_ONLY = ("data", "clients", "engine", "emulate_slow")
+
 
 @with_options(without=("min_clients", "credentials", "client_id", "publish_rate", "byte_rate"))
 def run(**given: Any) -> None:
@@ -10,7 +13,7 @@ def run(**given: Any) -> None:
     carry_out("run", given)
 
 
-@with_options(without=("data", "clients", "engine", "emulate_slow"))
+@with_options(without=LOCAL_ONLY)
 def coordinator(**given: Any) -> None:
     """Coordinate the clients that join at --broker. Without --task, they bring their own model."""
     carry_out("coordinator", given)

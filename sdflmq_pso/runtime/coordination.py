@@ -2,8 +2,10 @@
 
 import queue
 import secrets
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Generic, Protocol, TypeVar
 
 from sdflmq_pso.coordinator.activity import Steps
 from sdflmq_pso.coordinator.config import CoordinatorConfig
@@ -11,6 +13,7 @@ from sdflmq_pso.coordinator.machine import Coordinator
 from sdflmq_pso.coordinator.state import CoordinatorState
 from sdflmq_pso.errors import Error, RunError
 from sdflmq_pso.protocol.events import End, Quit
+from sdflmq_pso.protocol.messages import Ending
 from sdflmq_pso.protocol.topics import COORDINATOR
 from sdflmq_pso.runtime.driver import Running
 from sdflmq_pso.runtime.probe import largest_chunk
@@ -25,25 +28,40 @@ from sdflmq_pso.transport.address import Address
 Memory = Callable[[Coordinator, Callable[[Entry | End], None]], Running]
 
 
-class Coordination:
-    """`plan` makes the steps of the run. `run` may be called once."""
+class _Closing(Protocol):
+    def close(self, status: Ending, error: Error | None = None) -> None: ...
+
+
+Folder, News = TypeVar("Folder", bound=_Closing), TypeVar("News")
+
+
+class BaseCoordination(ABC, Generic[Folder, News]):
+    """`plan` makes the coordinator's steps. `run` may be called once."""
 
     def __init__(
-        self, config: CoordinatorConfig, folder: RunFolder, plan: Callable[[CoordinatorState], Steps[None]]
+        self, config: CoordinatorConfig, folder: Folder, plan: Callable[[CoordinatorState], Steps[None]]
     ) -> None:
         self._config, self.folder, self._plan = config, folder, plan
-        self._news: queue.SimpleQueue[Record | Trial | Quit | End] = queue.SimpleQueue()
+        self._news: queue.SimpleQueue[News | Quit | End] = queue.SimpleQueue()
+        self._running: Running | None = None
 
     def stop(self, error: Error | None = None) -> None:
         """End the run as stopped, or as failed with `error`. Any thread may call this."""
         self._news.put(Quit(error))
 
-    def run(self, network: Address | Memory, on_news: Callable[[Record | Trial], None]) -> None:
+    def send(self, event: object) -> bool:
+        """Hand the state machine an event, from any thread. False if it has not started yet."""
+        if running := self._running:
+            running.dispatch(event)
+        return bool(running)
+
+    def run(self, network: Address | Memory, on_news: Callable[[News], None]) -> None:
         """Return when the run has finished or was stopped. `on_news` is called on this thread."""
         end = End("stopped")
         try:
             driver = self._driver(network)
             driver.start()
+            self._running = driver
             try:
                 end = self._follow(driver, on_news)
             except BaseException as caught:
@@ -84,18 +102,28 @@ class Coordination:
         state = CoordinatorState(config)
         return Coordinator(state, self._plan(state))
 
-    def _follow(self, driver: Running, on_news: Callable[[Record | Trial], None]) -> End:
+    def _follow(self, driver: Running, on_news: Callable[[News], None]) -> End:
         while not isinstance(news := self._news.get(), End):
-            if isinstance(news, Record | Trial):
-                on_news(news)
-            else:
+            if isinstance(news, Quit):
                 driver.dispatch(news)
+            else:
+                on_news(news)
         return news
 
     def _perform(self, effect: Entry | End) -> None:
-        if not isinstance(effect, End):
-            self.folder.write(effect)
-        if isinstance(effect, Record | End):
-            self._news.put(effect)
-        elif isinstance(effect, TrialResult):
-            self._news.put(effect.trial)
+        if news := effect if isinstance(effect, End) else self._store(effect):
+            self._news.put(news)
+
+    @abstractmethod
+    def _store(self, entry: Entry) -> News | None:
+        """Write the entry. What this returns goes to `on_news`."""
+
+
+class Coordination(BaseCoordination[RunFolder, Record | Trial]):
+    """Of one run or search."""
+
+    def _store(self, entry: Entry) -> Record | Trial | None:
+        self.folder.write(entry)
+        if isinstance(entry, TrialResult):
+            return entry.trial
+        return entry if isinstance(entry, Record) else None

@@ -19,7 +19,8 @@ class Version(_Stored):
 
     `score` and `live_score` are the figure `metric` of this version and of the version `compared_with`, from
     one comparison at the same `clients`. Scores of different versions' comparisons are of different data.
-    `promoted` says whether the comparison put it live, and `reason` says why or why not.
+    `promoted` says whether the comparison put it live, and `reason` says why or why not. `hash` is
+    that of its weights.
     """
 
     version: Number
@@ -28,6 +29,7 @@ class Version(_Stored):
     finished: float
     rounds: int
     clients: int
+    hash: str = ""
     started_from: int | None = None
     metric: str | None = None
     direction: Direction | None = None
@@ -51,11 +53,11 @@ class Failure(_Stored):
 
 
 class Current(_Stored):
-    """The run under way. `start_from` is the version that was live when it began."""
+    """The run under way. `started_from` is the version that gave it its first weights."""
 
     run: Number
     started: float
-    start_from: int | None = None
+    started_from: int | None = None
 
 
 class Answer(_Stored):
@@ -73,6 +75,8 @@ class Catalog(_Stored):
     """
 
     format: int = FORMAT
+    id: str
+    starts: int = 0
     live: int | None = None
     live_since: float | None = None
     earlier: tuple[int, ...] = ()
@@ -80,6 +84,7 @@ class Catalog(_Stored):
     failures: tuple[Failure, ...] = ()
     runs_begun: int = 0
     versions_made: int = 0
+    runs_failed: int = 0
     current: Current | None = None
     train_requested: bool = False
     schedule: dict[str, Any] = {}

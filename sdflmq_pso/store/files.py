@@ -49,11 +49,16 @@ def append_line(path: Path, line: bytes) -> None:
         raise
 
 
-def replace_file(path: Path, content: bytes, writer: str = "") -> None:
-    """Where several processes may replace one file at once, each names itself as its `writer`."""
+def replace_file(path: Path, content: bytes, writer: str = "", *, as_owner: bool = False) -> None:
+    """Where several processes may replace one file at once, each names itself as its `writer`.
+
+    With `as_owner`, a file that root writes belongs to the folder's owner, who could not read it otherwise.
+    """
     partial = path.with_name(partial_name(writer or path.name))
     try:
         _write(partial, "wb", content)
+        if as_owner and os.name == "posix" and os.geteuid() == 0:
+            os.chown(partial, (folder := path.parent.stat()).st_uid, folder.st_gid, follow_symlinks=False)
         patiently(lambda: partial.replace(path))
     finally:
         partial.unlink(missing_ok=True)

@@ -9,6 +9,7 @@ import numpy as np
 
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.store.reading import MODEL, SUMMARY, read_summary
+from sdflmq_pso.store.service_reading import run_folder
 from sdflmq_pso.store.tensor_files import UNREADABLE, read_tensors
 from sdflmq_pso.tensors.layout import counterparts
 from sdflmq_pso.tensors.schema import Schema, Spec
@@ -21,7 +22,7 @@ class InitialModel:
     """The file is read at once, so that a bad one is refused before any client is started."""
 
     def __init__(self, source: Path) -> None:
-        self._path = source / MODEL if source.is_dir() else source
+        self._path = run_folder(source) / MODEL if source.is_dir() else source
         if not self._path.is_file():
             raise InputError(
                 f"init must be a .safetensors file or a run folder, but there is no {self._path}"

@@ -11,6 +11,13 @@ from sdflmq_pso.store.records import Entry, Record, Summary
 from sdflmq_pso.tensors.weights import Weights
 
 
+def figure(figures: Mapping[str, Any], metric: str) -> float | None:
+    """None if the figure is not among them. The journal holds NaN and the infinities as null."""
+    names = [name for name in figures if name.lower() == metric.lower()]
+    score = figures[metric if metric in names else names[0]] if names else ()
+    return math.nan if score is None else score if isinstance(score, int | float) else None
+
+
 class BestModel:
     """Its state follows from the summary and the journal alone.
 
@@ -38,10 +45,7 @@ class BestModel:
         return self.record.round if self.record else None
 
     def score(self, figures: Mapping[str, Any]) -> float | None:
-        """None if the figure is not among them. The journal holds NaN and the infinities as null."""
-        names = [name for name in figures if self._metric and name.lower() == self._metric.lower()]
-        score = figures[self._metric if self._metric in names else names[0]] if names else ()
-        return math.nan if score is None else score if isinstance(score, int | float) else None
+        return figure(figures, self._metric) if self._metric else None
 
     def see(self, record: Record) -> None:
         if (score := self.score(record.metrics)) is None or record.round < self._first_round:
