@@ -6,7 +6,7 @@ from typing import Any
 from sdflmq_pso.aggregation.update import Update
 from sdflmq_pso.protocol.messages import Job, Phase, Split
 from sdflmq_pso.tensors.schema import Schema
-from sdflmq_pso.tensors.weights import Weights
+from sdflmq_pso.tensors.weights import Array, Weights
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,7 @@ class Work:
     """`config` holds this round's changes to the job's params, and `budget` the seconds for training.
 
     `mean_examples` is the mean number of examples of the latest round's contributors, if that is known.
+    `compare` is the digest of the live version to test beside the global model.
     """
 
     phase: Phase
@@ -31,6 +32,7 @@ class Work:
     config: dict[str, Any] = field(default_factory=dict)
     budget: float | None = None
     mean_examples: int | None = None
+    compare: str | None = None
 
 
 Command = Prepare | Load | Work
@@ -62,3 +64,18 @@ class Worked:
 
 
 Done = Prepared | Loaded | Worked
+
+
+@dataclass(frozen=True)
+class Install:
+    """A whole live version has come, as these bytes. This goes on beside the other commands."""
+
+    content: Array
+
+
+@dataclass(frozen=True)
+class Installed:
+    """The digest of the version that the client has, and the number of the one that it uses."""
+
+    held: str | None = None
+    live: int | None = None

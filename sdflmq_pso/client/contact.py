@@ -5,7 +5,7 @@ import math
 
 from sdflmq_pso.protocol.events import BUSY_BEATS
 from sdflmq_pso.protocol.lifecycle import ClientStage, Trigger
-from sdflmq_pso.protocol.messages import VERSION, OtherVersion
+from sdflmq_pso.protocol.messages import VERSION, OtherVersion, Status
 from sdflmq_pso.protocol.timers import Timer, Timers
 
 log = logging.getLogger(__name__)
@@ -16,11 +16,14 @@ _LONGEST_STANDBY = 6 * 3600.0
 
 
 class Contact:
-    """`patience` is how long the client waits for a coordinator, at the start or after losing one."""
+    """`patience` is how long the client waits for a coordinator, at the start or after losing one.
 
-    def __init__(self, name: str, patience: float) -> None:
+    A client that `stays` waits for ever.
+    """
+
+    def __init__(self, name: str, patience: float, stays: bool) -> None:
         self.stage, self.timers = ClientStage.SEARCHING, Timers()
-        self.patience, self.heartbeat = patience, 1.0
+        self.patience, self.stays, self.heartbeat = patience, stays, 1.0
         # The version of a coordinator that this client has had to ignore.
         self.other_version: int | None = None
         self._name, self._heard = name, 0.0
@@ -29,7 +32,7 @@ class Contact:
         """The coordinator has shown that it is alive, or the wait for one begins."""
         self._heard = now
         if self.stage is not ClientStage.STANDBY:
-            self.timers.set(Timer.PATIENCE, now + self.patience)
+            self.timers.set(Timer.PATIENCE, math.inf if self.stays else now + self.patience)
         if self.stage is ClientStage.ACTIVE:
             self.timers.advance(Timer.HEARTBEAT, now + self.heartbeat)
 
@@ -58,6 +61,15 @@ class Contact:
         self.timers.set(Timer.HEARTBEAT, math.inf)
         if resting:
             self.hear(now)
+
+    def see_off(self, status: Status, now: float) -> None:
+        """The coordinator has gone, or has ended its run. The client waits for it, or for another."""
+        if self.stage is not ClientStage.SEARCHING:
+            what = "is gone" if status.state == "gone" else f"has {status.state}"
+            why = f" ({status.reason})" if status.reason else ""
+            limit = "" if self.stays else f" {self.patience:g} s"
+            log.warning("%s: the coordinator %s%s; waiting%s for it", self._name, what, why, limit)
+        self.lose(now)
 
     def ignore(self, status: OtherVersion) -> None:
         if status.state in ("waiting", "running") and self.other_version != status.protocol:

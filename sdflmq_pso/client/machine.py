@@ -6,10 +6,11 @@ from collections.abc import Collection
 from typing import Any
 
 from sdflmq_pso.aggregation.registry import AGGREGATIONS
-from sdflmq_pso.client.commands import Command, Done, Prepared
+from sdflmq_pso.client.commands import Command, Done, Install, Installed, Prepared
 from sdflmq_pso.client.contact import Contact
 from sdflmq_pso.client.job_state import JobState
 from sdflmq_pso.client.keyring import Keyring
+from sdflmq_pso.client.live_download import LiveDownload
 from sdflmq_pso.client.readiness import readiness
 from sdflmq_pso.errors import Error, InputError, RunError
 from sdflmq_pso.protocol.events import (
@@ -27,6 +28,7 @@ from sdflmq_pso.protocol.lifecycle import ClientStage, Trigger
 from sdflmq_pso.protocol.masking import ShareRequest, UnmaskRequest
 from sdflmq_pso.protocol.messages import (
     FEATURES,
+    LIVE_JOB,
     MASK,
     SEAL,
     Challenge,
@@ -51,8 +53,8 @@ from sdflmq_pso.protocol.transfer.window import Window
 
 log = logging.getLogger(__name__)
 
-Event = Connected | Disconnected | Tick | Received | Quit | Done
-Effect = Publish | Subscribe | Command | End
+Event = Connected | Disconnected | Tick | Received | Quit | Done | Installed
+Effect = Publish | Subscribe | Command | Install | End
 
 DEFAULT_PATIENCE = 600.0
 # If chunks come for this many heartbeats and no heartbeat does, a long queue has formed at the broker.
@@ -60,7 +62,10 @@ BACKLOG_BEATS = 3
 
 
 class Client:
-    """It refuses a job that lacks a protection that it does `require`. `features` are those of its driver."""
+    """It refuses a job that lacks a protection that it does `require`. `features` are those of its driver.
+
+    One that `stays` outlasts every run and coordinator. Any client does so once it has met a service.
+    """
 
     def __init__(
         self,
@@ -72,6 +77,7 @@ class Client:
         patience: float = DEFAULT_PATIENCE,
         require: Collection[str] = (),
         features: Collection[str] = (),
+        stays: bool = False,
     ) -> None:
         self.name = check_name(name)
         self.subscriptions = [topic for topic in topics.of_client(name) if topic != topics.model]
@@ -79,7 +85,8 @@ class Client:
         self.will = Publish(topics.member(name), Presence(state="gone", session=session))
         self._topics, self._session, self._aggregates = topics, session, aggregates
         self._features, self._require = (*FEATURES, MASK, *AGGREGATIONS, *features), set(require)
-        self._contact, self._keyring = Contact(name, patience), Keyring(name, session)
+        self._contact, self._keyring = Contact(name, patience, stays), Keyring(name, session)
+        self._live = LiveDownload(name, session, topics)
         self._reader, self._window = Reader(), Window()
         self._state: JobState | None = None
         # The job whose command is being carried out. It may since have been replaced.
@@ -114,6 +121,8 @@ class Client:
         self._contact.timers.set(Timer.TRANSFERS, state.node.deadline if state.node and active else math.inf)
         if self._leaving:
             return effects if active and state.owes_update else effects + self._end("stopped", None)
+        if install := self._live.next_command():
+            effects.append(install)
         if not self._busy and (command := state.next_command()):
             self._busy = state
             effects.append(command)
@@ -129,7 +138,7 @@ class Client:
                 if not self._state:
                     return self._beat(now)
                 self._contact.wake(now)
-                return [*self._beat(now), *self._state.resume()]
+                return [*self._beat(now), *self._state.resume(), *self._live.resume()]
             case Disconnected():
                 self._online = False
                 if self.stage is ClientStage.STANDBY:
@@ -140,6 +149,11 @@ class Client:
                 self._leaving = True
             case Quit(error):
                 return self._end("failed" if error else "stopped", error)
+            case Installed():
+                self._live.done(event)
+                if self.stage is not ClientStage.SEARCHING:
+                    self._contact.wake(now)
+                    return self._beat(now)
             case _:
                 return self._done(event, now)
         return []
@@ -156,10 +170,7 @@ class Client:
     def _receive(self, sender: str, message: Message, now: float) -> list[Effect]:
         state = self._state
         if isinstance(message, Offer | Chunk | Credit):
-            effects: list[Effect] = [*state.receive(sender, message, now)] if state else []
-            if state and sender == COORDINATOR and (effects or state.download):
-                self._called(now)
-            return effects
+            return self._transfer(state, sender, message, now) if state else []
         match message if sender == COORDINATOR else None:
             case Status() as status:
                 return self._follow(status, now)
@@ -172,7 +183,7 @@ class Client:
                 return self._take_job(assignment, now)
             case Role(to=self._session) as role if state and state.job.covers(role.id):
                 self._called(now)
-                effects = [*state.take_role(role, now)]
+                effects: list[Effect] = [*state.take_role(role, now)]
                 if state.role is role:
                     self._stays_subscribed, self._heartbeat_heard = role.subscribe, now
                 return effects
@@ -188,9 +199,23 @@ class Client:
             case Challenge(to=self._session, rival=rival):
                 self._called(now)
                 return self._beat(now, rival=rival)
+            case Refusal(to=self._session, reason=reason, job=int()):
+                log.warning("%s sits out this run: %s", self.name, reason)
             case Refusal(to=self._session, reason=reason):
                 return self._end("failed", InputError(f"client {self.name!r} was refused: {reason}"))
         return []
+
+    def _transfer(
+        self, state: JobState, sender: str, message: Offer | Chunk | Credit, now: float
+    ) -> list[Effect]:
+        id = message.header.id if isinstance(message, Chunk) else message.id
+        if (id.session, id.job) == (state.job.session, LIVE_JOB):
+            effects, download = self._live.receive(sender, message, state.job, now), self._live.download
+        else:
+            effects, download = state.receive(sender, message, now), state.download
+        if sender == COORDINATOR and (effects or download):
+            self._called(now)
+        return [*effects]
 
     def _called(self, now: float) -> None:
         if self.stage is not ClientStage.ACTIVE:
@@ -201,6 +226,8 @@ class Client:
     def _subscribe(self, now: float) -> list[Effect]:
         """Join or leave the topic on which many clients get a global model at once."""
         topic, download = self._topics.model, self._state.download if self._state else None
+        if not download and self.stage is ClientStage.ACTIVE:
+            download = self._live.download
         wanted = self._stays_subscribed or bool(download and download.offer.subscribe)
         if download and not self._topics.site:
             # The stream keeps the pace of the fastest client. One that falls behind turns to its inbox.
@@ -223,15 +250,12 @@ class Client:
                 self._following = status
             # Its own coordinator waits for the next heartbeat, so that a fleet does not answer all at once.
             return [] if state and state.job.session == status.session else self._beat(now)
+        if status.state == "gone" or self._contact.stays:
+            if known and status.session == known.session:
+                self._contact.see_off(status, now)
+            return []
         # The end of some earlier run or coordinator is still retained when the next one's clients start.
         if not known or status.run != known.run or status.epoch < known.epoch:
-            return []
-        if status.state == "gone":
-            if status.session == known.session:
-                log.warning(
-                    "%s: the coordinator is gone; waiting %g s for it", self.name, self._contact.patience
-                )
-                self._contact.lose(now)
             return []
         if status.state == "failed":
             return self._end("failed", RunError(f"the run failed: {status.reason}"))
@@ -248,6 +272,7 @@ class Client:
         if refusal := self._objection(job):
             return self._end("failed", InputError(refusal))
         self._following, self._contact.heartbeat = job, assignment.heartbeat
+        self._contact.stays |= job.service
         self._nonce += not same_coordinator
         self._called(now)
         if old and same_coordinator and job.number <= old.job.number:
@@ -298,6 +323,8 @@ class Client:
             parent=node.role.parent if node else None,
             working=self._busy is not None,
             waiting=node.waiting if node else (),
+            held=self._live.installed.held,
+            live=self._live.installed.live,
             **extras,
         )
         return [Publish(self._topics.member(self.name), presence, qos=qos)]

@@ -13,7 +13,7 @@ class RoundError(RunError):
 
 
 class Activity:
-    """A `RunError` from any of its methods is raised inside the run, at the `yield`."""
+    """An `Error` from any of its methods is raised inside the run, at the `yield`."""
 
     _done = False
 

@@ -23,6 +23,8 @@ class CoordinatorConfig:
     started: float = field(default_factory=time.time)
     # True under a broker's quota of messages, which small chunks would use up.
     few_messages: bool = False
+    # True for a coordinator that stays from run to run. `run` and `epoch` are then the service's own.
+    service: bool = False
     # False if messages pass in memory. Their times then say nothing, and decide neither trees nor chunks.
     timed: bool = True
 

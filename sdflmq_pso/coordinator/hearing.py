@@ -1,5 +1,7 @@
 """Whether the coordinator can hear its clients. Time in which it cannot counts against nobody."""
 
+import math
+
 from sdflmq_pso.coordinator.state import CoordinatorState
 from sdflmq_pso.errors import RunError
 
@@ -32,6 +34,7 @@ class Hearing:
         state.now, state.cut_off = now, self._cut_off_since is not None
 
     def check(self) -> None:
-        timeout = self._state.settings.round_timeout
+        """A service waits for its broker without a limit."""
+        timeout = math.inf if self._state.config.service else self._state.settings.round_timeout
         if self._cut_off_since is not None and self._state.now - self._cut_off_since > timeout:
             raise RunError(f"the broker has been out of reach for {timeout:g} s")

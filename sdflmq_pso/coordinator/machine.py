@@ -13,11 +13,22 @@ from sdflmq_pso.coordinator.hearing import Hearing
 from sdflmq_pso.coordinator.lease import Lease
 from sdflmq_pso.coordinator.state import CoordinatorState
 from sdflmq_pso.errors import Error, InputError, RunError
-from sdflmq_pso.protocol.events import Connected, Disconnected, End, Publish, Quit, Reader, Received, Tick
+from sdflmq_pso.protocol.events import (
+    Connected,
+    Disconnected,
+    End,
+    Publish,
+    Quit,
+    Reader,
+    Received,
+    Tick,
+    Wake,
+)
 from sdflmq_pso.protocol.lifecycle import CoordinatorStage as Stage
 from sdflmq_pso.protocol.lifecycle import MemberStage, Trigger
 from sdflmq_pso.protocol.masking import Shares
 from sdflmq_pso.protocol.messages import (
+    LIVE_JOB,
     Chunk,
     Credit,
     Ending,
@@ -40,7 +51,7 @@ from sdflmq_pso.store.records import Entry
 
 log = logging.getLogger(__name__)
 
-Event = Connected | Disconnected | Tick | Received | Quit
+Event = Connected | Disconnected | Tick | Wake | Received | Quit
 Effect = Publish | Entry | End
 
 FAREWELL_SECONDS = 5.0
@@ -93,7 +104,7 @@ class Coordinator:
         if self._lease.lost:
             federation = self._config.topics.federation
             self._end(End("failed", RunError(f"federation {federation!r} already has a live coordinator")))
-        elif self._outcome and (self._all_gone() or now >= self._leave_at):
+        elif self._outcome and (self._config.service or self._all_gone() or now >= self._leave_at):
             self._end(self._outcome)
         elif state.broadcast and not state.broadcast.done:
             self._timers.advance(Timer.TRANSFERS, now + FIRST_PAUSE)
@@ -140,6 +151,8 @@ class Coordinator:
                 self._hearing.online = False
             case Tick():
                 self._tick()
+            case Wake():
+                self._review()
             case Quit(error):
                 self._close("failed" if error else "stopped", error)
 
@@ -158,6 +171,8 @@ class Coordinator:
         if Timer.TRANSFERS in due and state.broadcast:
             state.outbox += state.broadcast.tick(now)
             timers.set(Timer.TRANSFERS, max(state.broadcast.deadline, now + SWEEP_SECONDS))
+        if Timer.DELIVERY in due and state.delivery:
+            state.outbox += state.delivery.tick(now)
         if due:
             self._review()
 
@@ -202,6 +217,9 @@ class Coordinator:
             return
         if member.disconnected is None:  # Otherwise this may be a message that the last will overtook.
             member.hear(state.now)
+        if isinstance(message, Credit) and message.id.job == LIVE_JOB:
+            state.outbox += state.delivery.credit(name, message, state.now) if state.delivery else []
+            return
         if member.late and state.background:
             state.background.receive(name, message)
         if isinstance(message, Credit):
@@ -213,17 +231,20 @@ class Coordinator:
         roster = self._state.roster
         if self.stage is Stage.CLOSING and presence.state == "here":
             return
-        ready, member = len(roster.ready), roster.members.get(name)
+        answered, member = len(roster.ready) + len(roster.sitting_out), roster.members.get(name)
         was_overdue = bool(member and member.stage is MemberStage.OVERDUE)
         was_away = bool(member and member.disconnected is not None)
         self._state.outbox += roster.see(name, site, presence, self._state.now)
-        if ready != len(roster.ready) or was_overdue or roster.lost or roster.trial_failure:
+        has_answered = answered != len(roster.ready) + len(roster.sitting_out)
+        if has_answered or was_overdue or roster.lost or roster.trial_failure:
             self._review()
         elif self._activity and presence.state == "here" and roster.knows(name, presence.session):
             for activity in self._activities:
                 activity.remind(name, at_once=was_away)
         self._settle()
         if self._activity and presence.state == "here" and roster.knows(name, presence.session):
+            if (delivery := self._state.delivery) and not self._state.has_live(name):
+                self._state.outbox += delivery.send([name], self._state.now)
             self._state.stand_down(name)
 
     def _review(self) -> None:
@@ -231,8 +252,7 @@ class Coordinator:
         lost, state.roster.lost = state.roster.lost, []
         for name, why in lost if self._activity else ():
             log.warning("lost %s: %s", name, why)
-            if state.broadcast:
-                state.outbox += state.broadcast.drop(name, state.now)
+            state.stop_sending(name)
             for activity in self._activities:
                 activity.lose(name, why)
         for activity in self._activities:
@@ -245,7 +265,7 @@ class Coordinator:
     def _guard(self, action: Callable[[], None]) -> None:
         try:
             action()
-        except RunError as error:
+        except Error as error:
             self._proceed(error)
 
     def _settle(self) -> None:
@@ -256,7 +276,7 @@ class Coordinator:
         while self._activity and self._activity.done:
             self._proceed()
 
-    def _proceed(self, error: RunError | None = None) -> None:
+    def _proceed(self, error: Error | None = None) -> None:
         """Run the plan up to its next activity."""
         self._activity = None
         try:
@@ -298,8 +318,9 @@ class Coordinator:
     def _status(self, **fields: Any) -> Status:
         config, state, outcome = self._config, self._state, self._outcome
         born = state.now if self._born is None else self._born
+        running = self.stage is Stage.RUNNING and not state.job.idle
         return Status(
-            state=outcome.status if outcome else "running" if self.stage is Stage.RUNNING else "waiting",
+            state=outcome.status if outcome else "running" if running else "waiting",
             session=config.session,
             run=config.run,
             epoch=config.epoch,

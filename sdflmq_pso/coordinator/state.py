@@ -17,17 +17,19 @@ from sdflmq_pso.coordinator.broadcast.model_broadcast import ModelBroadcast
 from sdflmq_pso.coordinator.broadcast.outgoing import OutgoingModel
 from sdflmq_pso.coordinator.broadcast.traffic import Counts, Traffic
 from sdflmq_pso.coordinator.config import CoordinatorConfig
+from sdflmq_pso.coordinator.delivery import Delivery
 from sdflmq_pso.coordinator.membership.participant import Participant
 from sdflmq_pso.coordinator.membership.roster import Roster
 from sdflmq_pso.protocol.events import Publish, Warnings
 from sdflmq_pso.protocol.fields import MessageId
 from sdflmq_pso.protocol.lifecycle import MemberStage, Trigger
 from sdflmq_pso.protocol.masking import ShareRequest, UnmaskRequest
-from sdflmq_pso.protocol.messages import Job, Phase, Role, Standby
+from sdflmq_pso.protocol.messages import LIVE_JOB, MASK, SEAL, Job, Phase, Role, Standby
 from sdflmq_pso.protocol.timers import Timer, Timers
 from sdflmq_pso.protocol.topics import COORDINATOR
 from sdflmq_pso.protocol.transfer.chunks import chunk_spans
 from sdflmq_pso.protocol.transfer.window import Window
+from sdflmq_pso.store.live_version import LiveVersion
 from sdflmq_pso.tensors import lossy
 from sdflmq_pso.tensors.codecs import Codec, chosen, exact
 from sdflmq_pso.tensors.schema import Schema
@@ -54,6 +56,7 @@ class CoordinatorState:
         self.engaged: set[str] = set()
         # An activity that runs beside the run's own.
         self.background: Activity | None = None
+        self.delivery: Delivery | None = None
         self.traffic = Traffic()
         # For onlookers: when the latest model was published, and its round's bytes on each site's link.
         self.published_at: float | None = None
@@ -78,6 +81,10 @@ class CoordinatorState:
         return chosen(self.settings.codec, self.roster.schema)
 
     @property
+    def live(self) -> LiveVersion | None:
+        return self.delivery.version if self.delivery else None
+
+    @property
     def listened(self) -> float:
         """The clock of all deadlines. It stands still while the coordinator cannot hear its clients."""
         return self.now - self.deaf
@@ -92,6 +99,43 @@ class CoordinatorState:
         self._sequence += 1
         session, job = self.config.session, self.job.number
         return MessageId(session=session, job=job, round=round, attempt=attempt, sequence=self._sequence)
+
+    def next_job(self, **fields: Any) -> Job:
+        """`fields` add to what all jobs of this coordinator have in common."""
+        config, settings = self.config, self.settings
+        protections = [name for name, used in {MASK: settings.masked, SEAL: settings.seal}.items() if used]
+        usual = {"run": config.run, "epoch": config.epoch, "params": {}}
+        return Job(
+            session=config.session,
+            number=self.roster.job.number + 1 if self.roster.job else 1,
+            task=settings.task,
+            seed=settings.seed,
+            service=config.service,
+            **usual | fields | {"needs": (*fields.get("needs", ()), *protections)},
+        )
+
+    def rest(self) -> None:
+        """Between a service's runs: forget the last one, and have the clients go on standby."""
+        self.background, self.engaged, self.warn = None, set(), Warnings().give
+        self.traffic, self.site_bytes, self.published_at = Traffic(), {}, None
+        self.roster.last_trouble = ""
+        for member in self.roster.members.values():
+            member.returns = member.late_in = 0
+        self.announce(self.next_job(idle=True), None)
+
+    def set_live(self, version: LiveVersion | None) -> None:
+        """From now on, every client gets this version."""
+        self.delivery = None
+        if version:
+            self._sequence += 1
+            session, number = self.config.session, version.number
+            id = MessageId(session=session, job=LIVE_JOB, round=number, attempt=0, sequence=self._sequence)
+            self.delivery = Delivery(version, id, self.config, self.roster, self.timers)
+            # Also to one that says it has this version, since it may be installing another.
+            self.outbox += self.delivery.send(self.roster.members, self.now)
+
+    def has_live(self, name: str) -> bool:
+        return bool(self.delivery and self.roster.members[name].presence.held == self.delivery.digest)
 
     def announce(self, job: Job, schema: Schema | None) -> None:
         self.broadcast, self.pipeline, self.outliers = None, None, Outliers()
@@ -133,8 +177,9 @@ class CoordinatorState:
     def stand_down(self, name: str) -> None:
         """Answer a heartbeat by telling the client to be silent, if there is nothing for it."""
         member = self.roster.members[name]
-        needed = name in self.engaged or (self.engaged and self._gets_every_model(member))
-        downloading = self.broadcast and self.broadcast.sends_to(name)
+        in_the_run = self.engaged and name in self.roster.ready
+        needed = name in self.engaged or (in_the_run and self._gets_every_model(member))
+        downloading = any(own and own.sends_to(name) for own in (self.broadcast, self.delivery))
         if member.stage in (MemberStage.READY, MemberStage.STANDBY) and not (needed or downloading):
             member.stage, member.subscribed = member.stage.after(Trigger.STOOD_DOWN), False
             standby = Standby(to=member.presence.session, id=self.next_id(0))
@@ -179,8 +224,11 @@ class CoordinatorState:
 
     def remove(self, name: str, why: str) -> None:
         self.roster.remove(name, why)
-        if self.broadcast:
-            self.outbox += self.broadcast.drop(name, self.now)
+        self.stop_sending(name)
+
+    def stop_sending(self, name: str) -> None:
+        for sending in (self.broadcast, self.delivery):
+            self.outbox += sending.drop(name, self.now) if sending else []
 
     def _gets_every_model(self, member: Participant) -> bool:
         settings = self.settings

@@ -32,6 +32,11 @@ class Tick:
 
 
 @dataclass(frozen=True)
+class Wake:
+    """Something outside the protocol has changed that the coordinator's plan may be waiting for."""
+
+
+@dataclass(frozen=True)
 class Received:
     topic: str
     payload: bytes

@@ -42,10 +42,14 @@ Split = Literal["validation", "test"]
 
 VERSION = 2
 # Each client lists its features and each job those that it needs, so that a client can implement only a part.
-TRAIN_ONLY, BOUNDS = "train_only", "bounds"
-FEATURES = (TRAIN_ONLY, BOUNDS, "base64", "binary", "fp16", "int8")
+TRAIN_ONLY, BOUNDS, LIVE = "train_only", "bounds", "live"
+FEATURES = (TRAIN_ONLY, BOUNDS, LIVE, "base64", "binary", "fp16", "int8")
 # A client can also require these two of a job.
 MASK, SEAL = "mask", "seal"
+# Jobs count from 1. An id with this job is that of a live version.
+LIVE_JOB = 0
+# In a comparison, each metric's name begins with one of these.
+COMPARED = ("candidate/", "live/")
 
 
 class Job(Wire):
@@ -53,6 +57,7 @@ class Job(Wire):
 
     In a search, `trial` counts from 1, and earlier trials have taken `rounds_before` rounds.
     `clip` and `max_examples` bound each update. A masked sum's deviation is at least `noise` times `clip`.
+    The clients of a `service` stay from run to run. Between runs it gives them an `idle` job.
     """
 
     run: Token
@@ -71,6 +76,8 @@ class Job(Wire):
     clip: Factor | None = None
     max_examples: Count | None = None
     noise: Annotated[float, Field(ge=1e-3, le=1e9)] | None = None
+    service: bool = False
+    idle: bool = False
 
     def covers(self, id: MessageId) -> bool:
         return (self.session, self.number) == (id.session, id.job)
@@ -109,7 +116,7 @@ class Heartbeat(Wire):
 
 
 class Readiness(Wire):
-    """A client's answer to a job: the survey of its data, the schema of its model, or why a trial fails.
+    """A client's answer to a job: the survey of its data, the schema of its model, or why it cannot work.
 
     A long schema is given by its hash. When asked, `tensors` is then its page from `offset`, of `total`.
     """
@@ -128,7 +135,10 @@ class Readiness(Wire):
 
 
 class Presence(Wire):
-    """A client's join, heartbeat, leave and last will. `waiting` names the updates that its sum lacks."""
+    """A client's join, heartbeat, leave and last will. `waiting` names the updates that its sum lacks.
+
+    `held` is the digest of the live version that it has, and `live` the number of the one that it uses.
+    """
 
     kind: Literal["presence"] = "presence"
     protocol: Literal[2] = 2
@@ -145,6 +155,8 @@ class Presence(Wire):
     rival: Token | None = None
     reason: Reason = ""
     features: Features = ()
+    held: Token | None = None
+    live: Count | None = None
 
 
 class OtherVersion(Wire):
@@ -198,9 +210,12 @@ class Challenge(Wire):
 
 
 class Refusal(Wire):
+    """Turns a client away, or with `job` only has it sit out the job of that number."""
+
     kind: Literal["refusal"] = "refusal"
     to: Token
     reason: Reason
+    job: Count | None = None
 
 
 class Role(Wire):
@@ -237,6 +252,8 @@ class Role(Wire):
     # With `late` the round has gone on, and the client stays with its model until it has delivered.
     late: bool = False
     masking: Masking | None = None
+    # In `test`: the digest of the live version to score beside the global model.
+    compare: Token | None = None
 
 
 def contributors_hash(contributors: Iterable[str]) -> str:

@@ -10,6 +10,7 @@ SWEEP_SECONDS = 0.25
 class Timer(Enum):
     HEARTBEAT = "say that this party is alive"
     TRANSFERS = "repeat an offer that has had no answer"
+    DELIVERY = "repeat the offer of a live version"
     PATIENCE = "a client gives up on its coordinator"
     STATUS = "the coordinator publishes its retained status"
     MEMBERS = "a client has been silent for too long"

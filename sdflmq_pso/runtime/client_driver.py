@@ -9,6 +9,7 @@ from sdflmq_pso.client.machine import Client
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol.messages import MASK, SEAL
 from sdflmq_pso.protocol.topics import Topics
+from sdflmq_pso.runtime.background_start import BackgroundStart
 from sdflmq_pso.runtime.driver import Driver, Running, StateMachine
 from sdflmq_pso.security.seal.key_files import has_keys, load_keys, must_seal
 from sdflmq_pso.settings.client import ClientSettings
@@ -21,12 +22,16 @@ log = logging.getLogger(__name__)
 Connect = Callable[[ClientSettings, Callable[[Any], None]], Running]
 
 
-def client_driver(settings: ClientSettings, perform: Callable[[Any], None]) -> Driver:
+def client_driver(settings: ClientSettings, perform: Callable[[Any], None]) -> Running:
     connection = settings.model_dump(include={"site", "client_id", "publish_rate", "byte_rate"})
     address = Address.parse(settings.broker, settings.credentials, **connection)
-    topics = Topics(settings.federation, site_of(address))
-    echo = topics.inbox(settings.name, settings.name)
-    return Driver(client_machine(settings, topics), address, perform, settings.slowdown, echoes=[echo])
+
+    def make() -> Driver:
+        topics = Topics(settings.federation, site_of(address))
+        echo = topics.inbox(settings.name, settings.name)
+        return Driver(client_machine(settings, topics), address, perform, settings.slowdown, echoes=[echo])
+
+    return BackgroundStart(make, perform) if settings.stays else make()
 
 
 def client_machine(settings: ClientSettings, topics: Topics) -> StateMachine:
@@ -49,6 +54,7 @@ def client_machine(settings: ClientSettings, topics: Topics) -> StateMachine:
         patience=settings.patience,
         require=require,
         features=[SEAL] if keys else [],
+        stays=settings.stays,
     )
     machine: StateMachine = client
     if keys:

@@ -13,17 +13,19 @@ from typing import Any, Protocol, Self, SupportsIndex
 import xxhash
 
 from sdflmq_pso.aggregation.update import Update
-from sdflmq_pso.client.commands import Command, Load, Loaded, Prepare, Prepared, Work, Worked
+from sdflmq_pso.client.commands import Command, Install, Load, Loaded, Prepare, Prepared, Work, Worked
 from sdflmq_pso.errors import Error, InputError, RunError
 from sdflmq_pso.metrics import Metric
 from sdflmq_pso.protocol.events import End, Quit
-from sdflmq_pso.protocol.messages import Job
+from sdflmq_pso.protocol.messages import COMPARED, Job
 from sdflmq_pso.runtime import turns
 from sdflmq_pso.runtime.client_driver import Connect, client_driver
+from sdflmq_pso.runtime.live_keeper import LiveKeeper, OnLive
 from sdflmq_pso.runtime.pace import paced
 from sdflmq_pso.runtime.privacy_budget import PrivacyBudget
 from sdflmq_pso.runtime.step import Metrics, Step, as_count, as_metrics
 from sdflmq_pso.settings.client import ClientSettings
+from sdflmq_pso.store.live_version import LiveVersion
 from sdflmq_pso.tasks.base import DataError, MixedDataError, Split
 from sdflmq_pso.tensors.adapter import ModelAdapter
 from sdflmq_pso.tensors.models import adapt
@@ -58,6 +60,12 @@ class ModelSource(Protocol):
 
     def evaluate(self, split: Split) -> Scores: ...
 
+    def compare(self, job: Job, live: LiveVersion) -> tuple[Scores, Scores] | None:
+        """The test scores of the model and of `live` on the same data. None if `live` does not fit."""
+
+    def rest(self) -> None:
+        """A service's run is over, and what only that run needed can be freed."""
+
 
 class Member:
     """A connected client. It aggregates behind the loop, and errors from there surface at the next call.
@@ -69,7 +77,11 @@ class Member:
     _job: Job
 
     def __init__(
-        self, settings: ClientSettings, source: ModelSource, connect: Connect = client_driver
+        self,
+        settings: ClientSettings,
+        source: ModelSource,
+        connect: Connect = client_driver,
+        on_live: OnLive | None = None,
     ) -> None:
         self.name = settings.name
         # The model as it was built. Loading replaces an immutable one, and `model` is then another object.
@@ -88,7 +100,14 @@ class Member:
         self._commands: queue.SimpleQueue[Command | End] = queue.SimpleQueue()
         self._end: End | None = None
         self._ended = threading.Event()
-        self._driver = connect(settings, self._take)
+        # The loop has the model from each command until it waits for the next. A user's `on_live` waits.
+        self._model_lock, self._model_in_use = threading.Lock(), ExitStack()
+        self._on_live, self._keeper = on_live, LiveKeeper(settings, self._go_live)
+        restored = self._keeper.restore()
+        self._stays = settings.stays or bool(restored)
+        self._driver = connect(settings.model_copy(update={"stays": self._stays}), self._take)
+        if restored:
+            self._driver.dispatch(restored)
         self._driver.start()
         # A script without a `with` may end right after its last `submit`.
         atexit.register(self.close)
@@ -123,7 +142,10 @@ class Member:
         self._driver.close(error)
 
     def rounds(self) -> Iterator[Step]:
-        """A step for each round that this client trains in. Afterwards the model holds the global weights."""
+        """A step for each round that this client trains in. Afterwards the model holds the global weights.
+
+        Under a service the loop goes on from run to run, until you leave it.
+        """
         step = None
         while step := self._next_step(step):
             yield step
@@ -135,12 +157,15 @@ class Member:
                 hint = "with nothing to add, submit examples=0"
                 raise InputError(f"round {previous.round} was not submitted; {hint}")
             while not (self._end and self._commands.empty()):
+                self._model_in_use.close()
                 with turns.waiting() if self._commands.empty() else nullcontext():
                     command = self._commands.get()
+                self._model_in_use.enter_context(self._model_lock)
                 if step := self._carry_out(command):
                     return step
             self._raise_if_failed()
             self._put_back()
+            self._model_in_use.close()
             return None
         except BaseException as error:
             # Without a `with`, the heartbeats would go on, and the coordinator wait out the round.
@@ -153,6 +178,7 @@ class Member:
             self._put_back()
         except Exception as failure:  # It must not hide the error that ended the loop.
             log.warning("%s: the model still holds its own training: %r", self.name, failure)
+        self._model_in_use.close()
 
     def _carry_out(self, command: Command | End) -> Step | None:
         self._raise_if_failed()
@@ -163,6 +189,8 @@ class Member:
             return None
         self._put_back()
         match command:
+            case Prepare(job) if job.idle:
+                self._driver.dispatch(self._rest(job))
             case Prepare(job):
                 self._driver.dispatch(self._prepare(job))
             case Work("train"):
@@ -176,6 +204,14 @@ class Member:
             case _:
                 self._hand_in(Update())
         return None
+
+    def _rest(self, job: Job) -> Prepared:
+        self._job = job
+        self._source.rest()
+        if not self._source.keeps_model:
+            self._built = self._adapter = self._layout = None
+            self._changed = False
+        return Prepared()
 
     def _prepare(self, job: Job) -> Prepared:
         self._budget.admit(job)
@@ -194,9 +230,9 @@ class Member:
                 evaluates=self._source.splits,
             )
         except Exception as error:
-            if not job.trial or isinstance(error, MixedDataError):
+            if not self._outlasts_errors or (job.trial and isinstance(error, MixedDataError)):
                 raise
-            return Prepared(failure=self._trial_failure(error))
+            return Prepared(failure=self._failure(error))
 
     def _load(self, weights: Weights) -> None:
         assert self._adapter
@@ -216,8 +252,13 @@ class Member:
         if self._changed and self._global:
             self._load(self._global)
 
-    def _begin_step(self, work: Work) -> Step:
-        self._budget.charge(self._job, commit=False)
+    def _begin_step(self, work: Work) -> Step | None:
+        try:
+            self._budget.charge(self._job, commit=False)
+        except InputError as error:
+            if self._job.trial or not self._give_up(error):
+                raise
+            return None
         self._note_change()
         round = work.round - self._job.rounds_before
         seed = xxhash.xxh32_intdigest(f"{self._job.seed}/{self.name}/{round}".encode())
@@ -249,28 +290,58 @@ class Member:
     def _evaluate(self, split: Split, work: Work) -> None:
         if self._source.keeps_model:
             self._note_change()  # A user's scorer moves BatchNorm's statistics if it forgets `eval()`.
+        examples = self._examples or work.mean_examples or 1
         try:
-            scores = self._source.evaluate(split)
+            if work.compare:
+                metrics = self._compare(work.compare, examples)
+            else:
+                metrics = _as_metrics(self._source.evaluate(split), examples)
         except Exception as error:
             if not self._give_up(error):
                 raise
             return
-        match scores:
-            case (examples, metrics):
-                self._hand_in(Update(metrics=as_metrics(metrics, as_count(examples))))
-            case _:
-                self._hand_in(Update(metrics=as_metrics(scores, self._examples or work.mean_examples or 1)))
+        self._hand_in(Update(metrics=metrics))
+
+    def _compare(self, digest: str, examples: int) -> dict[str, Metric]:
+        """Each metric is given for both versions or for neither, so that both pool over the same clients."""
+        live = self._keeper.version(digest)
+        if not (live and (scores := self._source.compare(self._job, live))):
+            return {}
+        sides = [_as_metrics(own, examples) for own in scores]
+        common = [name for name in sides[0] if name in sides[1]]
+        return {side + name: own[name] for side, own in zip(COMPARED, sides, strict=True) for name in common}
+
+    @property
+    def _outlasts_errors(self) -> bool:
+        """Whether an error costs this client only its part in a trial or a run, and does not end it."""
+        return bool(self._job.trial or self._job.service or self._stays)
 
     def _give_up(self, error: Exception) -> bool:
-        """Fail the trial, if there is one."""
-        if not self._job.trial or self._end:
+        """Tell the coordinator that the work has failed, unless the error is to end this client."""
+        if not self._outlasts_errors or self._end:
             return False
-        self._driver.dispatch(Worked(Update(failure=self._trial_failure(error))))
+        self._driver.dispatch(Worked(Update(failure=self._failure(error))))
         return True
 
-    def _trial_failure(self, error: Exception) -> str:
-        log.warning("%s: trial %d failed: %r", self.name, self._job.trial, error)
+    def _failure(self, error: Exception) -> str:
+        if self._job.trial:
+            log.warning("%s: trial %d failed: %r", self.name, self._job.trial, error)
+        else:
+            cause = error if isinstance(error, Error) else repr(error)
+            log.warning("%s cannot do its part in this run: %s", self.name, cause)
+            log.debug("the traceback", exc_info=error)
         return str(_without_data(error))
+
+    def _go_live(self, version: LiveVersion) -> None:
+        if not self._on_live:
+            return
+        with self._model_lock if self._source.keeps_model else nullcontext():
+            if self._source.keeps_model and self._adapter:
+                self._note_change()  # The user may load the version into the model that is being trained.
+            self._on_live(version)
+
+    def _install(self, command: Install) -> None:
+        self._driver.dispatch(self._keeper.install(command.content))
 
     def _read(self) -> Weights:
         assert self._adapter
@@ -280,7 +351,10 @@ class Member:
         self._raise_if_failed()
         self._driver.dispatch(Worked(update))
 
-    def _take(self, effect: Command | End) -> None:
+    def _take(self, effect: Command | Install | End) -> None:
+        if isinstance(effect, Install):
+            threading.Thread(target=self._install, args=(effect,), name="sdflmq-live", daemon=True).start()
+            return
         if isinstance(effect, End):
             self._end = effect
             self._ended.set()
@@ -295,6 +369,14 @@ def undo_training(model: object) -> None:
     """Put the global weights back into a model whose earlier member was left in mid-round and not closed."""
     if member := _TRAINING.get(id(model)):
         member._put_back()
+
+
+def _as_metrics(scores: Scores, examples: int) -> dict[str, Metric]:
+    """`examples` is the weight of plain numbers that come without their own."""
+    match scores:
+        case (count, metrics):
+            return as_metrics(metrics, as_count(count))
+    return as_metrics(scores, examples)
 
 
 def _without_data(error: Exception) -> Error:

@@ -1,5 +1,6 @@
 """`join`: a user's own model and training loop as a client."""
 
+import logging
 import os
 import pickle
 import weakref
@@ -12,11 +13,15 @@ from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol.messages import Job
 from sdflmq_pso.runtime.member import Member, Scores, undo_training
 from sdflmq_pso.settings.client import ClientSettings
+from sdflmq_pso.store.live_version import LiveVersion
 from sdflmq_pso.tasks.base import Split
-from sdflmq_pso.tensors import models
+from sdflmq_pso.tensors import layout, models
 from sdflmq_pso.tensors.adapter import ModelAdapter
+from sdflmq_pso.tensors.nested import in_order
 from sdflmq_pso.tensors.sharing import Patterns, Sharing
-from sdflmq_pso.tensors.weights import Array
+from sdflmq_pso.tensors.weights import Array, Weights
+
+log = logging.getLogger(__name__)
 
 Evaluate = Callable[[Any], Scores]
 
@@ -81,11 +86,15 @@ class OwnModel:
             model = self._model(dict(job.params)) if self._is_factory else self._model
             undo_training(model)
             self._adapter = models.adapt(model, self._sharing)
+        elif job.service:
+            # Its owner may have added or replaced tensors since the last run.
+            self._adapter = models.adapt(self._adapter.model, self._sharing)
         adapter = self._adapter
         if job.trial and not self._is_factory:
             self._first = self._first or adapter.copy([*adapter.schema.spans, *adapter.personal])
             adapter.restore(self._first)
-        self._trial = job.run, job.trial
+        # Under a service, each run goes on with the personal tensors of the one before.
+        self._trial = "service" if job.service else job.run, job.trial
         if personal := self._personal.get(self._trial):
             adapter.restore({name: personal[name] for name in personal.keys() & adapter.personal})
         # Data that chooses a search's winner cannot test it too.
@@ -101,8 +110,31 @@ class OwnModel:
 
     def evaluate(self, split: Split) -> Scores:
         assert self._adapter
-        with self._adapter.evaluating():
-            return self._scorers[split](self._adapter.model)
+        return self._score(self._adapter, split)
+
+    def compare(self, job: Job, live: LiveVersion) -> tuple[Scores, Scores] | None:
+        """This may leave the live version's weights in the model."""
+        assert self._adapter
+        weights, adapter = Weights.of(live.weights), self._adapter
+        if self._is_factory and live.params != job.params:
+            try:
+                adapter = models.adapt(self._model(dict(live.params)), self._sharing)
+                adapter.restore(self._adapter.copy(self._adapter.personal & adapter.personal))
+            except Exception as error:
+                log.warning("cannot build the model of version %d from its params: %r", live.number, error)
+                adapter = self._adapter
+        if not layout.same_tensors(adapter.schema, weights.schema):
+            return None
+        candidate = self.evaluate("test")
+        adapter.write(weights)
+        return candidate, self._score(adapter, "test")
+
+    def rest(self) -> None:
+        """The model is the user's, and stays."""
+
+    def _score(self, adapter: ModelAdapter, split: Split) -> Scores:
+        with adapter.evaluating():
+            return self._scorers[split](adapter.model)
 
 
 def join(
@@ -114,6 +146,7 @@ def join(
     validate: Evaluate | None = None,
     share: Patterns = None,
     local: Patterns = None,
+    on_live: Callable[[int, dict[str, Array]], object] | None = None,
     config: Path | str | None = None,
     **settings: Any,
 ) -> Member:
@@ -126,6 +159,15 @@ def join(
     those that do not. `evaluate` scores each global model on this client's test data, and `validate` scores
     the trials of a search. The other keywords are `aggregates`, `slowdown` and the options of
     `sdflmq-pso client`, such as `federation`, `credentials` and `require`. `config` is a TOML file of them.
+
+    Under a service, `on_live(version, weights)` gets the live version's number and its NumPy arrays by name:
+    at the start and after each change, on another thread, but never during a step or an `evaluate`. With
+    `state`, a folder, the version is kept on disk, and `join` hands it over before it turns to the broker.
     """
+    if on_live is not None and not callable(on_live):
+        raise InputError(f"on_live must be a function of the version and its weights, got {on_live!r:.80}")
     checked = ClientSettings.gather(settings | {"broker": broker, "name": name}, config)
-    return Member(checked, OwnModel(model, evaluate, validate, share, local))
+    source = OwnModel(model, evaluate, validate, share, local)
+    if not on_live:
+        return Member(checked, source)
+    return Member(checked, source, on_live=lambda live: on_live(live.number, in_order(live.weights)))

@@ -22,8 +22,8 @@ class Step:
 
     `seed` differs by client and round, and follows the run's seed. `fresh` says that the model was just built
     or reset, so that optimisers must be made anew. In a search, `round` counts from 1 in each trial, and an
-    exception in `with step:` fails only the trial. Under a round budget, `deadline` is the `time.monotonic()`
-    at which to stop training.
+    exception in `with step:` fails only the trial. Under a service, it only leaves this client out of the
+    round. Under a round budget, `deadline` is the `time.monotonic()` at which to stop training.
     """
 
     round: int

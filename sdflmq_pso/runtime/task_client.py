@@ -10,9 +10,20 @@ from sdflmq_pso.errors import Error, InputError, RunError
 from sdflmq_pso.metrics import Metric, figures
 from sdflmq_pso.protocol.messages import MASK, Job
 from sdflmq_pso.runtime.client_driver import Connect, client_driver
+from sdflmq_pso.runtime.live_keeper import OnLive
 from sdflmq_pso.runtime.member import Member
 from sdflmq_pso.settings.client import ClientSettings
-from sdflmq_pso.tasks import BudgetedLearner, ClientData, Learner, Task, Trained, agreement, get_task
+from sdflmq_pso.store.live_version import LiveVersion
+from sdflmq_pso.tasks import (
+    BudgetedLearner,
+    ClientData,
+    Learner,
+    Task,
+    TaskModel,
+    Trained,
+    agreement,
+    get_task,
+)
 from sdflmq_pso.tasks.base import Split
 from sdflmq_pso.tensors.adapter import ModelAdapter
 from sdflmq_pso.tensors.models import adapt
@@ -60,6 +71,25 @@ class TaskHost:
         with _COMPUTING:
             return self._learner.evaluate(split)
 
+    def compare(
+        self, job: Job, live: LiveVersion
+    ) -> tuple[Mapping[str, Metric], Mapping[str, Metric]] | None:
+        from sdflmq_pso.tasks.versions import compare
+
+        assert self._learner
+        if not (job.task and live.task):
+            return None
+        with _COMPUTING:
+            weights = adapt(self._learner.model).read().arrays()
+            candidate = TaskModel(job.task, job.params, job.agreed or {}, weights)
+            own, other = compare(
+                self._data, candidate, TaskModel(live.task, live.params, live.agreed, live.weights)
+            )
+        return None if other is None else (own, other)
+
+    def rest(self) -> None:
+        self._learner = None
+
 
 def _task_of(job: Job) -> Task:
     if job.task is None:
@@ -74,14 +104,18 @@ def serve(
     data: ClientData,
     on_join: Callable[[Member], object] = id,
     connect: Connect = client_driver,
+    *,
+    on_live: OnLive | None = None,
+    stays: bool = False,
 ) -> None:
-    """Take part in one run, and return when it is over."""
+    """Take part in one run, and return when it is over. Under a service, or with `stays`, go on for ever."""
     host, name = TaskHost(data), settings.name
+    settings = settings.model_copy(update={"stays": True}) if stays else settings
     try:
-        with Member(settings, host, connect) as member:
+        with Member(settings, host, connect, on_live) as member:
             on_join(member)
             source = data.data or "generated data"
-            log.info("%s is connected to federation %r, with %s", name, settings.federation, source)
+            log.info("%s takes part in federation %r, with %s", name, settings.federation, source)
             train(member, host)
         if log.isEnabledFor(logging.INFO) and member._layout and member._job.noise and not member._changed:
             # Under ε no metric leaves a client, so this is the only place to see how good the model is.

@@ -40,7 +40,17 @@ class ClientSettings(Group):
     client_id: str | None = option(None, FEDERATION, "Its MQTT client id.", shown="random")
     publish_rate: float | None = option(None, FEDERATION, "The most messages to send in any second.")
     byte_rate: float | None = option(None, FEDERATION, "The most bytes to send in a second.")
-    patience: Annotated[float, Field(gt=0)] = option(600.0, FEDERATION, "Seconds to wait for a coordinator.")
+    patience: Annotated[float, Field(gt=0)] = option(
+        600.0, FEDERATION, "Seconds to wait for a coordinator. A service's client waits for ever."
+    )
+    state: UserPath | None = option(
+        None,
+        FEDERATION,
+        "A folder that keeps the live version and the ε spent through a restart.",
+        shown="only the ε, in ~/.local/state/sdflmq-pso",
+    )
+    # True for a client that has work of its own: it outlasts every run, and starts without its broker.
+    stays: bool = False
     aggregates: bool = True
     slowdown: Annotated[float, Field(ge=1, le=1000)] = 1.0
 
@@ -54,9 +64,6 @@ class ClientSettings(Group):
         None, PRIVACY, "The most ε to spend over all runs. Refuses a job without --epsilon."
     )
     max_delta: Annotated[float, Field(gt=0, lt=1)] = option(1e-5, PRIVACY, "The δ of --max-epsilon.")
-    state: UserPath | None = option(
-        None, PRIVACY, "The folder that keeps the ε spent.", shown="~/.local/state/sdflmq-pso"
-    )
 
     @classmethod
     def gather(

@@ -52,6 +52,14 @@ def mismatch(own: Schema, agreed: Schema) -> str | None:
     return None
 
 
+def same_tensors(one: Schema, other: Schema) -> bool:
+    """Whether the weights of either fit a model of the other, whatever is tied or wrapped."""
+    first, second = (
+        {(plain(name), spec.shape) for name, spec in all_names(schema).items()} for schema in (one, other)
+    )
+    return first == second
+
+
 def commonest(offers: Mapping[str, Schema]) -> tuple[Schema, int]:
     """The layout that most clients can work in, and their number. A tie goes to the first that came."""
     models = {

@@ -64,6 +64,11 @@ class Participant:
         return self.topics.site
 
     @property
+    def live(self) -> int | None:
+        """The number of the version that it uses."""
+        return self.presence.live
+
+    @property
     def late(self) -> bool:
         return self.stage is MemberStage.LATE
 

@@ -32,6 +32,8 @@ class Roster:
         self.members: dict[str, Participant] = {}
         # The members that are ready, in the order in which they became so, with their survey or schema.
         self.ready: dict[str, Any] = {}
+        # The members that have no part in the current job, and why. They stay for the next.
+        self.sitting_out: dict[str, str] = {}
         self.job: Job | None = None
         self.schema: Schema | None = None
         # Those who have gone since this list was last emptied, and why.
@@ -54,6 +56,11 @@ class Roster:
     @property
     def in_trial(self) -> bool:
         return bool(self.job and self.job.trial)
+
+    @property
+    def preparing(self) -> int:
+        """How many members have yet to answer the job."""
+        return len(self.members) - len(self.ready) - len(self.sitting_out)
 
     def knows(self, name: str, session: str) -> bool:
         return name in self.members and self.members[name].presence.session == session
@@ -80,6 +87,7 @@ class Roster:
         self._schemas.keep_only({own for own in self.ready.values() if isinstance(own, Schema)})
         self.job, self.schema, self.trial_failure, self._frozen_base = job, schema, "", None
         self.ready.clear()
+        self.sitting_out.clear()
         self._adopted = False
         for member in self.members.values():
             member.wake(now)
@@ -142,9 +150,13 @@ class Roster:
         return effects
 
     def refuse(self, name: str, reason: str) -> list[Publish]:
+        """A service keeps the client, whose model or data may fit the next run."""
         member = self.members[name]
-        self.remove(name, f"it was refused, as {reason}")
-        return [self._to(member.topics, name, Refusal(to=member.presence.session, reason=reason))]
+        if not (self.job and self.job.service):
+            return self._turn_away(name, reason)
+        self._sit_out(name, reason)
+        refusal = Refusal(to=member.presence.session, reason=reason, job=self.job.number)
+        return [self._to(member.topics, name, refusal)]
 
     def silent(self, name: str, now: float) -> bool:
         member = self.members[name]
@@ -183,12 +195,27 @@ class Roster:
     def remove(self, name: str, why: str) -> None:
         member = self.members.pop(name)
         self.ready.pop(name, None)
+        self.sitting_out.pop(name, None)
         self._schemas.forget(name)
         self.lost.append((name, why))
         self.last_trouble = f"{name}: {why}"
         self._departed[name] = (member.presence.session, member.returns)
         if len(self._departed) > MAX_MEMBERS:
             del self._departed[next(iter(self._departed))]
+
+    def _turn_away(self, name: str, reason: str) -> list[Publish]:
+        member = self.members[name]
+        self.remove(name, f"it was refused, as {reason}")
+        return [self._to(member.topics, name, Refusal(to=member.presence.session, reason=reason))]
+
+    def _sit_out(self, name: str, why: str) -> None:
+        log.warning("%s sits out this run: %s", name, why)
+        member = self.members[name]
+        member.apply(Trigger.PREPARED)
+        member.readiness, member.evaluates = None, ()
+        self.ready.pop(name, None)
+        self._schemas.forget(name)
+        self.sitting_out[name], self.last_trouble = why, f"{name}: {why}"
 
     def _admit(self, name: str, topics: Topics, presence: Presence, now: float) -> Participant:
         session, returns = self._departed.pop(name, ("", 0))
@@ -214,7 +241,7 @@ class Roster:
 
     def _enrol(self, name: str, readiness: Readiness | None, now: float) -> list[Publish]:
         job, member = self.job, self.members[name]
-        if not job:
+        if not job or name in self.sitting_out:
             return []
         if readiness and (readiness.session, readiness.job) != (job.session, job.number):
             readiness = None
@@ -222,6 +249,9 @@ class Roster:
             return self._assign(name)
         if answer.failure and job.trial:
             self.trial_failure = f"{name}: {answer.failure}"
+            return []
+        if answer.failure:
+            self._sit_out(name, answer.failure)
             return []
         if job.agreed is None:
             self._make_ready(name, answer.survey)
@@ -281,7 +311,7 @@ class Roster:
         assert self.job
         member = self.members[name]
         if lacking := sorted(set(self.job.needs).difference(member.presence.features)):
-            return self.refuse(name, f"it lacks the feature {lacking[0]!r}, which this job needs")
+            return self._turn_away(name, f"it lacks the feature {lacking[0]!r}, which this job needs")
         assignment = JobAssignment(
             to=member.presence.session,
             nonce=member.presence.nonce,

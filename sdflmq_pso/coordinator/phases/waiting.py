@@ -26,6 +26,8 @@ class AwaitClients(Activity):
         self._state, self._minimum, self._timeout, self._expected = state, minimum, timeout, set(expected)
         self._began = self._reminded = state.listened
         self._enough_since: float | None = None
+        # Since when there have been enough members, but too many of them have sat out.
+        self._hopeless_since = math.inf
 
     def review(self) -> None:
         state, roster = self._state, self._state.roster
@@ -36,9 +38,10 @@ class AwaitClients(Activity):
             self._wait_for_more()
             return
         since = self._enough_since = state.listened if self._enough_since is None else self._enough_since
-        if len(roster.ready) < len(roster.members) and not state.past(since + state.settings.round_timeout):
+        if roster.preparing and not state.past(since + state.settings.round_timeout):
             return
-        if not (self._expected <= roster.ready.keys() or state.past(since + SILENT_BEATS * roster.heartbeat)):
+        absent = self._expected.difference(roster.ready, roster.sitting_out)
+        if absent and not state.past(since + SILENT_BEATS * roster.heartbeat):
             return
         if state.job.agreed is not None:
             schema, count = (roster.schema, self._minimum) if roster.schema else roster.commonest()
@@ -47,10 +50,18 @@ class AwaitClients(Activity):
                 return
             state.outbox += roster.adopt(schema)
         self._done = len(roster.ready) >= self._minimum
+        if not self._done and roster.sitting_out:
+            self._wait_for_more()
 
     def _wait_for_more(self) -> None:
         state, roster = self._state, self._state.roster
         count = f"{len(roster.ready)} of {self._minimum} clients are ready"
+        hopeless = len(roster.members) - len(roster.sitting_out) < self._minimum <= len(roster.members)
+        self._hopeless_since = min(self._hopeless_since, state.listened) if hopeless else math.inf
+        # Other clients may be starting at the same time.
+        if state.past(self._hopeless_since + roster.heartbeat):
+            name, why = min(roster.sitting_out.items())
+            raise RunError(f"only {count} ({name}: {why})")
         if state.past(self._began + (self._timeout or math.inf)):
             trouble = f" ({roster.last_trouble})" if roster.last_trouble else ""
             raise RunError(f"only {count} after {self._timeout:g} s{trouble}")

@@ -13,12 +13,13 @@ from sdflmq_pso.coordinator.phases.policy import RoundPolicy
 from sdflmq_pso.coordinator.state import CoordinatorState
 from sdflmq_pso.coordinator.training.advice import Advice
 from sdflmq_pso.coordinator.training.best import BestModel
+from sdflmq_pso.coordinator.training.comparison import Comparison, compare
 from sdflmq_pso.coordinator.training.hooks import CheckedOptimiser
 from sdflmq_pso.coordinator.training.inputs import RunInputs
 from sdflmq_pso.coordinator.training.rounds import Evaluation, Rounds
 from sdflmq_pso.coordinator.training.steps import steps_of
 from sdflmq_pso.placement import Strategy
-from sdflmq_pso.protocol.messages import BOUNDS, MASK, SEAL, TRAIN_ONLY, Job, Phase
+from sdflmq_pso.protocol.messages import BOUNDS, TRAIN_ONLY, Phase
 from sdflmq_pso.store.records import Checkpoint, Record, Summary
 from sdflmq_pso.tensors.schema import Schema
 from sdflmq_pso.tensors.weights import Array, Weights
@@ -35,7 +36,7 @@ class TrainingLoop:
     def __init__(self, state: CoordinatorState, strategy: Strategy, inputs: RunInputs) -> None:
         settings = self.settings = state.settings
         saved = self.saved = inputs.saved
-        self.policy = RoundPolicy(settings, saved.state.get("groups", ()) if saved else ())
+        self.policy = RoundPolicy(settings, saved.state.get("groups", ()) if saved else inputs.groups)
         self.round = 0
         self.agreed: dict[str, Any] = {}
         # In a search: the trial under way, the rounds that earlier ones took, and what to keep for a resume.
@@ -54,6 +55,9 @@ class TrainingLoop:
             self._ledger = PrivacyLedger(settings.epsilon, settings.delta, planned, inputs.summary)
         steps = steps_of(state, self.policy, self._ledger, inputs.pending)
         self._rounds = Rounds(state, strategy, self.policy, steps)
+        self._rounds.drawn_before = inputs.rounds_drawn
+        # Masks let a model be scored by one set of clients only, and a comparison may need another set.
+        self._tests_last = not (inputs.compared and settings.masked and not settings.epsilon)
         own = settings.optimiser
         self._optimiser = CheckedOptimiser(
             create_optimiser(own, settings.server_lr) if isinstance(own, str) else own
@@ -65,7 +69,7 @@ class TrainingLoop:
         self._advice = Advice(settings.codec, settings.masked)
         # The names of an evaluation's figures, once there has been one.
         self._score_names: list[str] | None = saved.state.get("score_names") if saved else None
-        self._jobs, self._first_round = 0, 1
+        self._first_round = 1
 
     @property
     def may_train(self) -> bool:
@@ -94,13 +98,28 @@ class TrainingLoop:
             log.info("stopping early, as %s", why)
             yield Summary({"stopped_early": True})
         if metrics is None or not self.due(self.round):
-            metrics = yield from self.evaluate("test", patient=True)
+            metrics = yield from self.evaluate("test" if self._tests_last else "sync", patient=True)
         yield from self.finish(metrics)
+
+    def compare(self) -> Steps[Comparison]:
+        """After `run`: score its model and the live version at the same clients."""
+        comparison = yield from compare(self._state, self._rounds, self.round, self.hooks, self.agreed)
+        if not self._tests_last:
+            if comparison and comparison.clients:
+                self.scores, self.client_scores = (
+                    comparison.candidate,
+                    {own: {} for own in comparison.clients},
+                )
+            else:
+                yield from self.evaluate("test", patient=True)
+                yield from self._rounds.deliver()
+            yield Summary({"metrics": self.scores, "clients": self.client_scores})
+        return comparison or Comparison(dict(self.scores), None, sorted(self.client_scores))
 
     def due(self, round: int) -> bool:
         """Whether the model of this round is evaluated."""
         own = round - self.rounds_before
-        return own % self.settings.evaluate_every == 0 or own == self.settings.rounds
+        return self._tests_last if own == self.settings.rounds else own % self.settings.evaluate_every == 0
 
     def enrol(self) -> Steps[None]:
         """Open the run: from its checkpoint, or else with a survey of the first clients' data."""
@@ -271,18 +290,11 @@ class TrainingLoop:
             config.aggregation: config.aggregation != DEFAULT_AGGREGATION,
             TRAIN_ONLY: self.policy.works_first,
             BOUNDS: settings.clip or settings.max_examples,
-            MASK: settings.masked,
-            SEAL: settings.seal,
         }
-        self._jobs += 1
-        job = Job(
-            run=config.run,
-            epoch=config.epoch,
-            session=config.session,
-            number=self._jobs,
-            task=settings.task,
+        job = self._state.next_job(
+            run=self._inputs.run or config.run,
+            epoch=self._inputs.epoch if self._inputs.run else config.epoch,
             params=params,
-            seed=settings.seed,
             agreed=agreed,
             codec=settings.codec,
             trial=self.trial,

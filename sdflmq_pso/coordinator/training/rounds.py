@@ -56,6 +56,8 @@ class Rounds:
         self.began = 0
         self.present: list[str] = []
         self.mean_examples: int | None = None
+        # How many rounds the earlier runs of a service had, so that this one draws other clients.
+        self.drawn_before = 0
         self.attendance = Attendance(state.warn)
         self._state, self._policy, self._steps = state, policy, steps
         self._placement = Placement(state, strategy)
@@ -201,6 +203,19 @@ class Rounds:
         state.publish(Packed(model, {}), round)
         return self._evaluation(gathering, names)
 
+    def compare(self, round: int, digest: str) -> Steps[Update]:
+        """The sum of the clients' scores of the global model and of the live version, which has `digest`."""
+        state, roster = self._state, self._state.roster
+        due = [name for name in roster.available() if "test" in roster.members[name].evaluates]
+        if not (names := [name for name in due if state.has_live(name)]):
+            return Update()
+        quorum = min(len(due), self._policy.needed(self.began))
+        request = self._request("test", round, names, quorum, only=True, optional=True, patient=True)
+        gathering = yield from self._gather(replace(request, fields={**request.fields, "compare": digest}))
+        for step in self._steps:
+            yield from step.finish()
+        return gathering.total
+
     def deliver(self) -> Steps[None]:
         """Wait until every client has the global model."""
         self._release()
@@ -216,7 +231,7 @@ class Rounds:
         policy, self.present = self._policy, self._state.roster.present()
         policy.groups.regroup(round, self.present, self._training_quorum)
         self.attendance.overlook([name for name in self.present if not policy.groups.of(name)])
-        self._ranked = policy.rank(round, self.present)
+        self._ranked = policy.rank(self.drawn_before + round, self.present)
 
     def _choose(self) -> list[str]:
         roster = self._state.roster
