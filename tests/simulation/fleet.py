@@ -33,6 +33,8 @@ def empty_roster():
 class Fleet:
     """`links` gives each client's `Link` arguments, and `sites` each site's. `at` says who sits where."""
 
+    stays = False
+
     def __init__(
         self,
         links,
@@ -119,6 +121,10 @@ class Fleet:
     def metrics_of(self, name):
         return {}
 
+    def performs(self, party, effect):
+        """True if this world has carried out the effect in its own way."""
+        return False
+
     def publish(self, party, effect):
         if isinstance(role := effect.message, Role) and role.phase == "train":
             self.ledger.scales[effect.topic.split("/")[-1], role.id.round] = role.scale
@@ -143,11 +149,8 @@ class Fleet:
     def start_client(self, name):
         if not (self.finished or self.failure):
             topics, willing = TOPICS.at(self.site_of(name)), name not in self._unwilling
-            Party(
-                self,
-                name,
-                Client(name, topics, f"t{next(self._tokens)}", aggregates=willing, patience=self.patience),
-            )
+            options = {"aggregates": willing, "patience": self.patience, "stays": self.stays}
+            Party(self, name, Client(name, topics, f"t{next(self._tokens)}", **options))
 
     def start_coordinator(self):
         if self.finished:

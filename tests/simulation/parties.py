@@ -61,6 +61,8 @@ class Party:
         match effect:
             case Publish():
                 world.publish(self, effect)
+            case _ if world.performs(self, effect):
+                pass
             case Subscribe():
                 world.broker.resubscribe()
             case Prepare():
