@@ -30,6 +30,14 @@ from sdflmq_pso.protocol.topics import COORDINATOR, Topics
 from sdflmq_pso.protocol.transfer.window import UNASKED_BYTES, UNASKED_CHUNKS, Window
 
 
+# What an update answers: a global model's sequence number, a phase, and the version that it is compared with.
+_Question = tuple[int | None, Phase, str | None]
+
+
+def _question(role: Role) -> _Question:
+    return role.model, role.phase, role.compare
+
+
 def _contribution(job: Job, keyring: Keyring) -> Contribution:
     if MASK not in job.needs:
         return Contribution(job)
@@ -58,8 +66,8 @@ class JobState:
         # A debt that is repaid could take an update past the bound.
         self._feedback = ErrorFeedback(repays=not self.job.clip)
         # Updates are kept until the next global model, so that a retry needs no new training.
-        self._kept: dict[tuple[int | None, Phase], Update] = {}
-        self._commanded: tuple[int | None, Phase] | None = None
+        self._kept: dict[_Question, Update] = {}
+        self._commanded: _Question | None = None
         # A child may get its role, and begin to send, before this client is ready for it.
         self._early_offers: dict[str, Offer] = {}
         self._early_chunks: list[tuple[str, Chunk]] = []
@@ -67,7 +75,7 @@ class JobState:
     @property
     def owes_update(self) -> bool:
         """Whether it has trained an update that the round would lose if this client left."""
-        if not (self.model and (self.model.sequence, "train") in self._kept):
+        if not (self.model and (self.model.sequence, "train", None) in self._kept):
             return False
         if self.role and self._contribution.owes_more(self.role):
             return True
@@ -86,11 +94,10 @@ class JobState:
             return load
         if self.node and self.node.lacks_own_update:
             role = self.node.role
-            self._commanded = (role.model, role.phase)
+            self._commanded = _question(role)
             unable = role.phase in ("validation", "test") and role.phase not in self.prepared.evaluates
-            return Work(
-                "sync" if unable else role.phase, role.id.round, role.config, role.budget, role.mean_examples
-            )
+            phase = "sync" if unable else role.phase
+            return Work(phase, role.id.round, role.config, role.budget, role.mean_examples, role.compare)
         return None
 
     def pending_load(self) -> Load | None:
@@ -179,7 +186,7 @@ class JobState:
             self._early_offers, self._early_chunks = {}, []
             for sender, message in early:
                 effects += self.receive(sender, message, now)
-        if self.node.lacks_own_update and (update := self._kept.get((role.model, role.phase))):
+        if self.node.lacks_own_update and (update := self._kept.get(_question(role))):
             try:
                 if not role.train_only:
                     update = self._contribution.outgoing(update, role, model)

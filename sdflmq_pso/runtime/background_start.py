@@ -4,27 +4,29 @@ import logging
 import threading
 import time
 from collections.abc import Callable
+from contextlib import closing
 
 from sdflmq_pso.errors import Error, RunError
 from sdflmq_pso.protocol.events import End
 from sdflmq_pso.runtime.driver import Driver
+from sdflmq_pso.transport.address import Address
+from sdflmq_pso.transport.connection import Connection, outage_pause
 from sdflmq_pso.transport.failures import DoubtfulError
 
 log = logging.getLogger(__name__)
-
-# The rest between two attempts is a tenth of the wait so far, up to this. A link may be paid by the byte.
-LONGEST_REST = 120.0
 
 
 class BackgroundStart:
     """It takes a driver's place, and makes and starts drivers until one reaches the broker."""
 
-    def __init__(self, make: Callable[[], Driver], perform: Callable[[End], None]) -> None:
-        self._make, self._perform = make, perform
+    def __init__(self, address: Address, make: Callable[[], Driver], perform: Callable[[End], None]) -> None:
+        self._address, self._make, self._perform = address, make, perform
         self._driver: Driver | None = None
         # The events from before the start, which each driver gets first.
         self._early: list[object] = []
         self._lock, self._closed = threading.Lock(), threading.Event()
+        # Set when the broker has answered, or when there is no need to wait for that any more.
+        self._news = threading.Event()
 
     def start(self) -> None:
         threading.Thread(target=self._keep_trying, name="sdflmq-connect", daemon=True).start()
@@ -39,6 +41,7 @@ class BackgroundStart:
         with self._lock:
             was_open = not self._closed.is_set()
             self._closed.set()
+            self._news.set()
         if self._driver:
             self._driver.close(error)
         elif was_open:
@@ -59,10 +62,25 @@ class BackgroundStart:
                     error if isinstance(error, Error) else RunError(f"{type(error).__name__}: {error}")
                 )
                 return
-            if self._closed.wait(min(LONGEST_REST, (time.monotonic() - began) / 10)):
+            if self._closed.wait(outage_pause(time.monotonic() - began)):
                 return
+            self._await_broker()
+
+    def _await_broker(self) -> None:
+        """A start tries many times in a few seconds, but a connection in the background ever more rarely."""
+
+        def note(*_: object) -> None:
+            self._news.set()
+
+        self._news.clear()
+        with closing(Connection(self._address, [], on_message=note, on_state=note, on_error=note)) as probe:
+            if not self._closed.is_set():
+                probe.open_in_background()
+                self._news.wait()
 
     def _attempt(self) -> None:
+        if self._closed.is_set():
+            return
         driver = self._make()
         with self._lock:
             if self._closed.is_set():

@@ -31,7 +31,7 @@ def client_driver(settings: ClientSettings, perform: Callable[[Any], None]) -> R
         echo = topics.inbox(settings.name, settings.name)
         return Driver(client_machine(settings, topics), address, perform, settings.slowdown, echoes=[echo])
 
-    return BackgroundStart(make, perform) if settings.stays else make()
+    return BackgroundStart(address, make, perform) if settings.stays else make()
 
 
 def client_machine(settings: ClientSettings, topics: Topics) -> StateMachine:

@@ -35,8 +35,15 @@ KEEPALIVE_SECONDS = 180
 # AWS IoT Core allows no less.
 SHORTEST_KEEPALIVE = 30
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
+# A link may be paid by the byte, so in a long outage the pause is this share of it, up to these seconds.
+_OUTAGE_SHARE, _OUTAGE_PAUSE = 0.02, 120.0
 # A reset can look like a refusal. So many in a row are taken for one.
 _STRIKES = 3
+
+
+def outage_pause(outage: float) -> float:
+    """The least to wait before the next attempt, once a broker has been away for `outage` seconds."""
+    return min(_OUTAGE_PAUSE, _OUTAGE_SHARE * outage)
 
 
 class Connection:
@@ -246,9 +253,9 @@ class Connection:
         self._last_quiet = link.quiet
 
     def _keep_trying(self) -> None:
-        told, pause = "", _FIRST_PAUSE
+        told, pause, began = "", _FIRST_PAUSE, time.monotonic()
         while True:
-            pause = self._rest(pause)
+            pause = self._rest(max(pause, outage_pause(time.monotonic() - began)))
             if self._closed.is_set():
                 return
             if isinstance(found := self._find(), Link):

@@ -79,7 +79,7 @@ def stale_update(patch):
 
     def reuse(self, role, now):
         if role.phase == "train" and self in late:
-            self._kept[role.model, "train"] = late.pop(self)
+            self._kept[role.model, "train", None] = late.pop(self)
         return take_role(self, role, now)
 
     patch.setattr(JobState, "done", keep)
