@@ -24,6 +24,8 @@ class Contact:
     def __init__(self, name: str, patience: float, stays: bool) -> None:
         self.stage, self.timers = ClientStage.SEARCHING, Timers()
         self.patience, self.stays, self.heartbeat = patience, stays, 1.0
+        # True once it only waits to deliver its last update.
+        self.leaving = False
         # The version of a coordinator that this client has had to ignore.
         self.other_version: int | None = None
         self._name, self._heard = name, 0.0
@@ -32,7 +34,9 @@ class Contact:
         """The coordinator has shown that it is alive, or the wait for one begins."""
         self._heard = now
         if self.stage is not ClientStage.STANDBY:
-            self.timers.set(Timer.PATIENCE, math.inf if self.stays else now + self.patience)
+            self.timers.set(
+                Timer.PATIENCE, math.inf if self.stays and not self.leaving else now + self.patience
+            )
         if self.stage is ClientStage.ACTIVE:
             self.timers.advance(Timer.HEARTBEAT, now + self.heartbeat)
 
@@ -61,6 +65,10 @@ class Contact:
         self.timers.set(Timer.HEARTBEAT, math.inf)
         if resting:
             self.hear(now)
+
+    def leave(self, now: float) -> None:
+        self.leaving = True
+        self.hear(now)
 
     def see_off(self, status: Status, now: float) -> None:
         """The coordinator has gone, or has ended its run. The client waits for it, or for another."""

@@ -29,7 +29,6 @@ from sdflmq_pso.protocol.messages import (
 from sdflmq_pso.protocol.topics import COORDINATOR, Topics
 from sdflmq_pso.protocol.transfer.window import UNASKED_BYTES, UNASKED_CHUNKS, Window
 
-
 # What an update answers: a global model's sequence number, a phase, and the version that it is compared with.
 _Question = tuple[int | None, Phase, str | None]
 

@@ -95,7 +95,7 @@ class Client:
         # Only an assignment that repeats this can come from a coordinator that is newer than the present one.
         self._nonce = 0
         self._last_status: Status | None = None
-        self._started = self._online = self._leaving = False
+        self._started = self._online = False
         # Whether it has been told to stay on the shared topic of models, and when a heartbeat last came.
         self._stays_subscribed, self._heartbeat_heard = False, 0.0
 
@@ -119,7 +119,7 @@ class Client:
         if not state:
             return effects
         self._contact.timers.set(Timer.TRANSFERS, state.node.deadline if state.node and active else math.inf)
-        if self._leaving:
+        if self._contact.leaving:
             return effects if active and state.owes_update else effects + self._end("stopped", None)
         if install := self._live.next_command():
             effects.append(install)
@@ -146,7 +146,7 @@ class Client:
             case Tick():
                 return self._tick(now)
             case Quit(None, finish=True) if self._state:
-                self._leaving = True
+                self._contact.leave(now)
             case Quit(error):
                 return self._end("failed" if error else "stopped", error)
             case Installed():

@@ -206,7 +206,7 @@ class Member:
         return None
 
     def _rest(self, job: Job) -> Prepared:
-        self._job = job
+        self._job, self._global = job, None
         self._source.rest()
         if not self._source.keeps_model:
             self._built = self._adapter = self._layout = None
@@ -336,7 +336,7 @@ class Member:
         if not self._on_live:
             return
         with self._model_lock if self._source.keeps_model else nullcontext():
-            if self._source.keeps_model and self._adapter:
+            if self._global:
                 self._note_change()  # The user may load the version into the model that is being trained.
             self._on_live(version)
 
