@@ -24,7 +24,7 @@ from sdflmq_pso.simulation.fleet_host import connect, prepare_images
 
 HERE = Path(__file__).parent
 PROJECT = HERE.parents[1]
-SEEDS = (3, 4, 5)
+SEEDS = (6, 7, 8)
 SHAPE = {"depth": 2, "width": 2}
 TRAINING = {"steps": 3, "batch_size": 32}
 
@@ -53,7 +53,7 @@ def plan(fleet):
         add("pso", "pso", seed, **SHAPE)
         # The host's speed drifts, so each seed has its own best fixed tree.
         for label, tree in best_trees(fleet).items():
-            add(f"fixed-{label}", "fixed", seed, rounds=8, tree=tree)
+            add(f"fixed-{label}", "fixed", seed, rounds=16, tree=tree)
         add("pso-free", "pso", seed)
         add("random", "random", seed, **SHAPE)
     for seed in SEEDS:

@@ -6,7 +6,7 @@ import pytest
 from sdflmq_pso.placement import Shape, Tree, create_strategy
 from sdflmq_pso.placement.pso.search import Search
 from sdflmq_pso.placement.simulator import WORLDS, Scenario, simulate
-from sdflmq_pso.placement.simulator.pipelined import Links
+from sdflmq_pso.placement.simulator.pipelined import Links, Stream
 from sdflmq_pso.placement.simulator.worlds import Device, Timings, World
 
 THREE = Shape(2, 2)
@@ -136,6 +136,20 @@ def test_with_a_free_shape_pso_finds_the_star():
     assert "h" in bench.run(10)
     star = bench.world.play(Tree.balanced("habcdefgij", 9), bench.fleet, [1] * 10)[0]
     assert np.mean(bench.delays[5:]) < 1.08 * star
+
+
+class Containers(Stream):
+    """As measured on the Docker fleet: the coordinator's pace hides how fast the quick clients download."""
+
+    def downloads(self, fleet):
+        return {name: max(0.43, self.receive / device.speed) for name, device in fleet.items()}
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_client_that_held_up_its_own_download_is_not_tried_in_a_slot(seed):
+    bench = Bench("pso", Containers(train=0.24, receive=0.72, send=0.9))
+    bench.rng = np.random.default_rng(seed)
+    assert [bench.run(1) for _ in range(12)] == [set("hce")] * 12
 
 
 def test_pso_is_not_misled_when_slow_trainers_aggregate_fast():

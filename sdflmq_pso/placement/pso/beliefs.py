@@ -15,6 +15,7 @@ from sdflmq_pso.placement.context import Outcome
 from sdflmq_pso.placement.pso.costs import Costs, Plan, plan_of
 from sdflmq_pso.placement.pso.estimates import Estimates, Ints, Readings
 from sdflmq_pso.placement.pso.transfers import Transfers
+from sdflmq_pso.swarm.swarm import Floats
 
 _NO_TIME = 1e-9  # seconds, so that a logarithm exists
 _ALIKE = 0.25  # downloads whose logarithms deviate by less do not tell clients apart
@@ -76,7 +77,7 @@ class Beliefs:
     def costs(self, names: Sequence[str], optimism: float = 0.0) -> Costs:
         """The costs of `names`, with receiving taken `optimism` standard deviations below its mean."""
         who = [self.index[name] for name in names]
-        receive = self.receive.mean - optimism * np.sqrt(self.receive.variance)
+        receive = np.maximum(self.receive.mean - optimism * np.sqrt(self.receive.variance), self._floors())
         return Costs(
             [*np.exp(self.train.mean[who]).tolist(), 0.0],
             np.exp(np.r_[receive[who], self.coordinator.mean]).tolist(),
@@ -133,6 +134,17 @@ class Beliefs:
         self.batched, self._latency, self.delay, self._workload = saved["fleet"]
         if self.index:
             self._refresh()
+
+    def _floors(self) -> Floats:
+        """The least that receiving may cost each client, until a round as an aggregator shows otherwise.
+
+        The quickest downloads go at the sender's pace, so those clients may be far faster than they seem.
+        A plainly slower download was held up by its own client, which will take in an update no faster.
+        """
+        download = self.download
+        quickest = download.mean.min(where=download.measured, initial=math.inf)
+        held_up = download.measured & (download.mean > quickest + _ALIKE) & self.receive.untested
+        return np.where(held_up & (not self.batched), download.mean, -math.inf)
 
     def _read(self, estimates: Estimates, seconds: Mapping[str, float], new_job: bool) -> None:
         """Take plain readings. A client whose own time jumps has probably changed in its transfers too."""

@@ -56,6 +56,11 @@ class Estimates:
     def measured(self) -> NDArray[np.bool_]:
         return np.asarray(self._own[1] > 0)
 
+    @property
+    def untested(self) -> NDArray[np.bool_]:
+        """True where there is neither a reading nor a ceiling."""
+        return np.asarray(~self.measured & (self._own[3] > _NO_CEILING / 2))
+
     def spread(self, who: Ints) -> Floats:
         """The variance of the next reading of each of `who`."""
         return self.variance[who] + self.noise
