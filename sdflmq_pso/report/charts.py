@@ -2,8 +2,9 @@
 
 import math
 import statistics
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Literal
 
 from sdflmq_pso.report.pages import figure, numbers
@@ -14,20 +15,47 @@ GREY = 7
 
 # One round that ran into its timeout would flatten all others on a linear scale.
 _LOG_FROM = 20
+# A longer line has no dots, and so no notes.
+_MOST_DOTS = 60
+# About the pixels across a wide chart. A longer line keeps its lowest and highest point in each.
+_COLUMNS = 1000
 
 
 @dataclass(frozen=True)
 class Series:
-    """`colour` counts through the page's palette. `notes` are shown when the pointer rests on a point.
-
-    The points of a `band`, and of the darker `core`, go round an area.
+    """`colour` counts through the page's palette. The points of a `band`, and of the darker `core`, go round
+    an area. `notes` are shown when the pointer rests on a dot: one for each point, or a function of a point.
     """
 
     label: str
     points: Sequence[Point]
     colour: int = 0
     style: Literal["line", "dashes", "steps", "dots", "alarms", "band", "core"] = "line"
-    notes: Sequence[str] = ()
+    notes: Sequence[str] | Callable[[int, float], str] = ()
+
+    @property
+    def drawn(self) -> Sequence[int]:
+        """The indices of the points that can be told apart."""
+        count = len(self.points)
+        if count <= 2 * _COLUMNS or self.style not in ("line", "dashes", "band", "core"):
+            return range(count)
+        heights, width = [y for _, y in self.points], math.ceil(count / _COLUMNS)
+        columns = (range(first, min(first + width, count)) for first in range(0, count, width))
+        extremes = {pick(column, key=heights.__getitem__) for column in columns for pick in (min, max)}
+        return sorted({0, *extremes, count - 1})
+
+    @property
+    def dotted(self) -> Sequence[int]:
+        """The indices of the points that get a dot."""
+        every = range(len(self.points))
+        match self.style:
+            case "line":
+                return every if len(every) <= _MOST_DOTS else ()
+            case "dashes":
+                return every[-1:]
+            case "steps":
+                return [i for i in every if not i or self.points[i][1] != self.points[i - 1][1]]
+        return () if self.style in ("band", "core") else every
 
 
 @dataclass(frozen=True)
@@ -100,13 +128,21 @@ class Chart:
     def legend(self) -> list[Series]:
         return list({one.label: one for one in self.series}.values())
 
-    def placed(self, series: Series) -> list[tuple[float, float, str]]:
-        """Each point from the left and from the top, with its note."""
-        notes = series.notes or [f"{self.across} {x}: {figure(y)}" for x, y in series.points]
-        return [
-            (self.x.place(x), round(100 - self.y.place(y), 3), note)
-            for (x, y), note in zip(series.points, notes, strict=True)
-        ]
+    def path(self, series: Series) -> str:
+        """The `points` of an SVG shape."""
+        corners = [self._place(*series.points[i]) for i in series.drawn]
+        if series.style == "steps":
+            corners[1:] = [corner for (_, y), then in pairwise(corners) for corner in ((then[0], y), then)]
+        return " ".join(f"{x},{y}" for x, y in corners)
+
+    def dots(self, series: Series) -> Iterator[tuple[float, float, str]]:
+        notes = series.notes or (lambda x, y: f"{self.across} {x}: {figure(y)}")
+        for i in series.dotted:
+            yield *self._place(*series.points[i]), notes(*series.points[i]) if callable(notes) else notes[i]
+
+    def _place(self, x: int, y: float) -> tuple[float, float]:
+        """From the left and from the top."""
+        return self.x.place(x), round(100 - self.y.place(y), 3)
 
 
 def curves(records: Iterable[Record]) -> dict[str, list[Point]]:

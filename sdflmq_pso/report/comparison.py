@@ -66,13 +66,16 @@ def _lines(groups: Sequence[Group], each_run: Sequence[Sequence[Point] | None]) 
 
 def _mean_line(group: Group, by_round: Mapping[int, Sequence[float]]) -> list[Series]:
     """A seed that ended early or diverged leaves a mean of the survivors, which must not pass for all."""
+
+    def note(round: int, _: float) -> str:
+        return f"{group.label}, round {round}: {_mean(by_round[round], group)}"
+
     means = [(round, statistics.fmean(values)) for round, values in by_round.items()]
-    notes = [f"{group.label}, round {round}: {_mean(by_round[round], group)}" for round in by_round]
     whole = next((i for i, own in enumerate(by_round.values()) if len(own) < len(group.runs)), len(means))
-    rest = slice(max(whole - 1, 0), None if whole < len(means) else 0)
+    rest = means[max(whole - 1, 0) :] if whole < len(means) else []
     return [
-        Series(group.label, means[rest], group.colour, "dashes", notes[rest]),
-        Series(group.label, means[:whole], group.colour, "line", notes[:whole]),
+        Series(group.label, rest, group.colour, "dashes", note),
+        Series(group.label, means[:whole], group.colour, "line", note),
     ]
 
 

@@ -1,6 +1,7 @@
 """Each metric by round, with its baseline and the spread of the clients' own figures."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from functools import partial
 
 from sdflmq_pso.report.charts import Chart, Point, Series, curves, outline
 from sdflmq_pso.report.pages import figure, numbers
@@ -24,7 +25,7 @@ def learning_charts(records: Sequence[Record], best_round: int | None) -> list[C
         if name in drawn_beside.values():
             continue
         spread = spreads.get(name, {})
-        notes = [f"round {round}: {figure(value)}{_extremes(spread.get(round))}" for round, value in points]
+        notes = partial(_note, spread)
         series = [*_bands(spread), Series("all clients" if spread else "model", points, _MODEL, notes=notes)]
         if name in beside:
             series.append(Series("baseline", beside[name], _BASELINE, "dashes"))
@@ -34,10 +35,11 @@ def learning_charts(records: Sequence[Record], best_round: int | None) -> list[C
 
 def _compared(records: Sequence[Record]) -> dict[str, list[Point]]:
     """Also the baselines that are no metric of their own, but follow from a confusion matrix."""
-    return curves(
-        record.model_copy(update={"metrics": {c.metric: c.baseline for c in comparisons(record.metrics)}})
-        for record in records
-    )
+    found: dict[str, list[Point]] = {}
+    for record in records:
+        for name, value in numbers({c.metric: c.baseline for c in comparisons(record.metrics)}).items():
+            found.setdefault(name, []).append((record.round, value))
+    return found
 
 
 def _spreads(records: Sequence[Record]) -> dict[str, Spread]:
@@ -58,8 +60,9 @@ def _bands(spread: Spread) -> list[Series]:
     ]
 
 
-def _extremes(values: Mapping[str, float] | None) -> str:
-    if not values:
-        return ""
+def _note(spread: Spread, round: int, value: float) -> str:
+    note = f"round {round}: {figure(value)}"
+    if not (values := spread.get(round)):
+        return note
     low, high = min(values, key=values.__getitem__), max(values, key=values.__getitem__)
-    return f"; from {figure(values[low])} at {low} to {figure(values[high])} at {high}"
+    return f"{note}; from {figure(values[low])} at {low} to {figure(values[high])} at {high}"

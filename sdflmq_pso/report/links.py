@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from sdflmq_pso.report.charts import Chart, Series
 from sdflmq_pso.report.pages import natural, size
@@ -67,12 +68,16 @@ def site_charts(records: Sequence[Record]) -> list[Chart]:
 def _chart(title: str, lines: Mapping[str, Mapping[int, int]]) -> Chart:
     most = max(count for line in lines.values() for count in line.values())
     unit, per = ("GB", 1e9) if most >= 1e9 else ("MB", 1e6) if most >= 1e6 else ("kB", 1e3)
+
+    def note(label: str, round: int, _: float) -> str:
+        return f"{label}, round {round}: {size(lines[label][round])}"
+
     series = [
         Series(
             label,
             [(round, count / per) for round, count in line.items()],
             colour,
-            notes=[f"{label}, round {round}: {size(count)}" for round, count in line.items()],
+            notes=partial(note, label),
         )
         for colour, (label, line) in enumerate(lines.items())
     ]

@@ -1,18 +1,32 @@
 """Whether a run folder's files agree. After a crash they do, but not always after an edit or a bad copy."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from sdflmq_pso.aggregation.masking import accounting
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.store.checkpoints import Origin, checkpoint_name, read_pair
-from sdflmq_pso.store.reading import JOURNAL, MODEL, SUMMARY, read_rounds, read_summary
+from sdflmq_pso.store.reading import JOURNAL, MODEL, SUMMARY, LazyLines, read_summary
 from sdflmq_pso.store.records import Checkpoint, Record
 
 _REQUIRED = {"run": str, "epoch": int, "rounds": int, "settings": dict}
 _OPTIONAL = {"params": dict, "changes": list, "clients": dict, "hooks": list, "extended_after": int}
+
+
+class _Facts(NamedTuple):
+    """What the audit needs of each round."""
+
+    round: int
+    delay: float
+    epsilon: float | None
+    summed: bool
+
+    @classmethod
+    def of(cls, record: Record) -> "_Facts":
+        return cls(record.round, record.delay, record.epsilon, bool(record.contributors))
 
 
 @dataclass(frozen=True)
@@ -20,17 +34,19 @@ class Stored:
     """A folder's contents, which agree with each other. `records` may lack the round of `checkpoint`."""
 
     summary: dict[str, Any]
-    records: list[Record]
+    records: Sequence[Record]
     checkpoint: Checkpoint | None
+    # That of each of the records.
+    delays: list[float]
 
     @property
     def round(self) -> int:
         return self.checkpoint.record.round if self.checkpoint else 0
 
     @property
-    def history(self) -> list[Record]:
+    def history(self) -> Sequence[Record]:
         """Without the last round, if the run was stopped before its evaluation had ended."""
-        cut_short = self.checkpoint and self.records[-1:] == [self.checkpoint.record]
+        cut_short = self.checkpoint and list(self.records[-1:]) == [self.checkpoint.record]
         return self.records[:-1] if cut_short else self.records
 
 
@@ -47,16 +63,17 @@ def resumable_summary(folder: Path) -> dict[str, Any]:
 
 def audit(folder: Path) -> Stored:
     """Reads only."""
-    summary, records = resumable_summary(folder), read_rounds(folder)
+    summary, records = resumable_summary(folder), LazyLines.of(folder / JOURNAL, Record)
+    facts = list(map(_Facts.of, records))
     checkpoint, origin = read_pair(folder) or (None, None)
-    stored = Stored(summary, records, checkpoint)
-    if fault := _fault(stored, origin) or _ledger_fault(stored):
+    stored = Stored(summary, records, checkpoint, [own.delay for own in facts])
+    if fault := _fault(stored, facts, origin) or _ledger_fault(stored, facts):
         raise InputError(f"{folder} is damaged: {fault}")
     return stored
 
 
-def _fault(stored: Stored, origin: Origin | None) -> str | None:
-    summary, records, checkpoint, round = stored.summary, stored.records, stored.checkpoint, stored.round
+def _fault(stored: Stored, records: list[_Facts], origin: Origin | None) -> str | None:
+    summary, checkpoint, round = stored.summary, stored.checkpoint, stored.round
     for number, record in enumerate(records, 1):
         if record.round != number:
             return f"line {number} of {JOURNAL} is of round {record.round}, so a line is lost or misplaced"
@@ -77,12 +94,12 @@ def _fault(stored: Stored, origin: Origin | None) -> str | None:
     return None
 
 
-def _ledger_fault(stored: Stored) -> str | None:
+def _ledger_fault(stored: Stored, records: list[_Facts]) -> str | None:
     """The ledger is charged before a sum is opened, so it never shows less than any other record does."""
     summary, settings = stored.summary, stored.summary["settings"]
-    records = [*stored.records, *([stored.checkpoint.record] if stored.checkpoint else [])]
+    records = [*records, *([_Facts.of(stored.checkpoint.record)] if stored.checkpoint else [])]
     shown = [summary.get("epsilon"), *(record.epsilon for record in records)]
-    opened = settings.get("epsilon") and any(record.contributors for record in records)
+    opened = settings.get("epsilon") and any(record.summed for record in records)
     if not (opened or any(shown) or "privacy" in summary):
         return None
     try:

@@ -77,7 +77,7 @@ class RunFolder:
             "settings": self.summary["settings"],
             "rounds": len(stored.records),
         }
-        self._delays = [record.delay for record in stored.records]
+        self._delays = list(stored.delays)
         self.summary["total_delay"] = sum(self._delays)
         for record in stored.records[earlier["rounds"] :]:
             self._summarise(record)

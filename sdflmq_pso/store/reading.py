@@ -1,7 +1,8 @@
 """Reads a run folder, also one that is being written or was cut off."""
 
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar, overload
 
 import orjson
 from pydantic import BaseModel, ValidationError
@@ -42,17 +43,45 @@ def read_rounds(folder: Path) -> list[Record]:
 
 
 def read_lines(path: Path, kind: type[Line]) -> list[Line]:
-    try:
-        texts = whole_lines(path)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from error
-    lines = []
-    for number, line in enumerate(texts, 1):
+    return list(LazyLines.of(path, kind))
+
+
+class LazyLines(Sequence[Line]):
+    """A file's lines as they were when it was read. Each is parsed when asked for, and is not kept.
+
+    A parsed round takes ten times the memory of its line, and a resumed run needs few of its earlier ones.
+    """
+
+    def __init__(self, path: Path, kind: type[Line], texts: Sequence[tuple[int, bytes]]) -> None:
+        self._path, self._kind, self._texts = path, kind, texts
+
+    @classmethod
+    def of(cls, path: Path, kind: type[Line]) -> Self:
         try:
-            lines.append(kind.model_validate_json(line))
+            return cls(path, kind, list(enumerate(whole_lines(path), 1)))
+        except OSError as error:
+            raise InputError(f"cannot read {path}: {error.strerror}") from error
+
+    def __len__(self) -> int:
+        return len(self._texts)
+
+    def __iter__(self) -> Iterator[Line]:
+        return (self._parsed(*numbered) for numbered in self._texts)
+
+    @overload
+    def __getitem__(self, at: int) -> Line: ...
+    @overload
+    def __getitem__(self, at: slice) -> Sequence[Line]: ...
+    def __getitem__(self, at: int | slice) -> Line | Sequence[Line]:
+        if isinstance(at, slice):
+            return LazyLines(self._path, self._kind, self._texts[at])
+        return self._parsed(*self._texts[at])
+
+    def _parsed(self, number: int, text: bytes) -> Line:
+        try:
+            return self._kind.model_validate_json(text)
         except ValidationError as error:
-            raise InputError(f"line {number} of {path} is damaged") from error
-    return lines
+            raise InputError(f"line {number} of {self._path} is damaged") from error
 
 
 def read_checkpoint(folder: Path) -> Checkpoint | None:

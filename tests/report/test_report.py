@@ -30,8 +30,15 @@ def folder(tmp_path):
 )
 def test_any_values_fit_their_chart(values, from_zero, log):
     chart = Chart("", [Series("", list(enumerate(values, 1)))], from_zero=from_zero, log=log)
-    assert all(0 < x < 100 and 0 <= y <= 100 for x, y, _ in chart.placed(chart.series[0]))
+    assert all(0 < x < 100 and 0 <= y <= 100 for x, y, _ in chart.dots(chart.series[0]))
     assert 2 <= len({label for _, label in chart.y.ticks}) == len(chart.y.ticks) <= 8
+
+
+@pytest.mark.parametrize(("at", "sign"), [(1, -1), (7_777, 1), (19_998, -1)])
+def test_a_long_line_is_thinned_but_keeps_any_spike(at, sign):
+    series = Series("", [(x, 5 + (sign * 3 if x == at else x % 2)) for x in range(20_000)])
+    assert {0, at, 19_999} <= set(series.drawn)
+    assert len(series.drawn) <= 2002
 
 
 def test_one_timeout_does_not_flatten_the_other_rounds():

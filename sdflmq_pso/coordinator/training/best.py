@@ -33,7 +33,7 @@ class BestModel:
         changed = [own["after_round"] for own in summary.get("changes", ()) if own.get("setting") == "best"]
         self._first_round, self._patient_after = max(changed, default=0), summary.get("extended_after", 0)
         self._lowest, self._stale, self._found = math.inf, 0, False
-        for record in history:
+        for record in history if self._metric else ():
             self.see(record)
 
     @property
