@@ -4,6 +4,7 @@ import logging
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from sdflmq_pso.aggregation.masking.ranges import OwnRanges
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol.fields import MessageId
 from sdflmq_pso.protocol.masking import Masking, ShareRequest, Shares, UnmaskRequest
@@ -35,10 +36,10 @@ class Keyring:
         # The hash of the contributors for which it has given shares.
         self._answered: dict[Subject, str] = {}
 
-    def create(self, subject: Subject, role: Role) -> "OwnKeys":
+    def create(self, subject: Subject, role: Role, ranges: OwnRanges | None) -> "OwnKeys":
         from sdflmq_pso.aggregation.masking.keys import OwnKeys
 
-        own = self._maskings[role.id] = _Own(OwnKeys(self._name), subject, role.model)
+        own = self._maskings[role.id] = _Own(OwnKeys(self._name, ranges), subject, role.model)
         _trim(self._maskings, KEPT_MASKINGS)
         return own.keys
 
@@ -59,25 +60,27 @@ class Keyring:
     def answer(self, question: ShareRequest | UnmaskRequest) -> Shares:
         """No shares at all are a refusal."""
         try:
-            shares = self._shares(question)
+            fields = self._fields(question)
         except InputError as error:
             log.warning("%s: gives no shares in round %d: %s", self._name, question.id.round, error)
-            shares = {}
-        unmasks = isinstance(question, UnmaskRequest)
-        return Shares(session=self._session, id=question.id, shares=shares, unmasks=unmasks)
+            fields = {"shares": {}}
+        if isinstance(question, UnmaskRequest):
+            return Shares(session=self._session, id=question.id, unmasks=True, **fields)
+        return Shares(session=self._session, id=question.id, unmasks=False, turn=question.turn, **fields)
 
-    def _shares(self, question: ShareRequest | UnmaskRequest) -> dict[str, bytes]:
+    def _fields(self, question: ShareRequest | UnmaskRequest) -> dict[str, Any]:
         if question.id not in self._maskings:
             raise InputError("it does not have the keys of that sum")
         subject, keys = self._maskings[question.id].subject, self._maskings[question.id].keys
         if isinstance(question, ShareRequest):
-            return keys.share(question.clients, question.keys)
+            shares = keys.share(question.clients, question.keys)
+            return {"shares": shares, "ranges": keys.masked_ranges(question.turn, question.absent)}
         if self._answered.get(subject, question.digest) != question.digest:
             raise InputError("it has helped to unmask the same sum with other clients")
         shares = keys.reveal(question.contributors, question.count)
         self._answered[subject] = question.digest
         _trim(self._answered, KEPT_ANSWERS)
-        return shares
+        return {"shares": shares}
 
 
 def _trim(table: dict[Any, Any], size: int) -> None:

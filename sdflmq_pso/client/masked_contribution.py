@@ -1,14 +1,18 @@
 """Under `--mask`: an update and its metrics leave a client only inside a masked vector."""
 
 import logging
-import math
 from dataclasses import replace
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from sdflmq_pso.aggregation.base import Reducer
 from sdflmq_pso.aggregation.differences import length
 from sdflmq_pso.aggregation.masking import tallies
-from sdflmq_pso.aggregation.masking.fixed_point import SCALE, Encoder, FixedPoint
+from sdflmq_pso.aggregation.masking.fixed_point import Encoder, FixedPoint
+from sdflmq_pso.aggregation.masking.noise import noisy_exponent, own_deviation
+from sdflmq_pso.aggregation.masking.ranges import ROOM, OwnRanges
 from sdflmq_pso.aggregation.masking.vector import MaskedVector, ModularSum, vector_schema
 from sdflmq_pso.aggregation.outliers import excess
 from sdflmq_pso.aggregation.update import Update
@@ -40,7 +44,11 @@ class MaskedContribution(Contribution):
         shapes = tallies.shapes_of(update.metrics)[:MAX_METRICS]
         if not ((self._job.noise or update.examples) if training else shapes):
             return {}
-        fields = {"keys": self._keyring.create(self._subject(role, model), role).public, "metrics": shapes}
+        ranges = None
+        if training and not self._job.noise:
+            ranges = OwnRanges(Encoder(FixedPoint(model.pipeline.origin), update).ranges)
+        keys = self._keyring.create(self._subject(role, model), role, ranges)
+        fields = {"keys": keys.public, "metrics": shapes}
         if update.norms and not self._job.clip:
             return fields | {"excess": excess(max(update.norms.values()), length(model.pipeline.model))}
         return fields
@@ -57,22 +65,28 @@ class MaskedContribution(Contribution):
         job, keys = self._job, self._keyring.find(self._subject(role, model), role)
         assert role.masking
         assert model.pipeline
-        masks, change, noise = keys.masks(role.masking.shares), None, None
+        masks, exponents, noise = keys.masks(role.masking.shares), role.masking.exponents, None
         released = self._released(update, role, model)
-        if role.phase == "train":
-            change = Encoder(FixedPoint(model.pipeline.origin, job.clip if job.noise else None), released)
-            change.check_range(keys.clients)
-            if job.noise:
-                # Even the smallest sum that may be unmasked has all of the noise.
-                noise = (keys.noise_seed, job.noise * SCALE / math.sqrt(keys.quorums.fewest))
         numbers = tallies.encode(released.examples, released.metrics, role.masking.metrics)
-        vector = MaskedVector(change, self._size(role, model), numbers, masks, noise)
+        scheme = FixedPoint(model.pipeline.origin, job.clip if job.noise else None)
+        change = Encoder(scheme, released if role.phase == "train" else Update())
+        if job.noise:
+            exponents = (noisy_exponent(job.noise, keys.clients),)
+            noise = (keys.noise_seed, own_deviation(job.noise, keys.clients))
+        elif keys.ranges:
+            numbers = np.append(numbers, keys.ranges.in_vector(keys.clients).view(np.int64))
+            room = np.ldexp(float(ROOM), np.array(exponents, np.int32))
+            if len(room) != scheme.groups or (change.ranges > np.minimum(room, keys.ranges.exact)).any():
+                raise InputError("its update would overflow the steps that its role names")
+        write = partial(change.write, exponents=exponents)
+        vector = MaskedVector(write, self._size(role, model), numbers, masks, noise)
         return Update(vector, 1, contributors=update.contributors)
 
     def sum(self, role: Role, model: GlobalModel) -> tuple[Expected, Reducer]:
         if role.phase in _UNMASKED_PHASES or not role.masking:
             return super().sum(role, model)
-        schema = vector_schema(self._size(role, model) + tallies.length(role.masking.metrics))
+        counted = tallies.length(role.masking.metrics) + len(role.masking.exponents)
+        schema = vector_schema(self._size(role, model), counted)
         return Expected(schema, role.codec, role.chunk_bytes), ModularSum(schema)
 
     def _size(self, role: Role, model: GlobalModel) -> int:

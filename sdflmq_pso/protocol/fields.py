@@ -33,6 +33,9 @@ _FROM_TEXT = BeforeValidator(
 _TO_TEXT = PlainSerializer(lambda raw: b64encode(raw).decode(), when_used="json")
 PublicKeys = Annotated[bytes, Field(min_length=96, max_length=96), _FROM_TEXT, _TO_TEXT]
 Share = Annotated[bytes, Field(max_length=96), _FROM_TEXT, _TO_TEXT]
+# A masked sum has a range of 8 bytes, and a step, for each of at most 96 groups of tensors.
+Ranges = Annotated[bytes, Field(max_length=8 * 96), _FROM_TEXT, _TO_TEXT]
+Exponents = Annotated[tuple[Annotated[int, Field(ge=-64, le=64)], ...], Field(max_length=96)]
 ShareTable = Annotated[dict[Name, Share], Field(max_length=MAX_NEIGHBOURS)]
 MetricKind = Literal["mean", "root_mean", "confusion"]
 MetricShape = tuple[str, MetricKind, Annotated[int, Field(ge=0, le=MAX_CLASSES)]]

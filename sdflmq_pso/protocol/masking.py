@@ -8,11 +8,13 @@ from sdflmq_pso.protocol.fields import (
     MAX_MEMBERS,
     MAX_NEIGHBOURS,
     Count,
+    Exponents,
     MessageId,
     MetricShapes,
     Name,
     Names,
     PublicKeys,
+    Ranges,
     ShareTable,
     Token,
     Wire,
@@ -20,21 +22,30 @@ from sdflmq_pso.protocol.fields import (
 
 
 class Masking(Wire):
-    """The masks to use, the neighbours' `shares` for this client, and the metrics that the vector holds."""
+    """The masks to use, the neighbours' `shares` for this client, and the metrics that the vector holds.
+
+    `exponents` has the power of two that is the step of each group of tensors, unless noise fixes the step.
+    """
 
     id: MessageId
     shares: ShareTable
     metrics: MetricShapes
+    exponents: Exponents = ()
 
 
 class ShareRequest(Wire):
-    """Gives the neighbours' `keys` in the masking `id`, which has so many `clients`, and asks for shares."""
+    """Gives the neighbours' `keys` in the masking `id`, which has so many `clients`, and asks for shares.
+
+    If some gave no ranges, the others are asked again in the next `turn`, without their `absent` neighbours.
+    """
 
     kind: Literal["share_request"] = "share_request"
     to: Token
     id: MessageId
     clients: Annotated[int, Field(ge=0, le=MAX_MEMBERS)]
     keys: Annotated[dict[Name, PublicKeys], Field(max_length=MAX_NEIGHBOURS)]
+    turn: Count = 0
+    absent: Names = ()
 
 
 class UnmaskRequest(Wire):
@@ -59,3 +70,6 @@ class Shares(Wire):
     id: MessageId
     shares: ShareTable
     unmasks: bool
+    # Of a share request in training: its `turn`, and the masked ranges of the client's change.
+    turn: Count = 0
+    ranges: Ranges = b""

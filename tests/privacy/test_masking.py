@@ -2,6 +2,7 @@
 
 import math
 import os
+from functools import partial
 from random import Random
 
 import numpy as np
@@ -12,8 +13,10 @@ from hypothesis import strategies as st
 from sdflmq_pso.aggregation.masking import graph, shamir, tallies
 from sdflmq_pso.aggregation.masking.fixed_point import Encoder, FixedPoint
 from sdflmq_pso.aggregation.masking.keys import OwnKeys
+from sdflmq_pso.aggregation.masking.ranges import UNIT, OwnRanges, exponents_for
+from sdflmq_pso.aggregation.masking.streams import BLOCK
 from sdflmq_pso.aggregation.masking.unmasking import Unmasking
-from sdflmq_pso.aggregation.masking.vector import MaskedVector
+from sdflmq_pso.aggregation.masking.vector import CHANGE, MaskedVector, ModularSum, vector_schema
 from sdflmq_pso.aggregation.update import Update
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.metrics import Confusion, Mean, RootMean, pool
@@ -24,12 +27,13 @@ NO_TALLIES = np.zeros(0, np.int64)
 
 
 def whole(vector):
-    return vector[Span("uint64", 0, vector.schema.size)]
+    pools = {pool: vector[Span(pool, 0, size)] for pool, size in vector.schema.pools.items() if size}
+    return Weights(vector.schema, pools)
 
 
-def shared(count):
+def shared(count, ranges=None):
     """The keys of clients that have exchanged shares, their ring, and each one's masks."""
-    keys = {f"c{index}": OwnKeys(f"c{index}") for index in range(count)}
+    keys = {f"c{n}": OwnKeys(f"c{n}", OwnRanges(ranges[n]) if ranges else None) for n in range(count)}
     ring = graph.draw_ring(keys)
     near = graph.neighbours(ring)
     given = {n: own.share(count, {other: keys[other].public for other in near[n]}) for n, own in keys.items()}
@@ -47,42 +51,90 @@ def unmasking(keys, ring, contributors):
     return own
 
 
-@pytest.mark.parametrize(("clients", "dropped"), [(3, 0), (10, 3), (76, 15)])
-def test_a_masked_mean_is_fedavg_of_those_who_stayed(clients, dropped):
-    random, size = np.random.default_rng(clients), 20_000 if clients < 20 else 50
-    model = Weights.of(
-        {"w": random.normal(size=size), "mask": np.array([-np.inf, 0]), "n": np.array([2**60, 7])}
-    )
-    keys, ring, masks = shared(clients)
-    updates, form = {}, FixedPoint(model)
-    for name in sorted(keys)[dropped:]:
-        own = model.arrays() | {"w": random.normal(size=size) * 20, "n": np.array([2**60 + 3, 5])}
-        updates[name] = Update(Weights.of(own), int(random.integers(1, 4)))
-    vectors = (MaskedVector(Encoder(form, own), size + 4, NO_TALLIES, masks[n]) for n, own in updates.items())
-    sums = unmasking(keys, ring, updates).unmask(sum(map(whole, vectors))).view(np.int64)
+def masked_mean(model, updates, dropped=0):
+    """The first `dropped` clients give shares, and then are lost."""
+    scheme = FixedPoint(model)
+    changes = [Encoder(scheme, update) for update in updates]
+    keys, ring, masks = shared(len(updates), [change.ranges for change in changes])
+    exponents = exponents_for(sum(np.frombuffer(own.masked_ranges(0, ()), "<u8") for own in keys.values()))
+    total = ModularSum(vector_schema(size := model.schema.size, 0))
+    for name, change in list(zip(keys, changes, strict=True))[dropped:]:
+        vector = MaskedVector(partial(change.write, exponents=exponents), size, NO_TALLIES, masks[name])
+        total.fold(Span(CHANGE, 0, size), whole(vector).pools[CHANGE], 1)
+    sums = unmasking(keys, ring, list(keys)[dropped:]).unmask(total.weights).pools[CHANGE].view(np.int32)
+    examples = [own.examples for own in updates[dropped:]]
+    return scheme.decode(sums, exponents, sum(examples), len(examples)).arrays()
 
-    examples = [own.examples for own in updates.values()]
-    mean = form.decode(sums, sum(examples), len(updates)).arrays()
-    exact = np.average([own.weights.arrays()["w"] for own in updates.values()], axis=0, weights=examples)
-    assert np.abs(mean["w"] - exact).max() < 3e-8
+
+@pytest.mark.parametrize(
+    ("clients", "dropped", "most"), [(3, 0, 1e7), (10, 3, 4), (76, 15, 4), (120, 0, 1e6)]
+)
+def test_a_masked_mean_is_fedavg_of_those_who_stayed_at_each_tensors_own_scale(clients, dropped, most):
+    random, size = np.random.default_rng(clients), 40_000 if clients < 20 else 50
+    scales = {"large": 300, "tiny": 1e-7, "still": 0}
+    fixed = {"mask": np.array([-np.inf, 0]), "empty": np.zeros(0), "n": np.array([2**60, 7])}
+    model = Weights.of(fixed | {name: random.normal(size=size) * scale for name, scale in scales.items()})
+    examples = np.geomspace(1, most, clients).astype(int).tolist()
+    changes = {name: random.normal(size=(clients, size)) * scale for name, scale in scales.items()}
+    first = model.arrays() | {"n": np.array([2**60 + 3, 5])}
+    updates = [
+        Update(Weights.of(first | {name: first[name] + own[n] for name, own in changes.items()}), count)
+        for n, count in enumerate(examples)
+    ]
+    mean = masked_mean(model, updates, dropped)
+    for name, own in changes.items():
+        exact = first[name] + np.average(own[dropped:], axis=0, weights=examples[dropped:])
+        peak = np.average(np.abs(own).max(axis=1), weights=examples)
+        assert np.abs(mean[name] - exact).max() <= clients * peak * 2**-29
     assert (mean["mask"].tolist(), mean["n"].tolist()) == ([-np.inf, 0], [2**60 + 3, 5])
 
 
+@pytest.mark.parametrize("change", [-1, 1 - 2**-40, 2**20])
+def test_a_sum_of_equal_extremes_does_not_wrap_around(change):
+    model = Weights.of({f"w{n}": np.zeros(1) for n in range(40)})
+    update = Update(Weights.of(dict.fromkeys(model.arrays(), np.full(1, float(change)))), 1024)
+    assert np.concatenate(list(masked_mean(model, [update] * 8).values())) == pytest.approx(change, rel=1e-8)
+
+
 def test_a_vector_is_the_same_however_it_is_cut_and_however_often_it_is_read():
-    model = Weights.of({"w": np.zeros(40_000, np.float32)})
-    change = Encoder(FixedPoint(model, 1), Update(Weights.of({"w": np.ones(40_000, "f4")}), 1))
-    vector = MaskedVector(change, 40_000, np.arange(20_000), [(os.urandom(32), True)], (os.urandom(32), 1e6))
-    cuts = [0, *sorted(Random(0).sample(range(1, 60_000), 9)), 60_000]
-    parts = [vector[Span("uint64", cuts[n], cuts[n + 1])] for n in reversed(range(10))]
-    assert np.array_equal(np.concatenate(parts[::-1]), whole(vector))
+    model = Weights.of({"v": np.zeros(9, np.float32), "w": np.zeros(79_991, np.float32)})
+    change = Encoder(FixedPoint(model, 1), Update(Weights(model.schema, {"float32": np.arange(8e4)}), 1))
+    write, masks = partial(change.write, exponents=[-24]), [(os.urandom(32), True)]
+    vector = MaskedVector(write, 80_000, np.arange(80_000), masks, (os.urandom(32), 1e6))
+    cuts = [0, *sorted(Random(0).sample(range(1, 80_000), 9)), 80_000]
+    for kind, values in whole(vector).pools.items():
+        parts = [vector[Span(kind, cuts[n], cuts[n + 1])] for n in reversed(range(10))]
+        assert np.array_equal(np.concatenate(parts[::-1]), values)
 
 
-def test_an_overflow_is_an_error():
-    model = Weights.of({"w": np.zeros(2)})
-    change = Encoder(FixedPoint(model), Update(Weights.of({"w": np.array([0, -3e7])}), 1000))
-    change.check_range(9)
+def test_no_two_blocks_have_the_same_mask():
+    vector = MaskedVector(lambda *_: None, BLOCK + 2, np.zeros(1, np.int64), [(os.urandom(32), True)])
+    change, counts = (values.view(np.uint64) for values in whole(vector).pools.values())
+    assert len({change[0], change[-1], counts[0]}) == 3
+
+
+def test_an_overflow_is_an_error_that_spoils_nobody_elses_steps():
+    ranges = OwnRanges(np.array([1, 3e10]))
+    assert ranges.with_shares(9).all()
+    assert ranges.in_vector(9).all()
+    assert not ranges.with_shares(10).any()
     with pytest.raises(InputError, match="would overflow a masked sum of 10"):
-        change.check_range(10)
+        ranges.in_vector(10)
+
+
+def test_ranges_show_only_in_the_sum_of_all_who_were_asked():
+    keys, *_ = shared(7, [np.ones(3)] * 7)
+
+    def total(names, turn, absent=()):
+        return sum(np.frombuffer(keys[name].masked_ranges(turn, absent), "<u8") for name in names) * UNIT
+
+    stayed = list(keys)[1:]
+    assert min(*total(["c1"], 0), *total(stayed, 0)) > 100
+    assert total(stayed, 1, ["c0"]) == pytest.approx([9] * 3, abs=3)
+    with pytest.raises(InputError, match="with other neighbours"):
+        total(["c1"], 0, ["c0"])
+    with pytest.raises(InputError, match="too few"):
+        total(["c1"], 2, ["c0", "c2", "c3"])
 
 
 @given(st.binary(min_size=32, max_size=32), st.integers(2, 9), st.randoms(use_true_random=False))
@@ -155,4 +207,4 @@ def test_a_wrong_share_is_noticed():
     for name in ring:
         own.take(name, keys[name].reveal(ring, 3) | {"c0": bytes(33)})
     with pytest.raises(InputError, match="shares of c0 do not fit"):
-        own.unmask(np.zeros(1, np.uint64))
+        own.unmask(Weights.zeros(vector_schema(1, 1)))

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from sdflmq_pso.aggregation.masking import accounting
-from sdflmq_pso.aggregation.masking.fixed_point import SCALE, Encoder, FixedPoint
-from sdflmq_pso.aggregation.masking.noise import discrete_gaussian
+from sdflmq_pso.aggregation.masking import accounting, graph
+from sdflmq_pso.aggregation.masking.fixed_point import Encoder, FixedPoint
+from sdflmq_pso.aggregation.masking.noise import discrete_gaussian, noisy_exponent, own_deviation
 from sdflmq_pso.aggregation.masking.streams import BLOCK, stream
 from sdflmq_pso.aggregation.update import Update
 from sdflmq_pso.tensors.schema import Schema, Spec
@@ -57,7 +57,15 @@ def test_no_private_change_is_longer_than_its_unit_and_no_buffer_moves(length):
         [Spec("a", (9,), "float32", buffer=True), Spec("n", (1,), "int64"), Spec("w", (4,), "float32")]
     )
     update = Weights.of({"a": np.ones(9), "n": np.ones(1), "w": np.full(4, 0.15 * length)}, schema)
-    values = np.zeros(14, np.int64)
-    Encoder(FixedPoint(Weights.zeros(schema), 0.3), Update(update, 1000)).write(0, values)
+    values = np.zeros(14, np.int32)
+    Encoder(FixedPoint(Weights.zeros(schema), 0.3), Update(update, 1000)).write(0, values, [-20])
     assert np.flatnonzero(values).tolist() == [9, 10, 11, 12]
-    assert 0.99 * SCALE < np.linalg.norm(values) <= SCALE
+    assert 0.99 * 2**20 < np.linalg.norm(values) <= 2**20
+
+
+@pytest.mark.parametrize("clients", [3, 10, 300, 20_000])
+@pytest.mark.parametrize("noise", [accounting.noise_for(1000, 1, 0.5), 1, 1e3, 1e9])
+def test_a_32_bit_sum_has_all_of_the_noise_and_room_for_it(noise, clients):
+    bound, own = 2.0 ** -noisy_exponent(noise, clients), own_deviation(noise, clients)
+    assert own * graph.quorums(clients).fewest ** 0.5 == pytest.approx(noise * bound)
+    assert 2**30 - 1 < clients * bound + 12 * own * clients**0.5 < 2**31

@@ -39,7 +39,10 @@ def uploads(heard):
     for topic, payload in heard:
         message = wire.parse(payload) if payload and "/trainer/" not in topic else None
         if isinstance(message, Chunk) and message.header.id.round == 1 and not topic.endswith("coordinator"):
-            body = message.body if message.codec == "binary" else np.array(list(message.body), np.uint64)
+            body = message.body
+            if message.codec == "json":
+                body = np.array(list(body), np.uint64)
+                body = body.astype(np.uint32) if body.max() < 2**32 else body
             bodies[topic.rpartition("/")[2], message.header.id.sequence][message.header.index] = bytes(body)
     whole = {key: b"".join(parts[n] for n in sorted(parts)) for key, parts in bodies.items()}
     return {name: data for (name, _), data in whole.items() if len(data) > SIZE}
@@ -70,6 +73,7 @@ def test_on_the_wire_a_constant_update_cannot_be_told_from_noise(plant, codec, m
     assert run.rounds[0].examples == sum(EXAMPLES.values())
     assert run.rounds[0].metrics == pytest.approx({"loss": mean * 0.123456, "recall": 0.654321})
     assert {name: looks_random(data) for name, data in uploads(heard).items()} == dict.fromkeys("abcd", mask)
+    assert [round(len(data) / SIZE, 1) for data in uploads(heard).values()] == [4 if mask else 8] * 4
     text = b"".join(payload for _, payload in heard if b'"chunk"' not in payload[:20])
     assert [secret in text for secret in (b":271828", b"0.654321")] == [not mask] * 2
     assert bool(run.summary["clients"]) == bool(run.rounds[0].weights) == (not mask)

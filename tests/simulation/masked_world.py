@@ -20,9 +20,8 @@ STEPS = (UpdateReady, ShareRequest, Shares, Role, Offer, Chunk, UnmaskRequest, U
 class MaskedWorld(World):
     """Keys come from the system, so a replay repeats all but the masks' values."""
 
-    # A masked value takes twice the bytes, so half the values fill the same links.
     KIND, ROUNDS, SIZE = "masked", 3, 200
-    CODECS = ("json", "binary")
+    CODECS = ("json", "base64", "binary")
 
     def __init__(self, seed, faults=True):
         random = Random(f"masks {seed}")

@@ -81,6 +81,18 @@ def test_those_who_die_in_the_opening_count_or_else_nobody_does(dead, counted):
     assert [record.contributors for record in fleet.journal] == [NAMES, counted, NAMES[:-dead]]
 
 
+@pytest.mark.parametrize("kind", [ShareRequest, Role])
+def test_the_loss_of_a_client_with_nearly_all_examples_leaves_the_rest_their_precision(kind):
+    fleet = Trapped(kind, lambda fleet: fleet.kill(["c0"]))
+    ledger, usual = fleet.ledger, fleet.ledger.contribution
+    ledger._examples = lambda name, _: 10**8 if name == "c0" else 1
+    ledger.contribution = lambda *which: (ledger._examples(*which), *usual(*which)[1:])
+    assert [record.contributors for record in fleet.run().journal] == [NAMES, NAMES[1:], NAMES[1:]]
+    # Only a client that is lost after it has had its say in the steps makes the others send again.
+    assert len({own.id for own in fleet.asked if own.id.round == 2}) == 1 + (kind is Role)
+    assert fleet.work["train"] == 7 + 7 + 6
+
+
 def test_a_resume_finishes_the_opening_that_was_begun():
     fleet = Trapped(
         UnmaskRequest,

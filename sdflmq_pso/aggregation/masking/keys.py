@@ -3,7 +3,9 @@
 import os
 from collections.abc import Collection, Mapping
 from contextlib import suppress
+from hashlib import shake_256
 
+import numpy as np
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
@@ -12,6 +14,7 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from sdflmq_pso.aggregation.masking import shamir
 from sdflmq_pso.aggregation.masking.graph import FEWEST_CLIENTS, Quorums, quorums
+from sdflmq_pso.aggregation.masking.ranges import OwnRanges
 from sdflmq_pso.aggregation.masking.streams import Mask
 from sdflmq_pso.errors import InputError
 
@@ -19,32 +22,39 @@ from sdflmq_pso.errors import InputError
 SHARE_KEY, PAIR_KEY, SEED_HASH = slice(0, 32), slice(32, 64), slice(64, 96)
 # Each key encrypts a single message.
 _NONCE = bytes(12)
+# An unusable public key fails with any private one.
+_TEST_KEY = X25519PrivateKey.generate()
 
 
 def derive(secret: bytes, *labels: str) -> bytes:
     return HKDF(SHA256(), 32, None, "/".join(("sdflmq mask", *labels)).encode()).derive(secret)
 
 
-def public_key(secret: bytes) -> bytes:
-    return X25519PrivateKey.from_private_bytes(secret).public_key().public_bytes_raw()
+def private_key(secret: bytes) -> X25519PrivateKey:
+    """This takes as long as an agreement, so a key is made once for all of its neighbours."""
+    return X25519PrivateKey.from_private_bytes(secret)
 
 
-def agree(secret: bytes, public: bytes) -> bytes:
+def public_key(key: X25519PrivateKey) -> bytes:
+    return key.public_key().public_bytes_raw()
+
+
+def agree(key: X25519PrivateKey, public: bytes) -> bytes:
     try:
-        return X25519PrivateKey.from_private_bytes(secret).exchange(X25519PublicKey.from_public_bytes(public))
+        return key.exchange(X25519PublicKey.from_public_bytes(public))
     except ValueError:
         raise InputError("a key for masking is unusable") from None
 
 
 def usable(keys: bytes) -> bool:
     with suppress(InputError):
-        return all(agree(os.urandom(32), keys[part]) for part in (SHARE_KEY, PAIR_KEY))
+        return all(agree(_TEST_KEY, keys[part]) for part in (SHARE_KEY, PAIR_KEY))
     return False
 
 
-def pair_mask(name: str, secret: bytes, other: str, keys: bytes) -> Mask:
+def pair_mask(name: str, key: X25519PrivateKey, other: str, keys: bytes) -> Mask:
     """The first of the two by name adds it, and the other subtracts it."""
-    return derive(agree(secret, keys[PAIR_KEY]), "pair"), name < other
+    return derive(agree(key, keys[PAIR_KEY]), "pair"), name < other
 
 
 def own_mask(seed: bytes) -> Mask:
@@ -56,18 +66,17 @@ class OwnKeys:
 
     quorums: Quorums
 
-    def __init__(self, name: str) -> None:
-        self._name = name
-        self._share_secret, self._pair_secret, self._seed = (os.urandom(32) for _ in range(3))
-        self.noise_seed = os.urandom(32)
-        self.public = (
-            public_key(self._share_secret) + public_key(self._pair_secret) + derive(self._seed, "hash")
-        )
+    def __init__(self, name: str, ranges: OwnRanges | None = None) -> None:
+        self._name, self.ranges = name, ranges
+        self._pair_secret, self._seed, self.noise_seed = (os.urandom(32) for _ in range(3))
+        self._share_key, self._pair_key = X25519PrivateKey.generate(), private_key(self._pair_secret)
+        self.public = public_key(self._share_key) + public_key(self._pair_key) + derive(self._seed, "hash")
         self.clients = 0
         self._neighbours: dict[str, bytes] = {}
         self._agreed: dict[str, bytes] = {}
         self._given: dict[str, bytes] = {}
         self._own_share = b""
+        self._absent: dict[int, frozenset[str]] = {}
         self._received: dict[str, bytes] | None = None
         self._contributors: frozenset[str] | None = None
 
@@ -78,7 +87,7 @@ class OwnKeys:
         name = self._name
         if clients < FEWEST_CLIENTS or name in neighbours or len(neighbours) != quorums(clients).degree:
             raise InputError(f"{len(neighbours)} neighbours do not hide a client among {clients}")
-        self._agreed = {n: agree(self._share_secret, keys[SHARE_KEY]) for n, keys in neighbours.items()}
+        self._agreed = {n: agree(self._share_key, keys[SHARE_KEY]) for n, keys in neighbours.items()}
         self.clients, self.quorums, self._neighbours = clients, quorums(clients), dict(neighbours)
         holders = sorted([name, *neighbours])
         seeds, pairs = (
@@ -92,6 +101,24 @@ class OwnKeys:
                 self._given[holder] = self._cipher(name, holder).encrypt(_NONCE, of_seed + of_pair, None)
         return self._given
 
+    def masked_ranges(self, turn: int, absent: Collection[str]) -> bytes:
+        """Under a pad for each neighbour that is not `absent`. The pads cancel if all of them answer too.
+
+        Each turn has new pads, and one set of neighbours: two answers under the same pads would bare some.
+        """
+        if not self.ranges:
+            return b""
+        if self._absent.setdefault(turn, frozenset(absent)) != frozenset(absent):
+            raise InputError("it has sent its ranges with other neighbours")
+        present = self._agreed.keys() - absent
+        if len(present) + 1 < self.quorums.threshold:
+            raise InputError("too few of its neighbours are left")
+        values, label = self.ranges.with_shares(self.clients), f"sdflmq mask/ranges/{turn}".encode()
+        for name in present:
+            pad = np.frombuffer(shake_256(self._agreed[name] + label).digest(values.nbytes), "<u8")
+            (np.add if self._name < name else np.subtract)(values, pad, out=values)
+        return values.astype("<u8").tobytes()
+
     def masks(self, received: Mapping[str, bytes]) -> list[Mask]:
         """The own mask, and one with each neighbour whose shares have come."""
         if not (self.clients and received.keys() <= self._neighbours.keys()):
@@ -99,7 +126,7 @@ class OwnKeys:
         if len(received) + 1 < self.quorums.threshold:
             raise InputError("too few of its neighbours have given shares")
         self._received = dict(received)
-        pairs = (pair_mask(self._name, self._pair_secret, n, self._neighbours[n]) for n in received)
+        pairs = (pair_mask(self._name, self._pair_key, n, self._neighbours[n]) for n in received)
         return [own_mask(self._seed), *pairs]
 
     def reveal(self, contributors: Collection[str], count: int) -> dict[str, bytes]:

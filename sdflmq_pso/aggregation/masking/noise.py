@@ -5,7 +5,28 @@ from collections.abc import Callable
 
 import numpy as np
 
+from sdflmq_pso.aggregation.masking.graph import quorums
+from sdflmq_pso.errors import InputError
 from sdflmq_pso.tensors.weights import Array
+
+# A sum has room for this many deviations of its noise. A value passes them with a chance below 10⁻³².
+DEVIATIONS = 12
+# From this many steps on, discrete Gaussians add up to one within 10⁻⁶⁰ (Kairouz et al. 2021, theorem 11).
+LEAST_DEVIATION = 4
+
+
+def noisy_exponent(noise: float, clients: int) -> int:
+    """The power of two that is a sum's step, in units of the clip bound. It depends on no client's data."""
+    largest = clients + DEVIATIONS * noise * math.sqrt(clients / quorums(clients).fewest)
+    return math.frexp(largest / (2**31 - 1))[1]
+
+
+def own_deviation(noise: float, clients: int) -> float:
+    """Of one client's noise, in steps. Even the smallest sum that may be unmasked has all of the noise."""
+    deviation = math.ldexp(noise, -noisy_exponent(noise, clients)) / math.sqrt(quorums(clients).fewest)
+    if deviation < LEAST_DEVIATION:
+        raise InputError(f"the noise is too fine for a 32-bit sum of {clients} clients")
+    return deviation
 
 
 def discrete_gaussian(sigma: float, count: int, words: Callable[[int], Array]) -> Array:

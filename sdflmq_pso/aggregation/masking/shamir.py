@@ -23,9 +23,11 @@ def split(secret: bytes, holders: int, threshold: int) -> list[bytes]:
 
 def join(shares: Mapping[int, bytes]) -> bytes:
     """Wrong or too few shares give a wrong secret, not an error."""
-    secret = 0
+    # Lagrange's terms are added as fractions, since an inverse takes longer than all else.
+    numerator, denominator = 0, 1
     for holder, share in shares.items():
-        others = [other for other in shares if other != holder]
-        weight = math.prod(others) * pow(math.prod(other - holder for other in others), -1, PRIME)
-        secret += int.from_bytes(share) * weight
+        divisor = holder * math.prod([other - holder for other in shares if other != holder])
+        numerator = (numerator * divisor + int.from_bytes(share) * denominator) % PRIME
+        denominator = denominator * divisor % PRIME
+    secret = math.prod(shares) * numerator * pow(denominator, -1, PRIME)
     return (secret % PRIME).to_bytes(SHARE_BYTES)[-SECRET_BYTES:]

@@ -5,9 +5,10 @@ from itertools import islice
 
 from sdflmq_pso.aggregation.masking import keys, shamir
 from sdflmq_pso.aggregation.masking.graph import neighbours, quorums
-from sdflmq_pso.aggregation.masking.streams import BLOCK, Mask, apply_masks
+from sdflmq_pso.aggregation.masking.streams import Mask, apply_masks
+from sdflmq_pso.aggregation.masking.vector import mask_blocks
 from sdflmq_pso.errors import InputError
-from sdflmq_pso.tensors.weights import Array
+from sdflmq_pso.tensors.weights import Weights
 
 
 class Unmasking:
@@ -41,11 +42,11 @@ class Unmasking:
             if len(self._shares[name]) >= self._quorums.threshold:
                 self._lacking.remove(name)
 
-    def unmask(self, masked: Array) -> Array:
-        masks, values = self._remaining_masks(), masked.copy()
-        for block, start in enumerate(range(0, len(values), BLOCK)):
-            apply_masks(values[start : start + BLOCK], block, masks)
-        return values
+    def unmask(self, masked: Weights) -> Weights:
+        masks, vector = self._remaining_masks(), masked.copy()
+        for number, span in enumerate(mask_blocks(vector.schema)):
+            apply_masks(vector[span], number, masks)
+        return vector
 
     def _remaining_masks(self) -> list[Mask]:
         masks = []
@@ -57,9 +58,10 @@ class Unmasking:
                 right = keys.derive(secret, "hash") == public[keys.SEED_HASH]
                 masks.append((keys.own_mask(secret)[0], False))
             else:
-                right = keys.public_key(secret) == public[keys.PAIR_KEY]
+                key = keys.private_key(secret)
+                right = keys.public_key(key) == public[keys.PAIR_KEY]
                 # What it would have added itself cancels what its neighbours have.
-                masks += [keys.pair_mask(name, secret, n, self._public[n]) for n in self.around(name)]
+                masks += [keys.pair_mask(name, key, n, self._public[n]) for n in self.around(name)]
             if not right:
                 raise InputError(f"the shares of {name} do not fit its keys")
         return masks

@@ -1,13 +1,17 @@
-"""The step in which the clients that have done their work agree on masks."""
+"""The step in which the clients that have done their work agree on masks, and on the steps of their sum."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from dataclasses import replace
+from itertools import count
 from typing import Any
 
-from sdflmq_pso.aggregation.masking import graph, keys, tallies
+import numpy as np
+
+from sdflmq_pso.aggregation.masking import graph, keys, ranges
+from sdflmq_pso.aggregation.masking.fixed_point import FixedPoint
 from sdflmq_pso.aggregation.masking.graph import FEWEST_CLIENTS
-from sdflmq_pso.aggregation.masking.vector import ModularSum, vector_schema
+from sdflmq_pso.aggregation.masking.vector import ModularSum
 from sdflmq_pso.aggregation.update import Update
 from sdflmq_pso.coordinator.activity import Steps
 from sdflmq_pso.coordinator.masking.stored_sums import MaskedSum
@@ -19,6 +23,8 @@ from sdflmq_pso.coordinator.state import CoordinatorState
 from sdflmq_pso.protocol.fields import MetricShape
 from sdflmq_pso.protocol.masking import Masking, ShareRequest, Shares
 from sdflmq_pso.protocol.messages import Message, UpdateReady
+
+_LOST = "it was lost while shares were exchanged"
 
 
 class KeyExchange(Step):
@@ -34,35 +40,37 @@ class KeyExchange(Step):
         state, answers = self._state, self._hiders(gathering)
         if gathering.complete:
             return
-        request, began, id = gathering.request, state.listened, next(iter(answers.values())).id
+        request, id = gathering.request, next(iter(answers.values())).id
         ring, public = graph.draw_ring(answers), {name: own.keys for name, own in answers.items() if own.keys}
         neighbours, quorum = graph.neighbours(ring), max(request.quorum, graph.quorums(len(ring)).fewest)
-        given: dict[str, Mapping[str, bytes]] = {}
+        assert state.pipeline
+        ranged = request.phase == "train" and not state.job.noise
+        groups = FixedPoint(state.pipeline.origin).groups if ranged else 0
 
-        def question(name: str) -> ShareRequest:
-            theirs = {other: public[other] for other in sorted(neighbours[name])}
-            return ShareRequest(to=answers[name].session, id=id, clients=len(ring), keys=theirs)
+        def questions(turn: int, asked: Set[str]) -> dict[str, ShareRequest]:
+            return {
+                name: ShareRequest(
+                    to=answers[name].session,
+                    id=id,
+                    clients=len(ring),
+                    keys={other: public[other] for other in sorted(neighbours[name])},
+                    turn=turn,
+                    absent=tuple(sorted(neighbours[name] - asked)),
+                )
+                for name in sorted(asked)
+            }
 
-        def settles(name: str, message: Message) -> bool:
-            if not (isinstance(message, Shares) and message.id == id and not message.unmasks):
-                return False
-            if message.shares.keys() == neighbours[name]:
-                given[name] = message.shares
-            else:
-                gathering.note({name: "it gave no usable shares"}, [name])
-            return True
-
-        poll = Poll(
-            state, question, settles, began + state.settings.round_timeout, lambda: len(given) >= quorum
-        )
-        poll.ask(sorted(answers))
-        yield poll
-        poll.deadline = min(poll.deadline, state.listened + self._grace(request, state.listened - began))
-        poll.enough = lambda: False
-        yield poll
-        gathering.note(poll.lost | dict.fromkeys(poll.waiting, "it gave no shares in time"))
+        # The pads on the ranges cancel only if all who were asked have answered.
+        asked = set(ring)
+        for turn in count():
+            given = yield from self._collect(gathering, questions(turn, asked), quorum, groups)
+            if not groups or len(given) == len(asked) or len(given) < quorum:
+                break
+            asked = set(given)
+        total = sum((np.frombuffer(own.ranges, "<u8") for own in given.values()), np.zeros(groups, np.uint64))
+        exponents = ranges.exponents_for(total)
         gone = [name for name in given if not state.roster.knows(name, answers[name].session)]
-        gathering.note(dict.fromkeys(gone, "it was lost while shares were exchanged"))
+        gathering.note(dict.fromkeys(gone, _LOST))
         shapes = self._common_metrics(answers, quorum)
         self.masking = MaskedSum(
             id=id,
@@ -72,15 +80,47 @@ class KeyExchange(Step):
             ring=ring,
             public={name: public[name] for name in given},
             metrics=shapes,
+            exponents=exponents,
         )
 
         def fields(name: str) -> dict[str, Any]:
-            shares = {other: given[other][name] for other in sorted(neighbours[name] & given.keys())}
-            return {"masking": Masking(id=id, shares=shares, metrics=shapes)}
+            shares = {other: given[other].shares[name] for other in sorted(neighbours[name] & given.keys())}
+            return {"masking": Masking(id=id, shares=shares, metrics=shapes, exponents=exponents)}
 
-        schema = vector_schema(self.masking.size(state.model) + tallies.length(shapes))
+        schema = self.masking.schema(state.model)
         gathering.narrowed |= {"names": sorted(given.keys() - gone), "quorum": quorum, "only": True}
         gathering.role_fields, gathering.reducer = fields, lambda: ModularSum(schema)
+
+    def _collect(
+        self, gathering: Gathering, questions: Mapping[str, ShareRequest], quorum: int, groups: int
+    ) -> Steps[dict[str, Shares]]:
+        """The usable answers to one turn's `questions`. Each has the ranges of so many `groups`."""
+        state, began = self._state, self._state.listened
+        given: dict[str, Shares] = {}
+
+        def settles(name: str, message: Message) -> bool:
+            asked = questions[name]
+            if not isinstance(message, Shares) or message.unmasks:
+                return False
+            if (message.id, message.turn) != (asked.id, asked.turn):
+                return False
+            if message.shares.keys() == asked.keys.keys() and len(message.ranges) == 8 * groups:
+                given[name] = message
+            else:
+                gathering.note({name: "it gave no usable shares"}, [name])
+            return True
+
+        deadline = began + state.settings.round_timeout
+        poll = Poll(state, questions.__getitem__, settles, deadline, lambda: len(given) >= quorum)
+        present = [name for name, asked in questions.items() if state.roster.knows(name, asked.to)]
+        gathering.note(dict.fromkeys(sorted(questions.keys() - present), _LOST))
+        poll.ask(present)
+        yield poll
+        poll.deadline = min(deadline, state.listened + self._grace(gathering.request, state.listened - began))
+        poll.enough = lambda: False
+        yield poll
+        gathering.note(poll.lost | dict.fromkeys(poll.waiting, "it gave no shares in time"))
+        return given
 
     def _hiders(self, gathering: Gathering) -> dict[str, UpdateReady]:
         """The clients that hide each other. One with nothing to add hides nobody, but is in the quorum."""

@@ -5,17 +5,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from sdflmq_pso.aggregation.masking import tallies
+from sdflmq_pso.aggregation.masking import ranges, tallies
 from sdflmq_pso.aggregation.masking.fixed_point import FixedPoint
+from sdflmq_pso.aggregation.masking.noise import noisy_exponent
 from sdflmq_pso.aggregation.masking.unmasking import Unmasking
-from sdflmq_pso.aggregation.masking.vector import POOL
+from sdflmq_pso.aggregation.masking.vector import CHANGE, TALLIES
 from sdflmq_pso.aggregation.mean import RunningMean
 from sdflmq_pso.aggregation.update import Update
 from sdflmq_pso.coordinator.activity import Steps
 from sdflmq_pso.coordinator.masking.key_exchange import KeyExchange
 from sdflmq_pso.coordinator.masking.privacy_ledger import PrivacyLedger
-from sdflmq_pso.coordinator.masking.stored_sums import MaskedSum, StoredSums
-from sdflmq_pso.coordinator.phases.gathering import Gathering, Step
+from sdflmq_pso.coordinator.masking.stored_sums import MaskedSum, Pools, StoredSums
+from sdflmq_pso.coordinator.phases.gathering import Gathering, StartOverError, Step
 from sdflmq_pso.coordinator.phases.groups import Groups
 from sdflmq_pso.coordinator.phases.poll import Poll
 from sdflmq_pso.coordinator.phases.tree_sum import TooFewError
@@ -23,7 +24,7 @@ from sdflmq_pso.coordinator.state import CoordinatorState
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol.masking import Shares, UnmaskRequest
 from sdflmq_pso.protocol.messages import Message, contributors_hash
-from sdflmq_pso.tensors.weights import Array
+from sdflmq_pso.tensors.weights import Weights
 
 log = logging.getLogger(__name__)
 
@@ -61,8 +62,10 @@ class Unmask(Step):
         }
         if not (total.weights and Unmasking(masked.ring, masked.public, masked.contributors).possible):
             raise TooFewError(f"round {request.round} lost too many neighbours of one client to be unmasked")
-        yield self.sums.keep(masked, values := total.weights.pools[POOL])
-        yield from self.unmask(gathering, masked, values)
+        yield self.sums.keep(masked, total.weights.pools)
+        if (yield from self.unmask(gathering, masked, total.weights.pools)) and not request.only:
+            _ask_only(gathering, masked.contributors)
+            raise StartOverError
 
     def conclude(self, gathering: Gathering) -> None:
         request, total = gathering.request, gathering.total
@@ -76,8 +79,11 @@ class Unmask(Step):
     def finish(self) -> Steps[None]:
         yield from self.sums.clear()
 
-    def unmask(self, gathering: Gathering, masked: MaskedSum, values: Array) -> Steps[None]:
-        """Sets the gathering's total, which stays empty if too few shares come."""
+    def unmask(self, gathering: Gathering, masked: MaskedSum, pools: Pools) -> Steps[bool]:
+        """Sets the gathering's total, which stays empty if too few shares come.
+
+        It also stays empty, and the result is true, if the sum's steps are too coarse for its contributors.
+        """
         state, names, round = self._state, masked.contributors, masked.id.round
         gathering.total = Update()
         gathering.record |= masked.record
@@ -101,20 +107,26 @@ class Unmask(Step):
         yield poll
         if not unmasking.complete:
             gathering.note(poll.lost | dict.fromkeys(poll.waiting, "it gave no shares to unmask the sum"))
-            return
-        size, job = masked.size(state.model), state.job
+            return False
+        job, exponents = state.job, masked.exponents
         try:
-            sums = unmasking.unmask(values).view(np.int64)
-            examples, metrics = tallies.decode(sums[size:], masked.metrics, len(names))
+            sums = unmasking.unmask(Weights(masked.schema(state.model), pools)).pools
+            counts, left = np.split(sums[TALLIES], [tallies.length(masked.metrics)])
+            examples, metrics = tallies.decode(counts.view(np.int64), masked.metrics, len(names))
         except InputError as error:
             log.warning("the masked sum of round %d is spoilt: %s", round, error)
-            return
+            return False
+        if ranges.too_coarse(left, exponents):
+            log.warning("the masked sum of round %d is too coarse, as its largest updates were lost", round)
+            return True
         weights = None
         assert state.pipeline
-        if size and (examples or job.noise):
+        if len(sums[CHANGE]) and (examples or job.noise):
             scheme = FixedPoint(state.pipeline.origin, job.clip if job.noise else None)
-            weights = scheme.decode(sums[:size], examples, len(names))
+            exponents = (noisy_exponent(job.noise, len(masked.ring)),) if job.noise else exponents
+            weights = scheme.decode(sums[CHANGE].view(np.int32), exponents, examples, len(names))
         gathering.total = state.pipeline.decode(Update(weights, examples, metrics, tuple(names)))
+        return False
 
 
 class ResumeUnmasking(Step):
@@ -134,17 +146,21 @@ class ResumeUnmasking(Step):
         gathering.began = state.now
         if earlier := self._unmask.sums.find(trial, request.round, request.phase, state.model):
             yield from self._unmask.unmask(gathering, *earlier)
-            # A second sum of the very same clients singles out none of them, but would spend more epsilon.
+            # A second sum would spend more epsilon.
             gathering.complete = bool(gathering.total.contributors or ledger)
-            same = earlier[0].contributors
-            gathering.request = replace(
-                gathering.request,
-                names=same,
-                quorum=len(same),
-                groups=Groups(),
-                patient=True,
-                only=True,
-                optional=True,
-            )
+            _ask_only(gathering, earlier[0].contributors)
         elif ledger and ledger.charged(trial, request.round):
             gathering.complete = True
+
+
+def _ask_only(gathering: Gathering, same: list[str]) -> None:
+    """A second sum of the very same clients singles out none of them."""
+    gathering.request = replace(
+        gathering.request,
+        names=same,
+        quorum=len(same),
+        groups=Groups(),
+        patient=True,
+        only=True,
+        optional=True,
+    )

@@ -15,6 +15,10 @@ from sdflmq_pso.protocol.messages import UpdateReady
 MAX_STARTS = 6
 
 
+class StartOverError(Exception):
+    """A step has changed the request, which has to go through all steps again."""
+
+
 @dataclass
 class Gathering:
     """One phase on its way through the steps."""
@@ -98,6 +102,8 @@ def gather(steps: Sequence[Step], request: Request) -> Steps[Gathering]:
                 if not gathering.complete:
                     yield from step.run(gathering)
             gathering.complete = True
+        except StartOverError:
+            continue
         except RoundError as error:
             may_retry = isinstance(error, TooFewError) and not gathering.request.only
             if may_retry and gathering.starts < MAX_STARTS:

@@ -12,7 +12,7 @@ log = logging.getLogger(__name__)
 
 LARGE_JSON_BYTES = 5_000_000
 # The usual bytes of a value on the wire, where they are not those in memory.
-_JSON_BYTES = {"float32": 12, "float64": 20, "uint32": 11, "uint64": 20}
+_JSON_BYTES = {"float32": 12, "float64": 20, "uint32": 11}
 _LOSSY_BYTES = {"fp16": 2, "int8": 1}
 
 
@@ -28,7 +28,7 @@ class Advice:
         wire = wire_bytes(schema, codec)
         if not self._described:
             up = (
-                wire_bytes(Schema([Spec("masked", (schema.size,), "uint64")]), codec)
+                wire_bytes(Schema([Spec("masked", (schema.size,), "uint32")]), codec)
                 if self._masked
                 else wire
             )
