@@ -1,5 +1,7 @@
 """The errors that users see. Each message is one line that names the cause."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
@@ -32,6 +34,17 @@ class InputError(Error, ValueError):
 
 class RunError(Error, RuntimeError):
     """A run could not start or go on. Commands exit with status 1."""
+
+
+@contextmanager
+def calling(what: str) -> Iterator[None]:
+    """Around a user's code: what it raises becomes a `RunError` of one line."""
+    try:
+        yield
+    except Error:
+        raise
+    except (Exception, SystemExit) as error:
+        raise RunError(f"{what} raised {type(error).__name__}: {error!s:.300}".splitlines()[0]) from error
 
 
 def require_extras(purpose: str, *extras: str) -> None:

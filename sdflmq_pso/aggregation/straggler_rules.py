@@ -1,6 +1,7 @@
 """How much the update of a slow client counts. `benchmarks/stragglers/rules.py` compares other choices."""
 
 from collections.abc import Mapping
+from statistics import fmean, median
 
 # Stretching the difference of a few steps also stretches their noise.
 MAX_STEP_SCALE = 5.0
@@ -10,14 +11,15 @@ MAX_MEAN_SCALE = 1.5
 MAX_STAND_IN_SHARE = 0.4
 
 
-def step_scales(steps: Mapping[str, int]) -> dict[str, float]:
+def step_scales(steps: Mapping[str, int], *, robust: bool = False) -> dict[str, float]:
     """The factor on each client's difference from the global model, as if all had taken the mean steps.
 
     This is FedNova's normalisation (Wang et al. 2020) with a cap. A client that took no step has nothing to
-    stretch: it keeps the factor 1, and is left out of the mean.
+    stretch: it keeps the factor 1, and is left out of the mean. With `robust` the median takes the place of
+    the mean, so that no client can stretch the others' updates by lying.
     """
-    taken = [count for count in steps.values() if count]
-    mean = sum(taken) / max(len(taken), 1)
+    taken = [count for count in steps.values() if count] or [0]
+    mean = median(taken) if robust else fmean(taken)
     return {name: min(mean / count, MAX_STEP_SCALE) if count else 1.0 for name, count in steps.items()}
 
 

@@ -4,7 +4,7 @@ import logging
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 from sdflmq_pso.aggregation.optimisers import OPTIMISERS
 from sdflmq_pso.api.protections import weakens
@@ -59,6 +59,10 @@ def resumed(
     if stored["optimiser"] not in OPTIMISERS and ":" not in stored["optimiser"] and "optimiser" not in given:
         raise InputError(
             f"the run in {folder} needs its optimiser again: pass optimiser={stored['optimiser']}(...)"
+        )
+    if _is_function(rule := stored.get("aggregate")) and "aggregate" not in given:
+        raise InputError(
+            f"the run in {folder} needs its function again: pass aggregate={rule[:-2]}, or a rule"
         )
     if given.get("task", stored["task"]) != stored["task"]:
         # Another task has other params, and naming those would hide the cause.
@@ -128,10 +132,15 @@ def stored_settings(kind: type[Settings], folder: Path) -> dict[str, Any]:
             raise InputError(f"{lacking[0]!r} is missing")
         if not isinstance(stored["optimiser"], str):
             raise InputError("optimiser is not a name")
-        check(kind, {key: value for key, value in stored.items() if key not in ("optimiser", "server_lr")})
+        own_code = ("optimiser", "server_lr", "aggregate")
+        check(kind, {key: value for key, value in stored.items() if key not in own_code})
     except InputError as error:
         raise InputError(f"the settings in {folder / SUMMARY} are damaged: {error}") from None
     return stored
+
+
+def _is_function(aggregate: object) -> TypeGuard[str]:
+    return isinstance(aggregate, str) and aggregate.endswith("()")
 
 
 def _differences(before: dict[str, Any], now: dict[str, Any]) -> list[tuple[str, Any, Any]]:

@@ -97,6 +97,11 @@ class Settings(RunSettings):
     def _name(self, own: object) -> str:
         return own if isinstance(own, str) else (own if isinstance(own, type) else type(own)).__name__
 
+    @field_serializer("aggregate")
+    def _function_name(self, own: object) -> str:
+        """The brackets tell a function called `median` from the built-in rule."""
+        return own if isinstance(own, str) else f"{getattr(own, '__name__', type(own).__name__)}()"
+
     def stored(self) -> dict[str, Any]:
         """As the run folder keeps them."""
         stored = self.model_dump(mode="json", exclude={"out", "resume", "unset", "quiet"})

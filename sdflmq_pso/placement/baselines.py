@@ -33,6 +33,7 @@ class Fixed(Strategy):
         parent: dict[str, str | None] = {above: None for above in tree.values() if above}
         parent.update((child, above or None) for child, above in tree.items())
         self._tree = Tree.forest(parent)
+        self._draws_buckets = len(self._tree.roots) == 1
 
     def _set_up(self, shape: Shape | None, rounds: int, seed: int, roots: Roots) -> None:
         found = self._tree.roots

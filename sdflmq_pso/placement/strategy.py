@@ -9,6 +9,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from sdflmq_pso.errors import InputError
+from sdflmq_pso.placement.buckets import draw_buckets
 from sdflmq_pso.placement.context import Context, Outcome
 from sdflmq_pso.placement.tree import Shape, Tree
 
@@ -35,6 +36,8 @@ class Strategy(ABC):
     _rounds = 50
     _seed = 0
     _round = 0
+    # False for a strategy that has subtrees of its own to keep apart.
+    _draws_buckets = True
     _asked: frozenset[str] = frozenset()
     # For each client whose last turn in a slot failed: the failures in a row, and the round of the last.
     _failures: Mapping[str, tuple[int, int]] = {}
@@ -81,12 +84,18 @@ class Strategy(ABC):
         *,
         sites: Mapping[str, str | None] | None = None,
         downloads: Times | None = None,
+        apart: bool = False,
     ) -> Tree:
         """The next round's tree, in which each of `sites` has a subtree and a root of its own.
 
         `trainers_only` get no slot. Where nobody else could take one they send straight to the coordinator,
         unless the whole tree may have only one root.
+        `apart` is for a rule that compares the roots' updates. The clients without a site then form exactly
+        `roots` random subtrees, each placed like a site. With `roots` 1 or `auto` they are all roots.
         """
+        if apart := apart and self._draws_buckets:
+            sites = self.__buckets({name: (sites or {}).get(name) for name in names}, set(trainers_only))
+            names, trainers_only = sites, [*trainers_only, *(name for name in sites if not sites[name])]
         groups: dict[str, list[str]] = {}
         for name in sorted(set(names)):
             groups.setdefault((sites or {}).get(name) or _NO_SITE, []).append(name)
@@ -95,7 +104,10 @@ class Strategy(ABC):
         # An earlier attempt's clients stay in the map, since `tell` may name them as failed or late.
         site_of = {**self.__site_of, **{name: site for site, group in groups.items() for name in group}}
         self.__site_of = {name: site for name, site in site_of.items() if site}
-        refusing, one_root = set(trainers_only), self.__roots == 1 and groups.keys() == {_NO_SITE}
+        refusing, one_root = (
+            set(trainers_only),
+            self.__roots == 1 and groups.keys() == {_NO_SITE} and not apart,
+        )
         parent: dict[str, str | None] = {}
         for site, group in sorted(groups.items()):
             strategy, willing = self.__of_site(site), [name for name in group if name not in refusing]
@@ -179,6 +191,12 @@ class Strategy(ABC):
 
     def _set_up(self, shape: Shape | None, rounds: int, seed: int, roots: Roots) -> None:
         self._shape, self._rounds, self._seed, self.__roots = shape, rounds, seed, roots
+
+    def __buckets(self, sites: Mapping[str, str | None], unwilling: set[str]) -> dict[str, str | None]:
+        # This instance is told of no round in which every client is in a bucket.
+        told = self._round + sum(strategy._round for strategy in self.__sites.values())
+        count = 1 if self.__roots == "auto" else self.__roots
+        return draw_buckets(sites, unwilling, count, np.random.default_rng([self._seed, told, 2]))
 
     def __of_site(self, site: str) -> "Strategy":
         """The strategy that places a site's clients. Those without a site are this one's own."""

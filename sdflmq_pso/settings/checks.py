@@ -69,6 +69,20 @@ def optimiser(value: Any) -> Any:
     raise InputError(f"optimiser must be {choices}, got {value!r:.80}")
 
 
+def aggregate(value: Any) -> Any:
+    if callable(value) or value == "mean":
+        return value
+    from sdflmq_pso.aggregation.robust.rules import RULES, rule_of
+
+    if isinstance(value, str) and ":" in value:
+        rule_of(value.strip())
+        return value.strip()
+    if (name := str(value).strip().lower().replace("_", "-")) in ("mean", *RULES):
+        return name
+    choices = _listed(["mean", *RULES, "module:function", "in Python a function"])
+    raise InputError(f"aggregate must be {choices}, got {value!r:.80}")
+
+
 def patterns(value: Any) -> list[str] | None:
     if value is None:
         return None

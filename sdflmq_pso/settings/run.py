@@ -37,8 +37,21 @@ class TrainingSettings(Group):
     server_lr: Annotated[FiniteFloat, Field(gt=0)] | None = option(
         None, TRAINING, "The optimiser's learning rate.", shown="1 for fedavgm, else 0.01"
     )
+    aggregate: Annotated[Any, AfterValidator(checks.aggregate)] = option(
+        "mean",
+        TRAINING,
+        "How updates become one: mean, or against bad clients median, trimmed-mean, krum or module:function.",
+    )
+    bad_share: Annotated[FiniteFloat, Field(ge=0, lt=0.5)] = option(
+        0.2, TRAINING, "The share of a round's clients that trimmed-mean and krum take to be bad."
+    )
     evaluate_every: Positive = option(1, TRAINING, "Evaluate every Nth round, and the last.")
     seed: Annotated[int, Field(ge=0, lt=2**32)] = option(0, TRAINING, "Of everything that is random.")
+
+    @property
+    def robust(self) -> bool:
+        """Whether a rule other than the mean gets the roots' updates one by one."""
+        return bool(self.aggregate != "mean")
 
     @model_validator(mode="after")
     def _check_training(self) -> Self:
@@ -134,6 +147,22 @@ class PrivacySettings(Group):
 
 class RunSettings(PrivacySettings, StragglerSettings, RoundSettings, KeepSettings, TrainingSettings):
     """All groups that a coordinator needs."""
+
+    @model_validator(mode="after")
+    def _check_aggregate(self) -> Self:
+        rule = f"aggregate {self.aggregate}" if isinstance(self.aggregate, str) else "aggregate="
+        refusal = f"{rule} cannot be combined with"
+        if self.robust and self.masked:
+            raise InputError(
+                f"{refusal} {'epsilon, which implies mask' if self.epsilon else 'mask'}: the rule compares "
+                "single updates, and masks show only their sum; under masks, bound each update with clip"
+            )
+        if self.robust and self.staleness:
+            raise InputError(
+                f"{refusal} staleness: a late update would be added after the rule, unchecked; "
+                "use grace or round_budget"
+            )
+        return self
 
     @model_validator(mode="after")
     def _check_masks(self) -> Self:

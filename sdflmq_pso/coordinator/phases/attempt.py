@@ -5,6 +5,8 @@ from typing import Any
 
 from sdflmq_pso.aggregation.base import Reducer
 from sdflmq_pso.aggregation.registry import AGGREGATIONS
+from sdflmq_pso.aggregation.robust.base import Combiner
+from sdflmq_pso.aggregation.robust.rules import bad_clients, rule_of
 from sdflmq_pso.coordinator.phases.poll import Poll
 from sdflmq_pso.coordinator.state import CoordinatorState
 from sdflmq_pso.placement import Tree
@@ -13,6 +15,7 @@ from sdflmq_pso.protocol.lifecycle import Trigger
 from sdflmq_pso.protocol.messages import Message, Phase, Role, UpdateReady, contributors_hash
 from sdflmq_pso.protocol.topics import COORDINATOR
 from sdflmq_pso.protocol.transfer.collector import MAX_OPEN_TRANSFERS, Collector, Expected
+from sdflmq_pso.protocol.transfer.separate import SeparateCollector
 from sdflmq_pso.protocol.transfer.window import unasked_chunks
 from sdflmq_pso.tensors.codecs import exact, room_for
 
@@ -48,14 +51,19 @@ class Attempt:
         else:
             schema = roster.ready[tree.root] if phase == "seed" else roster.schema
             expected = Expected.of(phase, schema, codec, state.chunk_bytes, state.pipeline)
-        self.collector = Collector(
-            {root: hashes[root] for root in tree.roots},
-            expected,
-            masked or AGGREGATIONS[state.job.aggregation].reducer(expected.schema),
-            session=state.config.session,
-            reply_to=lambda name: topics[name].inbox(name, COORDINATOR),
-            max_open=MAX_OPEN_ROOTS,
-        )
+        senders = {root: hashes[root] for root in tree.roots}
+        ends: dict[str, Any] = {
+            "session": state.config.session,
+            "reply_to": lambda name: topics[name].inbox(name, COORDINATOR),
+            "max_open": MAX_OPEN_ROOTS,
+        }
+        # Under a robust rule this gets the roots' updates, which are then not added up.
+        self.combiner = _combiner(state, tree) if phase == "train" and state.settings.robust else None
+        if self.combiner:
+            self.collector: Collector = SeparateCollector(senders, expected, self.combiner, **ends)
+        else:
+            reducer = masked or AGGREGATIONS[state.job.aggregation].reducer(expected.schema)
+            self.collector = Collector(senders, expected, reducer, **ends)
         slots: dict[str | None, int] = {name: slot for slot, name in enumerate(tree.aggregators)}
         size = max(1, min(state.chunk_bytes, room_for(expected.schema, codec)))
 
@@ -91,6 +99,12 @@ class Attempt:
     def arrived(self, name: str, size: int) -> None:
         self.arrivals.setdefault(name, self._state.now)
         self.bytes.setdefault(name, size)
+
+
+def _combiner(state: CoordinatorState, tree: Tree) -> Combiner:
+    assert state.pipeline
+    bad = bad_clients(state.settings.bad_share, len(tree.order))
+    return rule_of(state.settings.aggregate)(state.pipeline.origin, tree.roots, bad)
 
 
 def _hashes(tree: Tree) -> dict[str, str]:

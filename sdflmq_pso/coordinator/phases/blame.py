@@ -30,7 +30,7 @@ def find_blame(
     `members` are those who have been heard lately, since an old heartbeat says nothing of the present.
     """
     tree, collector, blame = attempt.tree, attempt.collector, Blame()
-    queue = [root for root in tree.roots if root in collector.waiting and root not in collector.queued]
+    queue = [root for root in tree.roots if root in collector.waiting and not collector.keeps_waiting(root)]
     blame.late += [root for root in queue if root in attempt.notices]
     orphans: set[str] = set()
     for name in queue:

@@ -5,11 +5,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from sdflmq_pso.aggregation.base import Reducer
+from sdflmq_pso.aggregation.robust.base import Combiner
 from sdflmq_pso.aggregation.update import Update
 from sdflmq_pso.coordinator.activity import RoundError, Steps
 from sdflmq_pso.coordinator.phases.request import Request
 from sdflmq_pso.coordinator.phases.tree_sum import TooFewError, TreeSum
 from sdflmq_pso.coordinator.state import CoordinatorState
+from sdflmq_pso.placement.buckets import FEWEST_SUBTREES
 from sdflmq_pso.protocol.messages import UpdateReady
 
 MAX_STARTS = 6
@@ -86,10 +88,29 @@ class Sum(Step):
             gathering.note(tree.failed, tree.barred)
             gathering.attempts += tree.attempts
         gathering.tree, gathering.total = tree, tree.total
+        if tree.attempt.combiner and tree.total.weights:
+            gathering.record["weights"] = self._combine(tree.attempt.combiner, tree)
         if self._state.pipeline and not gathering.reducer:
             gathering.total = self._state.pipeline.decode(tree.total)
         if gathering.began is None:
             gathering.began = tree.began
+
+    def _combine(self, combiner: Combiner, summed: TreeSum) -> dict[str, float]:
+        """Apply the robust rule, once no attempt can follow. Returns each client's share in the result."""
+        if (
+            isinstance(rule := self._state.settings.aggregate, str)
+            and len(combiner.examples) < FEWEST_SUBTREES
+        ):
+            self._state.warn(
+                f"--aggregate {rule} needs {FEWEST_SUBTREES} updates to tell a bad one, and got fewer"
+            )
+        tree, counts = summed.attempt.tree, summed.total.counts
+        shares = {
+            name: round(share * counts.get(name, 0) / combiner.examples[root], 6)
+            for root, share in combiner.finish().items()
+            for name in tree.under([root]).order
+        }
+        return {name: shares.get(name, 0.0) for name in sorted(tree.order)} if shares else {}
 
 
 def gather(steps: Sequence[Step], request: Request) -> Steps[Gathering]:

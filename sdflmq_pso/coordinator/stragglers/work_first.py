@@ -55,8 +55,11 @@ class WorkFirst(Step):
         answers = gathering.answers = poll.answers
         if request.phase == "sync":
             gathering.finish(Update(contributors=tuple(sorted(answers))))
-        scales = step_scales({name: own.steps for name, own in answers.items() if own.steps is not None})
-        scales = damped(scales, {name: own.examples for name, own in answers.items()})
+        steps = {name: own.steps for name, own in answers.items() if own.steps is not None}
+        # A robust rule believes no claim of examples.
+        robust = state.settings.robust
+        examples = {name: min(own.examples, 1) if robust else own.examples for name, own in answers.items()}
+        scales = damped(step_scales(steps, robust=robust), examples)
         gathering.narrowed = {"names": sorted(answers), "place": partial(self._place, request)}
         gathering.role_fields = lambda name: {"budget": budget, "scale": scales.get(name, 1.0)}
 

@@ -1,7 +1,6 @@
 """A user's own code on the coordinator. What it returns is checked, and what it raises fails the run."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 import orjson
 
 from sdflmq_pso.aggregation.optimisers import Optimiser, RoundInfo, optimise
-from sdflmq_pso.errors import Error, InputError, RunError
+from sdflmq_pso.errors import InputError, calling
 from sdflmq_pso.metrics import Metric, figures
 from sdflmq_pso.tensors.nested import in_order
 from sdflmq_pso.tensors.schema import WIRE_DTYPES
@@ -32,7 +31,7 @@ class Hooks:
         return [name for name, hook in vars(self).items() if hook]
 
     def config(self, round: int) -> dict[str, Any]:
-        with _calling("configure="):
+        with calling("configure="):
             config = _table("configure=", self.configure(round) if self.configure else None)
         try:
             text = orjson.dumps(config, option=orjson.OPT_SERIALIZE_NUMPY)
@@ -49,7 +48,7 @@ class Hooks:
         if not self.evaluate:
             return pooled
         copies = {name: array.copy() for name, array in in_order(model.arrays()).items()}
-        with _calling("evaluate="):
+        with calling("evaluate="):
             given = _table("evaluate=", self.evaluate(copies))
         own = figures({name: value for name, value in given.items() if isinstance(value, Metric)})
         own |= {name: _number(name, value) for name, value in given.items() if not isinstance(value, Metric)}
@@ -62,12 +61,12 @@ class CheckedOptimiser:
         self._name = f"the optimiser {type(optimiser).__name__}"
 
     def step(self, model: Weights, mean: Weights, round: RoundInfo) -> Weights:
-        with _calling(self._name):
+        with calling(self._name):
             self._optimiser.before_step(round)
             return optimise(self._optimiser, model, mean)
 
     def state(self) -> dict[str, Array]:
-        with _calling(self._name):
+        with calling(self._name):
             given = _table(f"the state of {self._name}", self._optimiser.state())
             state = {name: np.asarray(values, order="C") for name, values in given.items()}
         for name, array in state.items():
@@ -76,7 +75,7 @@ class CheckedOptimiser:
         return state
 
     def restore(self, state: Mapping[str, Array]) -> None:
-        with _calling(self._name):
+        with calling(self._name):
             self._optimiser.restore({name: array.copy() for name, array in state.items()})
 
 
@@ -93,13 +92,3 @@ def _number(name: str, value: Any) -> float:
         return float(value)
     except (TypeError, ValueError, OverflowError, RuntimeError):
         raise InputError(f"evaluate= must give numbers, but {name!r} is {value!r:.80}") from None
-
-
-@contextmanager
-def _calling(what: str) -> Iterator[None]:
-    try:
-        yield
-    except Error:
-        raise
-    except (Exception, SystemExit) as error:
-        raise RunError(f"{what} raised {type(error).__name__}: {error!s:.300}".splitlines()[0]) from error

@@ -16,7 +16,8 @@ class Placement:
 
     def place(self, names: list[str], trainers_only: list[str]) -> Tree:
         sites = {name: self._state.roster.members[name].site for name in names}
-        return self._strategy.ask(names, trainers_only, sites=sites, downloads=self._downloads(names))
+        downloads, apart = self._downloads(names), self._state.settings.robust
+        return self._strategy.ask(names, trainers_only, sites=sites, downloads=downloads, apart=apart)
 
     def learn(self, summed: TreeSum, ahead: float, warm: bool) -> dict[str, Any]:
         """Returns what the round's record says of the tree, which began `ahead` seconds into the round.

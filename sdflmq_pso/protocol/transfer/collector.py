@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Self
 
 from sdflmq_pso.aggregation.base import Reducer
@@ -14,7 +15,7 @@ from sdflmq_pso.protocol.events import Publish
 from sdflmq_pso.protocol.fields import MAX_EXAMPLES
 from sdflmq_pso.protocol.messages import Chunk, Credit, Offer, Phase, contributors_hash
 from sdflmq_pso.protocol.transfer.chunks import chunk_spans
-from sdflmq_pso.protocol.transfer.receiver import Receiver
+from sdflmq_pso.protocol.transfer.receiver import Receiver, Sink
 from sdflmq_pso.tensors.codecs import Codec, exact
 from sdflmq_pso.tensors.schema import Schema, Span
 from sdflmq_pso.tensors.weights import Array, FiniteCheck, Weights
@@ -84,6 +85,10 @@ class Collector:
             return 0
         return min((self.receivers[name].complete for name in self.waiting), default=chunks)
 
+    def keeps_waiting(self, sender: str) -> bool:
+        """Whether it is this party, and not the sender, that holds the transfer up."""
+        return sender in self.queued
+
     def total(self) -> Update:
         """Its weights are final only as far as `complete` says."""
         assert not self.unheard
@@ -137,6 +142,9 @@ class Collector:
     def _reply(self, sender: str, credit: Credit) -> Publish:
         return Publish(self._reply_to(sender), credit, qos=0)
 
+    def _fold_for(self, sender: str, examples: int) -> Sink:
+        return partial(self._reducer.fold, examples=examples)
+
     def _begin(self, sender: str, offer: Offer) -> Receiver:
         expected, manifest = self._expected, offer.manifest
         if contributors_hash(offer.contributors) != self._hashes[sender]:
@@ -149,7 +157,7 @@ class Collector:
         if manifest and (manifest.codec, manifest.chunk_bytes) != (expected.codec, expected.chunk_bytes):
             raise InputError("the update is not cut into chunks as its role says")
 
-        finite_check, reducer = expected.finite_check, self._reducer
+        finite_check, fold = expected.finite_check, self._fold_for(sender, offer.examples)
         clip, lossy = expected.bounds.clip, expected.codec != exact(expected.codec)
         norm_check = NormCheck(clip, expected.base, lossy=lossy) if clip and expected.base else None
 
@@ -159,7 +167,7 @@ class Collector:
                 finite_check.check(span, values)
             if norm_check:
                 norm_check.check(span, values)
-            reducer.fold(span, values, offer.examples)
+            fold(span, values)
 
         receiver = Receiver(offer, expected.schema, sink, base=expected.base, session=self._session)
         self._count(sender, _announced(offer))

@@ -1,0 +1,3 @@
+from tests.api.conftest import plant
+
+__all__ = ["plant"]
