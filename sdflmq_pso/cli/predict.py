@@ -24,23 +24,23 @@ def predict(
     ] = None,
 ) -> None:
     """Apply a trained built-in model to new rows, and write CSV in your own units and labels."""
-    require_extras("predict", "torch", "tables")
+    require_extras("predict", "tables")
     from sdflmq_pso.store import service_reading
     from sdflmq_pso.store.files import open_private
-    from sdflmq_pso.tasks.predict import predict as apply
-    from sdflmq_pso.tasks.predict import without_formulas
+    from sdflmq_pso.tasks.predict import as_written
+    from sdflmq_pso.tasks.tables.output import as_csv
 
     if bare := [pair for pair in param or [] if "=" not in pair]:
         raise InputError(f"--param must be KEY=VALUE, got {bare[0]!r}")
-    rows = apply(
+    rows = as_written(
         service_reading.run_folder(run_folder), file, dict(pair.split("=", 1) for pair in param or [])
     )
-    text = without_formulas(rows).to_csv(index=False, lineterminator="\n")
     if out is None:
-        write(text.removesuffix("\n"))
+        for lines in as_csv(rows):
+            write(lines)
         return
     try:
         with open(out, "x", encoding="utf-8", opener=open_private) as new:
-            new.write(text)
+            new.writelines(f"{lines}\n" for lines in as_csv(rows))
     except OSError as error:
         raise InputError(f"cannot write {out}: {error.strerror or error}") from None

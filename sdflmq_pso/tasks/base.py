@@ -59,6 +59,11 @@ class ClientData:
     def generated(self) -> bool:
         return self.data is None and self.source is None
 
+    @property
+    def origin(self) -> str:
+        """Where the data is, for a message."""
+        return str(self.data or ("the generated data" if self.generated else "its readings"))
+
 
 @dataclass(frozen=True)
 class TaskModel:
@@ -103,9 +108,9 @@ class BudgetedLearner(Learner, Protocol):
 class Task(Protocol):
     """A model and a way to read its data. Only `learner` may import torch.
 
-    Three more methods are optional. Under masks, `coarse(survey)` gives what is sent in place of a survey.
+    More methods are optional. Under masks, `coarse(survey)` gives what is sent in place of a survey.
     Under noise there is no survey, and `assume(params)` takes the place of `agree`. `for_clients(agreed)`
-    leaves out what only the coordinator may see.
+    leaves out what only the coordinator may see. `versions.py` names three that a service uses.
     """
 
     @property

@@ -78,6 +78,7 @@ class TableParams(Params):
     missing: Names = ()
     encoding: str | None = None
     sheet: str | None = None
+    bad_rows: Literal["error", "skip"] | None = None
 
     @field_validator("encoding")
     @classmethod
@@ -118,7 +119,17 @@ def _range(text: str) -> tuple[str, float, float]:
 
 
 # Params that a run folder holds only when they are set.
-_ONLY_WHEN_SET = ("encoding", "sheet", "classes", "ranges", "pixels")
+_ONLY_WHEN_SET = (
+    "encoding",
+    "sheet",
+    "bad_rows",
+    "classes",
+    "ranges",
+    "pixels",
+    "split",
+    "normal",
+    "lasting",
+)
 P = TypeVar("P", bound=Params)
 
 

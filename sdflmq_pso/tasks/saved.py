@@ -9,8 +9,8 @@ from pathlib import Path
 from safetensors import SafetensorError
 from safetensors.numpy import load
 
-from sdflmq_pso.errors import InputError, require_extras
-from sdflmq_pso.tasks import BUILT_IN, TaskModel
+from sdflmq_pso.errors import InputError
+from sdflmq_pso.tasks import TaskModel
 from sdflmq_pso.tasks.sources import reading
 from sdflmq_pso.tasks.stored import upgraded
 
@@ -42,8 +42,6 @@ def load_model(run: Path, purpose: str) -> SavedModel:
         raise InputError(f"{run} trained a model of your own: load model.safetensors into it to {purpose}")
     if not all(isinstance(summary.get(name), dict) for name in ("params", "agreed")):
         raise InputError(f"the run folder {run} is damaged: summary.json lacks `params` or `agreed`")
-    if summary["task"] in BUILT_IN:
-        require_extras(purpose, "torch", "tables")
     saved = SavedModel(summary["task"], summary["params"], summary["agreed"], weights, run)
     with saved.checked():
         return replace(saved, agreed=upgraded(saved.task, saved.agreed))

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 Fields = Mapping[str, float | str]
 
+TIME_FIELDS = ("time", "Time", "timestamp", "ts")
+
 
 @dataclass(frozen=True)
 class Series:
@@ -36,8 +38,8 @@ class Series:
 
 
 class SeriesSource(Protocol):
-    def series(self) -> Iterable[Series]:
-        """The readings as they are now."""
+    def series(self, params: Mapping[str, Any]) -> Iterable[Series]:
+        """The readings as they are now, for a run with these params."""
 
 
 def as_dates(seconds: NDArray[np.float64]) -> NDArray[np.datetime64]:

@@ -7,7 +7,6 @@ import unicodedata
 import zlib
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,6 +16,8 @@ from sdflmq_pso.tasks.base import ClientData, Shard
 T = TypeVar("T")
 
 _PARSING = threading.RLock()
+_PARSED: dict[Path, tuple[Hashable, dict[Hashable, Any]]] = {}  # by path, with the stamp of its files
+_PATHS, _WAYS = 256, 8  # that are kept: paths, and ways to parse each
 
 
 @contextmanager
@@ -34,13 +35,24 @@ def cached(parse: Callable[..., T], path: Path, *options: Hashable) -> T:
         files = listing(path) if path.is_dir() else [path]
         stamp = tuple((stat.st_mtime_ns, stat.st_size) for stat in map(Path.stat, files))
     with _PARSING:
-        parsed: T = _parsed(parse, path, stamp, options)
+        earlier, ways = _PARSED.pop(path, (stamp, {}))
+        if earlier != stamp or not ways:
+            # A client under a service stays for years, so what has changed or gone must not pile up.
+            ways = {}
+            for gone in [other for other in _PARSED if not other.exists()]:
+                del _PARSED[gone]
+        _PARSED[path] = stamp, ways
+        if (parse, options) not in ways:
+            ways[parse, options] = parse(path, *options)
+        parsed: T = ways[parse, options]
+        _keep_last(ways, _WAYS)
+        _keep_last(_PARSED, _PATHS)
     return parsed
 
 
-@lru_cache(maxsize=256)
-def _parsed(parse: Callable[..., Any], path: Path, stamp: Hashable, options: tuple[Hashable, ...]) -> Any:
-    return parse(path, *options)
+def _keep_last(entries: dict[Any, Any], most: int) -> None:
+    for old in list(entries)[:-most]:
+        del entries[old]
 
 
 def natural(text: str) -> list[Any]:

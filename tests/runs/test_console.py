@@ -144,7 +144,7 @@ def test_a_finished_run_exits_with_0_though_nobody_reads_it(light, tmp_path, clo
         ("fleet check", "docker"),
         ("data", "data"),
         *((f"run --task {task}", "torch,tables") for task in ("traffic", "csv")),
-        ("predict run new.csv", "torch,tables"),
+        ("predict run new.csv", "tables"),
         ("run --track mlflow", "mlflow"),
     ],
 )

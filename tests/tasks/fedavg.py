@@ -6,7 +6,7 @@ import numpy as np
 from safetensors.numpy import save_file
 
 from sdflmq_pso.metrics import figures, pool
-from sdflmq_pso.tasks import agreement, get_task
+from sdflmq_pso.tasks import TaskModel, agreement, get_task
 
 
 def wire(value):
@@ -21,14 +21,26 @@ def arrays(learner):
 
 
 class Federation:
-    """With `plain`, a `csv` run has the model of a stored run whose `agreed` names none."""
+    """With `plain`, a `csv` run has the model of a stored run whose `agreed` names none.
+
+    `data` may be a list of clients. With a `live` version, the run starts as a service's does.
+    """
 
     def __init__(
-        self, task, data=None, clients=None, seed=0, plain=False, masked=False, noisy=False, **given
+        self,
+        task,
+        data=None,
+        clients=None,
+        seed=0,
+        plain=False,
+        masked=False,
+        noisy=False,
+        live=None,
+        **given,
     ):
-        self.name, self.task, coordinator = task, get_task(task), agreement.Agreement(task)
+        self.name, self.task, coordinator = task, get_task(task), agreement.Agreement(task, live=live)
         self.params = wire(self.task.params(given))
-        self.clients = self.task.seats(data, clients, self.params)
+        self.clients = data if isinstance(data, list) else self.task.seats(data, clients, self.params)
         self.surveys = {
             client.name: wire(agreement.survey(self.task, client, self.params, masked=masked, noisy=noisy))
             for client in self.clients
@@ -40,7 +52,10 @@ class Federation:
         self.learners = [
             agreement.learner(self.task, own, self.params, seed, self.job) for own in self.clients
         ]
-        self.round = 0
+        self.round, self.warm = 0, coordinator.warm
+        for learner in self.learners if self.warm else ():
+            for name, tensor in arrays(learner).items():
+                tensor[:] = live.weights[name]
 
     def train(self, rounds):
         for _ in range(rounds):
@@ -51,6 +66,10 @@ class Federation:
                 for tensor in tensors:
                     tensor[:] = mean
         return self
+
+    def version(self):
+        weights = {name: tensor.copy() for name, tensor in arrays(self.learners[0]).items()}
+        return TaskModel(self.name, self.params, self.job, weights)
 
     def save(self, folder):
         summary = {"task": self.name, "params": self.params, "agreed": self.agreed}

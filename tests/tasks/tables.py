@@ -3,6 +3,9 @@
 import numpy as np
 import pandas as pd
 
+from sdflmq_pso.tasks import ClientData
+from sdflmq_pso.tasks.series import Series
+
 
 def fruit(count, seed=0):
     rng = np.random.default_rng(seed)
@@ -35,3 +38,24 @@ def unlike_sites(count):
     heat = rng.normal(size=count).round(2)
     load = np.tile([900, 0.5], count // 2) * (1 + 0.2 * heat + rng.normal(0, 0.02, count))
     return pd.DataFrame({"site": ["Mill", "flat"] * (count // 2), "heat": heat, "load": load.round(4)})
+
+
+def readings(rows):
+    """A table with the columns `topic` and `time` as a gateway hears it."""
+    return [
+        (row.pop("topic"), row.pop("time").timestamp(), {at: own for at, own in row.items() if pd.notna(own)})
+        for row in rows.to_dict("records")
+    ]
+
+
+class Heard:
+    def __init__(self, rows):
+        self.readings = readings(rows)
+
+    def series(self, params=None):
+        names = dict.fromkeys(name for name, *_ in self.readings)
+        return [Series.of(name, [own[1:] for own in self.readings if own[0] == name]) for name in names]
+
+
+def gateway(rows, name="gateway"):
+    return ClientData(name, source=Heard(rows))

@@ -8,7 +8,7 @@ from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol.topics import check_name
 from sdflmq_pso.tasks import ClientData
 from sdflmq_pso.tasks.hashing import hashed
-from sdflmq_pso.tasks.predict import predict, without_formulas
+from sdflmq_pso.tasks.predict import predict
 from sdflmq_pso.tasks.sources import client_names
 from tests.tasks.fedavg import Federation
 from tests.tasks.tables import fruit, meter, save
@@ -166,7 +166,7 @@ def test_a_name_that_occurs_twice_matters_only_when_it_is_asked_for(tmp_path):
     federation = Federation("csv", path, 1, target="fruit")
     assert federation.agreed["left_out"] == {"tax": "two columns have that name"}
     federation.save(tmp_path)
-    assert without_formulas(predict(tmp_path, path, {})).columns.tolist().count("tax") == 2
+    assert predict(tmp_path, path).columns.tolist().count("tax") == 2
     with pytest.raises(InputError, match="two columns named 'tax'"):
         Federation("csv", path, 1, target="fruit", features="tax")
 

@@ -11,6 +11,7 @@ from sdflmq_pso.cli.predict import predict
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.tasks.learners.examples import generator
 from sdflmq_pso.tasks.mlp import images
+from sdflmq_pso.tasks.predict import predict as predict_in_python
 from sdflmq_pso.tasks.traffic import task as traffic
 from tests.needs import shared_data
 from tests.tasks.fedavg import Federation
@@ -122,3 +123,20 @@ def test_no_cell_comes_out_as_a_formula(tmp_path, run):
     rows = run(federation, save(tmp_path / "new.csv", fruit(10).assign(**{"=note": formulas + plain})))
     assert rows["'=note"].tolist() == [f"'{cell}" for cell in formulas] + plain
     assert rows.predicted_fruit.str.startswith("'=").all()
+
+
+def test_a_dataframe_keeps_its_index_and_types_and_gets_a_files_answers(tmp_path):
+    rows = meter(40).assign(damp=[0.5, np.nan, 1.234, 3] * 10, state=["on", "off"] * 20)
+    path = save(tmp_path / "a.csv", rows)
+    Federation("csv", path, 1, target="load", time="time", steps=3).train(1).save(tmp_path)
+    expected = predict_in_python(tmp_path, str(path))
+    assert expected.load.tolist() == rows.load.tolist()
+    assert expected.next_load.count() == 29
+    for table in (rows.set_axis([7] * 40), rows.set_index("time"), rows.astype({"state": "category"})):
+        found = predict_in_python(tmp_path, table[::-1])[::-1]
+        pd.testing.assert_frame_equal(found.drop(columns="next_load"), table)
+        np.testing.assert_array_equal(found.next_load, expected.next_load)
+    with pytest.raises(InputError, match="the DataFrame has no column 'damp'"):
+        predict_in_python(tmp_path, rows.drop(columns="damp"))
+    with pytest.raises(InputError, match="a pandas DataFrame or a path, got list"):
+        predict_in_python(tmp_path, [1, 2])

@@ -47,11 +47,24 @@ def agree(surveys: ByClient, params: CsvParams) -> dict[str, Any]:
     if not features and agreed["kind"] != "forecast":
         reasons = "".join(f"; {name!r} is left out: {why}" for name, why in left_out.items())
         raise InputError(f"no column is left to predict {target!r} from{reasons:.300}")
-    return agreed | {"features": features, "left_out": left_out} | _model(list(surveys.values()), agreed)
+    agreed |= {"features": features, "left_out": left_out}
+    return agreed | _model(surveys, agreed) | _split(agreed, params)
+
+
+def _split(agreed: Mapping[str, Any], params: CsvParams) -> dict[str, Any]:
+    """The columns whose cells decide if a row without a time is a test row."""
+    if params.split != "stable" or params.time or agreed["kind"] not in ("classify", "regress"):
+        return {}
+    return {"split": [agreed["target"], *(own["name"] for own in agreed["features"])]}
 
 
 def assume(params: CsvParams) -> dict[str, Any]:
     """What `agree` gives, from the params alone."""
+    agreed = _assumed(params)
+    return agreed | _split(agreed, params)
+
+
+def _assumed(params: CsvParams) -> dict[str, Any]:
     target, scales = params.target or "", {key(name): scale for name, scale in params.scales.items()}
     texts = set(map(key, params.categories))
     given = params.features or (*params.scales, *params.categories)
@@ -165,13 +178,17 @@ def _feature(name: str, summaries: ByClient) -> dict[str, Any] | str:
     return {"name": name, "buckets": BUCKETS, "hashes": hashes} if len(hashes) > 1 else "it is constant"
 
 
-def _model(surveys: Sequence[Mapping[str, Any]], agreed: Mapping[str, Any]) -> dict[str, Any]:
+def _model(surveys: ByClient, agreed: Mapping[str, Any]) -> dict[str, Any]:
     if agreed["kind"] == "classify":
         return {"model": "weighted"}
     if agreed["kind"] == "regress":
-        scales = _scales(surveys, agreed["std"])
+        scales = _scales(list(surveys.values()), agreed["std"])
         return {"model": "scaled", "scales": scales} if scales else {}
-    series = [own["series"] for own in surveys]
+    if untimed := [client for client, own in surveys.items() if "series" not in own]:
+        raise InputError(
+            f"{untimed[0]} reads a file beside gateways: name its column of times in the param `time`"
+        )
+    series = [own["series"] for own in surveys.values()]
     return {
         "model": "changes",
         "change": min((own["change"] for own in series if own["change"]), default=agreed["std"]),
@@ -186,7 +203,8 @@ def _cycles(series: Sequence[Mapping[str, Any]]) -> list[float]:
     years = months.max() - months.min() >= np.timedelta64(18, "M")
     periods = _DAY_AND_WEEK + ([_YEAR, _YEAR / 2, _YEAR / 3] if years else [])
     apart = float(np.median([own["step"] for own in series]))
-    return [period for period in periods if period >= 1.9 * apart]
+    span = max(own.get("span", np.inf) for own in series)  # a new gateway has heard only some hours
+    return [period for period in periods if 1.9 * apart <= period <= span]
 
 
 def _scales(surveys: Sequence[Mapping[str, Any]], spread: float) -> dict[str, dict[str, float]]:

@@ -1,31 +1,56 @@
-"""What is learnt from a table: a class for each kind of answer, with its inputs, network, loss and scores."""
+"""What is learnt from a table: a class for each kind of answer, with its inputs, network and scores.
 
-import re
+This needs neither pandas nor torch, so a gateway answers with the same code as `predict`.
+"""
+
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
-import torch
-from torch import Tensor, nn
 
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.metrics import Mean, Metric
-from sdflmq_pso.tasks.base import DataError
-from sdflmq_pso.tasks.csv.inputs import FARTHEST, check, encoded, label_of, size_of
 from sdflmq_pso.tasks.csv.params import CsvParams
-from sdflmq_pso.tasks.csv.parts import Part
+from sdflmq_pso.tasks.csv.rows import Input, Rows
 from sdflmq_pso.tasks.hashing import alias
 from sdflmq_pso.tasks.learners.examples import Array, Examples, confusion
-from sdflmq_pso.tasks.learners.networks import ChangeForecaster, Perceptron, Recurrent, WidePerceptron
+from sdflmq_pso.tasks.learners.networks import (
+    ChangeForecaster,
+    Network,
+    Perceptron,
+    Recurrent,
+    WidePerceptron,
+)
 from sdflmq_pso.tasks.learners.results import likeliest, rmse
-from sdflmq_pso.tasks.learners.scaling import clock, cycles
-from sdflmq_pso.tasks.learners.torch_learner import Loss, Optimiser, adam, plain_loss
+from sdflmq_pso.tasks.learners.scaling import clock, cycles, scaled
 
-_PRIOR = 12  # 1 over the variance that a forecaster's weights are expected to have
-_CLASS_PRIOR = 30  # the most that cost no accuracy on small tables with curved boundaries
+FARTHEST = 4.0  # standard deviations; an input that drifts beyond its training range counts as this far
+
+
+def hashes(feature: Input) -> Sequence[int]:
+    """A text feature has an input for each of these."""
+    return list(feature.get("hashes") or range(feature["buckets"]))
+
+
+def size_of(scale: Mapping[str, float], agreed: Mapping[str, Any]) -> list[float]:
+    """Two inputs that tell a client's scale from that of all clients."""
+    return [(scale["mean"] - agreed["mean"]) / agreed["std"], float(np.log(scale["std"] / agreed["std"])) / 4]
+
+
+def inputs_of(agreed: Mapping[str, Any]) -> list[Input]:
+    """The columns that a model reads. A forecast's own past comes first."""
+    own_past = [{**agreed, "name": agreed["target"]}] if agreed["kind"] == "forecast" else []
+    return [*own_past, *agreed["features"]]
+
+
+def _encoded(values: Array, feature: Input) -> Array:
+    """A missing number is the mean, and a new category counts as none."""
+    if "buckets" in feature:
+        return np.asarray(np.equal.outer(values, hashes(feature)))
+    return np.where(np.isnan(values), 0, scaled(values, feature))
 
 
 @dataclass(frozen=True)
@@ -37,47 +62,66 @@ class Model(ABC):
     def lags(self) -> int:
         return self.params.lags if self.agreed["kind"] == "forecast" else 0
 
-    def examples(self, parts: Sequence[Part], rows: Sequence[Array]) -> tuple[Examples, list[Array]]:
-        """The parts end to end, as yet without targets, and where each one's `rows` now are."""
-        for part in parts:
-            check(part, self.agreed)
-        starts = np.cumsum([0, *map(len, parts)])
-        series = [own + start for own, start in zip(rows, starts, strict=False)]
-        inputs = np.concatenate([np.column_stack(self.inputs(part)) for part in parts]).astype(np.float32)
-        offsets, units = np.concatenate([np.column_stack(self.scale(part)) for part in parts]).T
-        return Examples(inputs, units, np.concatenate(series), self.lags, units, offsets), series
+    @cached_property
+    def columns(self) -> list[Input]:
+        return inputs_of(self.agreed)
 
-    def inputs(self, part: Part) -> list[Array]:
-        own_past = [{**self.agreed, "name": self.agreed["target"]}] if self.lags else []
-        rows = part.rows.ffill() if self.lags else part.rows
-        return [*(encoded(rows, own) for own in (*own_past, *self.agreed["features"])), *self.times(part)]
+    @cached_property
+    def width(self) -> int:
+        """How many inputs one row gives the network."""
+        row = Rows([""], np.ones(1, int), np.zeros(1), np.zeros((1, len(self.columns))))
+        return self.examples(row, np.arange(1)).inputs.shape[1]
 
-    def times(self, part: Part) -> list[Array]:
-        return [clock(part.times)] if self.agreed["dated"] else []
+    def answerable(self, rows: Rows) -> Array:
+        """Whether each row can have an answer."""
+        if not self.lags:
+            return np.ones(len(rows), bool)
+        return rows.unbroken(self.lags, self.agreed.get("gap", np.inf)) >= self.lags
 
-    def scale(self, part: Part) -> tuple[Array, Array]:
+    def examples(self, rows: Rows, picks: Array, truth: Array | None = None) -> Examples:
+        """The rows `picks`. To learn from or to score, they need each row's `truth`: its value or class."""
+        inputs = np.concatenate(
+            [own.reshape(len(rows), -1) for own in self.inputs(rows)], 1, dtype=np.float32
+        )
+        offsets, units = self.scale(rows)
+        return Examples(
+            inputs, units if truth is None else self.targets(rows, truth), picks, self.lags, units, offsets
+        )
+
+    def inputs(self, rows: Rows) -> list[Array]:
+        values = rows.filled if self.lags else rows.values
+        return [*map(_encoded, values.T, self.columns), *self.times(rows)]
+
+    def times(self, rows: Rows) -> list[Array]:
+        return [clock(rows.clock)] if self.agreed["dated"] else []
+
+    def scale(self, rows: Rows) -> tuple[Array, Array]:
         """For each row, what an output of 0 is to the user, and what 1 more is worth."""
-        return np.full(len(part), self.agreed.get("mean", 0.0)), np.full(len(part), self.agreed.get("std", 1))
+        return _each(rows, self.agreed.get("mean", 0.0)), _each(rows, self.agreed.get("std", 1.0))
 
-    def optimiser(self) -> Optimiser:
-        return adam
+    @property
+    @abstractmethod
+    def network(self) -> Network: ...
 
-    def loss(self, train: Examples, network: nn.Module) -> Loss:
-        return plain_loss
+    @property
+    @abstractmethod
+    def added(self) -> tuple[str, ...]:
+        """The names of the columns that `predict` adds."""
 
     @abstractmethod
-    def targets(self, part: Part) -> Array: ...
-
-    @abstractmethod
-    def network(self, inputs: int) -> nn.Module: ...
+    def targets(self, rows: Rows, truth: Array) -> Array: ...
 
     @abstractmethod
     def scores(self, outputs: Array, examples: Examples) -> dict[str, Metric]:
         """Among them is `error`, which tuning minimises."""
 
     @abstractmethod
-    def answers(self, outputs: Array, examples: Examples) -> dict[str, Array]:
-        """The columns that `predict` adds."""
+    def answers(self, outputs: Array, examples: Examples) -> Sequence[Array]:
+        """The columns `added`."""
+
+
+def _each(rows: Rows, value: float) -> Array:
+    return np.broadcast_to(float(value), len(rows))
 
 
 class Classes(Model):
@@ -91,47 +135,17 @@ class Classes(Model):
         """Each class's weight in the loss. The network's odds are too high by just these factors."""
         return np.asarray(self.counts ** (-0.5 if "model" in self.agreed else 0.0))
 
-    def targets(self, part: Part) -> Array:
-        values, classes = part.rows[self.agreed["target"]], self.agreed["classes"]
-        places = {label.casefold(): place for place, label in enumerate(classes)}
-        codes, distinct = pd.factorize(values)
-        found = np.array([*(places.get(label_of(value).casefold(), -1) for value in distinct), -1])[codes]
-        if len(unknown := values[(found < 0) & values.notna()]):
-            where = f"line {unknown.index[0]}: {values.name} "
-            raise DataError(where, f"{unknown.iloc[0]!r:.60} ", f"is none of the classes {classes!r:.200}")
-        return np.asarray(found)
-
-    def network(self, inputs: int) -> nn.Module:
+    @property
+    def network(self) -> Network:
         kind = WidePerceptron if "model" in self.agreed else Perceptron
-        return kind(inputs, len(self.counts), self.params)
+        return kind(self.width, len(self.counts), self.params)
 
-    def optimiser(self) -> Optimiser:
-        # One default of `lr` serves all kinds, and a sharp boundary needs larger weights than a forecast.
-        return lambda weights, lr: adam(weights, 3 * lr)
+    @property
+    def added(self) -> tuple[str, ...]:
+        return f"predicted_{self.agreed['target']}", "probability"
 
-    def loss(self, train: Examples, network: nn.Module) -> Loss:
-        """Rare classes weigh more, and a client's own mix of classes is not learnt.
-
-        The second is logit adjustment (Menon et al. 2021) by the ratio of the client's shares to the
-        federation's. A class that the client lacks gets no gradient there, so it is not voted away.
-
-        The hidden layers' weights decay, the more the fewer rows there are and the worse they fit. Otherwise
-        the network would learn noisy labels by heart, and be far too sure of its answers.
-        """
-        if "counts" not in self.agreed:
-            return plain_loss
-        own = np.bincount(train.truth, minlength=len(self.counts))
-        weights = torch.tensor(self.weights * len(train) / (self.weights @ own), dtype=torch.float32)
-        shifts = torch.tensor(np.log((own + 1e-9) / self.counts), dtype=torch.float32)
-        hidden = [own for name, own in network.named_parameters() if re.match(r"layers.*weight", name)]
-        decay = _CLASS_PRIOR / max(int(self.counts.sum()), len(train))
-
-        def loss(outputs: Tensor, truth: Tensor) -> Tensor:
-            total = nn.functional.cross_entropy(outputs + shifts, truth.long(), weights, reduction="sum")
-            misfit, size = total / len(truth), sum(own.square().sum() for own in hidden)
-            return misfit + decay * misfit.detach().clamp(max=0.4) ** 2 * size
-
-        return loss
+    def targets(self, rows: Rows, truth: Array) -> Array:
+        return truth
 
     def scores(self, outputs: Array, examples: Examples) -> dict[str, Metric]:
         """`error` is the share of wrong answers, with every class weighing the same."""
@@ -142,20 +156,24 @@ class Classes(Model):
         }
         return confusion(outputs, examples) | errors
 
-    def answers(self, outputs: Array, examples: Examples) -> dict[str, Array]:
-        classes, chances = likeliest(outputs, self.agreed["classes"], self.weights)
-        return {f"predicted_{self.agreed['target']}": classes, "probability": chances}
+    def answers(self, outputs: Array, examples: Examples) -> Sequence[Array]:
+        return likeliest(outputs, self.agreed["classes"], self.weights)
 
 
 class Values(Model):
     """A number on one scale for all clients: the row's own or, in a forecast, the next."""
 
-    def targets(self, part: Part) -> Array:
-        values, (offsets, units) = part.rows[self.agreed["target"]].to_numpy(), self.scale(part)
-        return np.asarray(((np.roll(values, -1) if self.lags else values) - offsets) / units, np.float32)
+    @property
+    def network(self) -> Network:
+        return (Recurrent if self.lags else Perceptron)(self.width, 1, self.params)
 
-    def network(self, inputs: int) -> nn.Module:
-        return (Recurrent if self.lags else Perceptron)(inputs, 1, self.params)
+    @property
+    def added(self) -> tuple[str, ...]:
+        return (f"{'next' if self.lags else 'predicted'}_{self.agreed['target']}",)
+
+    def targets(self, rows: Rows, truth: Array) -> Array:
+        offsets, units = self.scale(rows)
+        return np.asarray(((np.roll(truth, -1) if self.lags else truth) - offsets) / units, np.float32)
 
     def baseline(self, examples: Examples) -> Array:
         return examples.inputs[examples.rows, 0] if self.lags else np.zeros(len(examples))
@@ -166,12 +184,9 @@ class Values(Model):
         )
         return {"rmse": error, "rmse_last" if self.lags else "rmse_mean": baseline, "error": error}
 
-    def answers(self, outputs: Array, examples: Examples) -> dict[str, Array]:
+    def answers(self, outputs: Array, examples: Examples) -> Sequence[Array]:
         offsets, units = examples.scale
-        values = (offsets + self._kept(outputs, examples) * units).round(
-            max(0, 4 - int(np.log10(units.min())))
-        )
-        return {f"{'next' if self.lags else 'predicted'}_{self.agreed['target']}": values + 0.0}  # no -0.0
+        return [rounded(offsets + self._kept(outputs, examples) * units, units)]
 
     def _kept(self, outputs: Array, examples: Examples) -> Array:
         """A target that had one sign in training keeps it, unless the series itself has just crossed zero."""
@@ -183,57 +198,51 @@ class Values(Model):
 class ScaledValues(Values):
     """For clients of very unlike size. Each has its own scale, which is an input too."""
 
-    def scale(self, part: Part) -> tuple[Array, Array]:
-        return np.full(len(part), self._own(part)["mean"]), np.full(len(part), self._own(part)["std"])
+    @property
+    def network(self) -> Network:
+        return WidePerceptron(self.width, 1, self.params)
 
-    def inputs(self, part: Part) -> list[Array]:
-        return [*super().inputs(part), np.tile(size_of(self._own(part), self.agreed), (len(part), 1))]
+    def answerable(self, rows: Rows) -> Array:
+        return np.repeat([alias(label) in self.agreed["scales"] for label in rows.labels], rows.sizes)
 
-    def network(self, inputs: int) -> nn.Module:
-        return WidePerceptron(inputs, 1, self.params)
+    def scale(self, rows: Rows) -> tuple[Array, Array]:
+        offsets, units = np.repeat([[own["mean"], own["std"]] for own in self._scales(rows)], rows.sizes, 0).T
+        return offsets, units
 
-    def _own(self, part: Part) -> Mapping[str, float]:
-        if alias(part.label) not in self.agreed["scales"]:
-            where = f"line {part.rows.index[0]}: {self.params.client} "
-            raise DataError(
-                where, f"{part.label!r:.60} ", "was not trained on, so the model has no scale for it"
-            )
-        return dict(self.agreed["scales"][alias(part.label)])
+    def inputs(self, rows: Rows) -> list[Array]:
+        sizes = [size_of(own, self.agreed) for own in self._scales(rows)]
+        return [*super().inputs(rows), np.repeat(sizes, rows.sizes, axis=0)]
+
+    def _scales(self, rows: Rows) -> list[Mapping[str, float]]:
+        return [self.agreed["scales"].get(alias(label), self.agreed) for label in rows.labels]
 
 
 class Changes(Values):
     """The change to the next value, in units of the quietest client's mean change."""
 
-    def scale(self, part: Part) -> tuple[Array, Array]:
-        return part.rows[self.agreed["target"]].ffill().to_numpy(), np.full(len(part), self.agreed["change"])
+    @property
+    def network(self) -> Network:
+        return ChangeForecaster(self.width, 1, self.params, self.lags)
 
-    def inputs(self, part: Part) -> list[Array]:
-        changes = np.nan_to_num(np.diff(self.scale(part)[0], prepend=np.nan)) / self.agreed["change"]
-        return [changes, *(np.clip(column, -FARTHEST, FARTHEST) for column in super().inputs(part))]
+    def scale(self, rows: Rows) -> tuple[Array, Array]:
+        return rows.filled[:, 0], _each(rows, self.agreed["change"])
 
-    def times(self, part: Part) -> list[Array]:
-        return [cycles(part.times, self.agreed["cycles"])] if self.agreed["cycles"] else []
+    def inputs(self, rows: Rows) -> list[Array]:
+        changes = rows.filled[:, 0] - rows.previous(rows.filled[:, 0])
+        others = (own if own.dtype == bool else own.clip(-FARTHEST, FARTHEST) for own in super().inputs(rows))
+        return [np.where(np.isnan(changes), 0, changes) / self.agreed["change"], *others]
 
-    def network(self, inputs: int) -> nn.Module:
-        return ChangeForecaster(inputs, self.lags, self.params)
+    def times(self, rows: Rows) -> list[Array]:
+        return [cycles(rows.clock, self.agreed["cycles"])] if self.agreed["cycles"] else []
 
     def baseline(self, examples: Examples) -> Array:
         return np.zeros(len(examples))
 
-    def loss(self, train: Examples, network: nn.Module) -> Loss:
-        """Errors count in the client's own mean change, and a leap, as when a meter is reset, counts less.
 
-        Weights decay in step with what is left unexplained, as under a Gaussian prior. So a series that is
-        mostly noise stays near its last value, where a free network would learn the noise by heart.
-        """
-        usual = float(np.abs(train.truth).mean()) or 1.0
-
-        def loss(outputs: Tensor, truth: Tensor) -> Tensor:
-            misfit = nn.functional.huber_loss(outputs[:, 0] / usual, truth / usual, delta=10)
-            weights = torch.cat([weight.flatten() for weight in network.parameters() if weight.ndim > 1])
-            return misfit + _PRIOR / len(train) * misfit.detach() * weights.square().sum()
-
-        return loss
+def rounded(values: Array, units: Array | float) -> Array:
+    """To about a ten-thousandth of each value's unit, but with every whole digit."""
+    factors = 10 ** np.maximum(4 - np.trunc(np.log10(units)), 0)
+    return np.asarray(np.round(values * factors) / factors + 0.0)  # no -0.0
 
 
 _NAMED: dict[str, type[Model]] = {"weighted": Classes, "scaled": ScaledValues, "changes": Changes}

@@ -20,6 +20,7 @@ class CsvParams(PublicParams):
     client: str | None = None
     kind: Literal["auto", "forecast", "classify", "regress"] = "auto"
     lags: Annotated[int, Field(ge=1, le=1000)] = 12
+    split: Literal["random", "stable"] | None = None
     windows: Cap = 0
     # Several passes serve a small table, and the cap keeps a round on a large one short.
     epochs: Positive = 5

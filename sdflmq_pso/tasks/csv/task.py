@@ -4,12 +4,17 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sdflmq_pso.tasks.base import ClientData, Learner, Objective
+from sdflmq_pso.metrics import Metric
+from sdflmq_pso.tasks.base import ClientData, Learner, Objective, TaskModel
 from sdflmq_pso.tasks.csv.agree import agree, assume
+from sdflmq_pso.tasks.csv.continuing import continued
+from sdflmq_pso.tasks.csv.layout import Layout
+from sdflmq_pso.tasks.csv.models import model_of
 from sdflmq_pso.tasks.csv.params import CsvParams
 from sdflmq_pso.tasks.learners.examples import Array
 from sdflmq_pso.tasks.params import Checked
 from sdflmq_pso.tasks.sources import cached, file_clients, group_clients
+from sdflmq_pso.tasks.tables.spelling import key
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,18 +26,18 @@ class Csv(Checked[CsvParams]):
 
     def seats(self, data: Path | None, clients: int | None, params: Mapping[str, Any]) -> list[ClientData]:
         settings = self.prepared(params)
-        from sdflmq_pso.tasks.csv.parts import Layout, groups
+        from sdflmq_pso.tasks.csv.owned import files_of, groups
 
         if data is None:
             return file_clients([], clients)
         layout = Layout.asked(settings)
         if not layout.client:
-            return file_clients(layout.files(data), clients)
+            return file_clients(files_of(data, layout), clients)
         labels = [group[0].label for group in cached(groups, data, layout)]
         return group_clients(data, labels, clients, "clients")
 
     def survey(self, client: ClientData, params: Mapping[str, Any]) -> dict[str, Any]:
-        settings = _completed(self.prepared(params), client.data is None)
+        settings = _completed(self.prepared(params), client.generated, client.source is not None)
         from sdflmq_pso.tasks.csv.survey import survey
 
         return survey(client, settings)
@@ -51,21 +56,50 @@ class Csv(Checked[CsvParams]):
     def learner(
         self, client: ClientData, params: Mapping[str, Any], seed: int, agreed: Mapping[str, Any]
     ) -> Learner:
-        settings = _completed(self.prepared(params), client.data is None)
+        settings = _completed(
+            self.prepared(params), client.generated, agreed.get("topics", client.source is not None)
+        )
         from sdflmq_pso.tasks.csv.learning import learner
 
         return learner(client, settings, seed, agreed)
 
     def predict(
-        self, path: Path, weights: Mapping[str, Array], params: Mapping[str, Any], agreed: Mapping[str, Any]
+        self,
+        table: "Path | pd.DataFrame",
+        weights: Mapping[str, Array],
+        params: Mapping[str, Any],
+        agreed: Mapping[str, Any],
     ) -> "pd.DataFrame":
-        from sdflmq_pso.tasks.csv.learning import predict
+        from sdflmq_pso.tasks.csv.predicting import predict
 
-        return predict(path, weights, _completed(self.checked(params)), agreed)
+        return predict(table, weights, self._trained_with(params, agreed), agreed)
+
+    continued = staticmethod(continued)
+
+    def question(self, model: TaskModel) -> object:
+        return (
+            model.agreed["kind"],
+            key(model.agreed["target"] or ""),
+            model.agreed.get("unit"),
+            model.agreed["dated"],
+        )
+
+    def compare(self, client: ClientData, candidate: TaskModel, live: TaskModel) -> list[dict[str, Metric]]:
+        from sdflmq_pso.tasks.csv.learning import compare
+
+        models = [
+            model_of(self._trained_with(own.params, own.agreed), own.agreed) for own in (candidate, live)
+        ]
+        return compare(client, models, [candidate.weights, live.weights])
+
+    def _trained_with(self, params: Mapping[str, Any], agreed: Mapping[str, Any]) -> CsvParams:
+        return _completed(self.checked(params), agreed.get("generated", True), agreed.get("topics", False))
 
 
-def _completed(params: CsvParams, generated: bool = True) -> CsvParams:
-    """Without a target, the params of the generated table."""
+def _completed(params: CsvParams, generated: bool = True, topics: bool = False) -> CsvParams:
+    """With what goes without saying: that readings have a time, and the columns of the generated table."""
+    if topics:
+        return params.model_copy(update={"time": params.time or "time"})
     if params.target or not generated:
         return params
     columns = {"ranges": ("load:0:100", "outside:-10:20"), "categories": ("state",), "classes": ()}

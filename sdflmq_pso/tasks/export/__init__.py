@@ -9,7 +9,7 @@ from sdflmq_pso.tasks.saved import load_model
 
 def export(run: Path, file: Path) -> list[str]:
     """Write `file`, which must be new, and return a line for each of its inputs and outputs."""
-    require_extras("export", "onnx", "torch", "tables")
+    require_extras("export", "onnx")
     from sdflmq_pso.tasks.export.graph import Graph
     from sdflmq_pso.tasks.export.tasks import GRAPHS
 

@@ -3,14 +3,12 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partialmethod
 from typing import Any
 
 import numpy as np
 import onnx
 from numpy.typing import DTypeLike
 from onnx import helper, numpy_helper
-from torch import cat
 
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.tasks.hashing import WORD
@@ -22,10 +20,7 @@ _DOMAINS = {"LabelEncoder": "ai.onnx.ml", "MurmurHash3": "com.microsoft"}
 
 @dataclass(frozen=True)
 class Value:
-    """A tensor of the graph. A number or an array in an expression with it takes its type.
-
-    It has those methods of a torch tensor that the networks use.
-    """
+    """A tensor of the graph. A number or an array in an expression with it takes its type."""
 
     graph: "Graph"
     name: str
@@ -63,25 +58,14 @@ class Value:
             "Slice", *(self.graph.integers([n]) for n in (at.start or 0, at.stop or 2**31, axis))
         )
 
-    @classmethod
-    def __torch_function__(cls, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        return (
-            args[0][0].then("Concat", *args[0][1:], axis=kwargs["dim"]) if function is cat else NotImplemented
-        )
+    def abs(self) -> "Value":
+        return self.then("Abs")
 
-    abs, log, relu = partialmethod(then, "Abs"), partialmethod(then, "Log"), partialmethod(then, "Relu")
+    def log(self) -> "Value":
+        return self.then("Log")
 
-    def square(self) -> "Value":
-        return self * self
-
-    def clamp(self, min: float) -> "Value":
-        return self.then("Max", min)
-
-    def mean(self, dim: int, keepdim: bool = False) -> "Value":
-        return self.then("ReduceMean", axes=[dim], keepdims=int(keepdim))
-
-    def cumsum(self, dim: int) -> "Value":
-        return self.then("CumSum", self.graph.integers(dim))
+    def relu(self) -> "Value":
+        return self.then("Relu")
 
     def unless(self, condition: "Value", other: Any) -> "Value":
         other = other if isinstance(other, Value) else self.graph.constant(np.asarray(other, self.dtype))

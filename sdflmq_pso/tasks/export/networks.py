@@ -1,46 +1,60 @@
 """The networks of `learners.networks`, and the inputs of `learners.scaling`, as ONNX operators."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
-from typing import cast
 
 import numpy as np
-from torch import nn
 
-from sdflmq_pso.tasks.export.graph import Value, side_by_side
+from sdflmq_pso.tasks.export.graph import Graph, Value, side_by_side
 from sdflmq_pso.tasks.learners.examples import Array
-from sdflmq_pso.tasks.learners.networks import restored
+from sdflmq_pso.tasks.learners.networks import Network, check_shapes
 from sdflmq_pso.tasks.learners.scaling import MONDAY
 
 _DAY = 86_400  # seconds
 _MONDAY = int(MONDAY.astype("datetime64[s]").astype(np.int64))
 
 
-def applied(network: nn.Module, weights: Mapping[str, Array], inputs: Value) -> Value:
-    """Run the network's own `forward` on a `Value`. Only its two kinds of layer need a translation."""
-    for layer in restored(network, weights).requires_grad_(False).modules():
-        if isinstance(layer, nn.Linear | nn.LSTM):
-            vars(layer)["forward"] = partial(_linear if isinstance(layer, nn.Linear) else _lstm, layer)
-    return cast(Value, network(inputs))
+def applied(network: Network, weights: Mapping[str, Array], inputs: Value) -> Value:
+    check_shapes(network.shapes, weights)
+    outputs: Value = network.forward(_OnnxOps(inputs.graph, weights, network.params.layers), inputs)
+    return outputs
 
 
-def _linear(layer: nn.Module, values: Value) -> Value:
-    product = values.then("MatMul", layer.get_parameter("weight").T)
-    return product if layer.bias is None else product + layer.bias
+class _OnnxOps:
+    def __init__(self, graph: Graph, weights: Mapping[str, Array], depth: int) -> None:
+        self._graph, self._weights, self._depth = graph, weights, depth
 
+    def linear(self, name: str, values: Value) -> Value:
+        product = values.then("MatMul", self._weights[f"{name}.weight"].T)
+        return product + self._weights[f"{name}.bias"] if f"{name}.bias" in self._weights else product
 
-def _lstm(layer: nn.Module, windows: Value) -> tuple[Value]:
-    def gates(name: str) -> Array:
-        """ONNX has the output gate second, where torch has it last."""
-        entry, forget, cell, output = np.split(layer.get_parameter(name).numpy(), 4)
-        return np.concatenate([entry, output, forget, cell])[None]
+    def lstm_states(self, name: str, windows: Value) -> Value:
+        def gates(part: str) -> Array:
+            """ONNX has the output gate second, where torch has it last."""
+            entry, forget, cell, output = np.split(self._weights[f"{name}.{part}"], 4)
+            return np.concatenate([entry, output, forget, cell])[None]
 
-    states = windows.then("Transpose", perm=[1, 0, 2])
-    for depth in range(cast(int, layer.num_layers)):
-        entry, loop = gates(f"weight_ih_l{depth}"), gates(f"weight_hh_l{depth}")
-        biases = np.hstack([gates(f"bias_ih_l{depth}"), gates(f"bias_hh_l{depth}")])
-        states = states.then("LSTM", entry, loop, biases, hidden_size=loop.shape[-1]).along("Squeeze", 1)
-    return (states.then("Transpose", perm=[1, 0, 2]),)
+        states = windows.then("Transpose", perm=[1, 0, 2])
+        for depth in range(self._depth):
+            entry, loop = gates(f"weight_ih_l{depth}"), gates(f"weight_hh_l{depth}")
+            biases = np.hstack([gates(f"bias_ih_l{depth}"), gates(f"bias_hh_l{depth}")])
+            states = states.then("LSTM", entry, loop, biases, hidden_size=loop.shape[-1]).along("Squeeze", 1)
+        return states.then("Transpose", perm=[1, 0, 2])
+
+    def constant(self, array: Array) -> Value:
+        return self._graph.constant(array)
+
+    def at_least(self, values: Value, least: float) -> Value:
+        return values.then("Max", least)
+
+    relu, abs, log = staticmethod(Value.relu), staticmethod(Value.abs), staticmethod(Value.log)
+
+    def mean(self, windows: Value) -> Value:
+        return windows.then("ReduceMean", axes=[1], keepdims=1)
+
+    def cumsum(self, windows: Value) -> Value:
+        return windows.then("CumSum", self._graph.integers(1))
+
+    side_by_side = staticmethod(side_by_side)
 
 
 def repeated(values: Value, lags: int) -> Value:

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from sdflmq_pso.tasks.csv.inputs import FARTHEST, hashes, size_of
-from sdflmq_pso.tasks.csv.models import Changes, Classes, model_of
+from sdflmq_pso.errors import InputError
+from sdflmq_pso.tasks.csv.models import FARTHEST, Changes, Classes, hashes, model_of, size_of
 from sdflmq_pso.tasks.csv.params import CsvParams
 from sdflmq_pso.tasks.export.graph import Graph, Value, side_by_side
 from sdflmq_pso.tasks.export.networks import applied, clock, cycles, repeated, scaled
@@ -76,6 +76,8 @@ def maintenance(graph: Graph, run: SavedModel) -> None:
 
 
 def csv(graph: Graph, run: SavedModel) -> None:
+    if run.agreed["kind"] == "anomaly":
+        raise InputError("kind=anomaly cannot be exported: it goes on learning from each series it watches")
     agreed, target, model = run.agreed, run.agreed["target"], model_of(CsvParams(**run.params), run.agreed)
     shape, changes = [model.lags] if model.lags else [], isinstance(model, Changes)
     columns = [_feature(graph, feature, shape, agreed) for feature in agreed["features"]]
@@ -94,7 +96,7 @@ def csv(graph: Graph, run: SavedModel) -> None:
         rows = [[scale["mean"], scale["std"], *size_of(scale, agreed)] for scale in scales.values()]
         own = graph.input(run.params["client"], object).lookup([*map(hash_of, scales)], [*rows, [np.nan] * 4])
         offset, unit, columns = own[:, 0], own[:, 1], [*columns, own[:, 2:].astype(np.float32)]
-    outputs = applied(model.network(_width(run) - 2 * changes), run.weights, side_by_side(columns))
+    outputs = applied(model.network, run.weights, side_by_side(columns))
     if isinstance(model, Classes):
         _classes(graph, f"predicted_{target}", outputs, agreed["classes"], model.weights)
         return

@@ -2,7 +2,7 @@
 
 import sys
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, Self
@@ -82,11 +82,15 @@ def kept(count: int) -> int:
     return max(int(count * KEPT), min(count, 1))
 
 
-def split_in_order(examples: Examples, series: list[Array], holdout: bool, most: int = 0) -> Splits:
-    """Each series gives its last fifth to the test, and the last fifth of the rest to validation."""
+def split_in_order(
+    examples: Examples, series: list[Array], holdout: bool, most: int = 0, cuts: Sequence[int] = ()
+) -> Splits:
+    """Each series gives its last fifth to the test, and the last fifth of the rest to validation.
+
+    With `cuts`, each one's test begins there instead.
+    """
     parts = []
-    for rows in series:
-        test = kept(len(rows))
+    for rows, test in zip(series, cuts or [kept(len(rows)) for rows in series], strict=True):
         validation = kept(test)
         parts.append((rows[: validation if holdout else test], rows[validation:test], rows[test:]))
     train, held, tested = (examples.at(np.concatenate(rows)) for rows in zip(*parts, strict=True))

@@ -9,7 +9,8 @@ from sdflmq_pso.metrics import Metric
 from sdflmq_pso.tasks.base import Split, Trained
 from sdflmq_pso.tasks.learners.examples import Array, Splits, confusion, generator
 from sdflmq_pso.tasks.learners.local_training import take_steps
-from sdflmq_pso.tasks.learners.weights import draw, perceptron_shapes
+from sdflmq_pso.tasks.learners.networks import Perceptron
+from sdflmq_pso.tasks.learners.weights import draw
 from sdflmq_pso.tasks.params import Params
 from sdflmq_pso.tensors.models import InPlace
 
@@ -21,7 +22,7 @@ class NumpyLearner:
 
     def __init__(self, name: str, data: Splits, classes: int, params: Params, seed: int) -> None:
         self._name, self._data, self._params, self._seed = name, data, params, seed
-        self.model = InPlace(perceptron_shapes(data.train.inputs.shape[1], classes, params))
+        self.model = InPlace(Perceptron(data.train.inputs.shape[1], classes, params).shapes)
         draw(self.model, seed)
         if len(data.train):
             self._step(*data.train.batch(slice(params.batch_size)), lr=0, anchor={})

@@ -43,13 +43,19 @@ def scaled(values: Array, scale: Mapping[str, float]) -> Array:
     return np.asarray((values - scale["mean"]) / (scale["std"] or 1), np.float32)
 
 
-def clock(times: Array) -> Array:
+def days(times: Array) -> Array:
+    """Dates as the days since a Monday's midnight."""
+    return np.asarray((times - MONDAY) / np.timedelta64(1, "D"))
+
+
+def clock(days: Array) -> Array:
     """The time of day and of the week as points on circles, so that midnight is no jump, and the weekend."""
-    weekend = (times - MONDAY) / np.timedelta64(1, "D") % 7 >= 5
-    return np.column_stack([cycles(times, [1, 7]), weekend]).astype(np.float32)
+    return np.concatenate([cycles(days, [1, 7]), days[:, None] % 7 >= 5], axis=1)
 
 
-def cycles(times: Array, periods: Sequence[float]) -> Array:
+def cycles(days: Array, periods: Sequence[float]) -> Array:
     """The sine, and then the cosine, of the time within each period, which is given in days."""
-    angles = 2 * np.pi * ((times - MONDAY) / np.timedelta64(1, "D"))[:, None] / np.array(periods)
-    return np.column_stack([np.sin(angles), np.cos(angles)]).astype(np.float32)
+    turns = days[:, None] / np.array(periods)
+    turns -= np.rint(turns)
+    angles = np.float32(2 * np.pi) * turns.astype(np.float32)
+    return np.concatenate([np.sin(angles), np.cos(angles)], axis=1)

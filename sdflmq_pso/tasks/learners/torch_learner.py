@@ -13,7 +13,6 @@ from sdflmq_pso.metrics import Metric
 from sdflmq_pso.tasks.base import Split, Trained
 from sdflmq_pso.tasks.learners.examples import Array, Score, Splits, generator
 from sdflmq_pso.tasks.learners.local_training import take_steps
-from sdflmq_pso.tasks.learners.networks import outputs
 from sdflmq_pso.tasks.learners.weights import draw
 from sdflmq_pso.tasks.params import Params
 
@@ -86,7 +85,12 @@ class TorchLearner:
 
     def evaluate(self, split: Split = "test") -> dict[str, Metric]:
         examples = self.data.scored(split, self.params)
-        return self.score(outputs(self.model, examples), examples) if len(examples) else {}
+        return self.score(examples.outputs(self._forward, 512), examples) if len(examples) else {}
+
+    def _forward(self, inputs: Array) -> Array:
+        with torch.no_grad():
+            outputs: Array = self.model(torch.from_numpy(inputs)).numpy()
+        return outputs
 
     def _step(
         self, inputs: Array, targets: Array, update: Callable[[list[Tensor]], None], anchor: list[Tensor]

@@ -1,19 +1,10 @@
 """First weights, drawn in NumPy so that torch and NumPy clients start alike on every device."""
 
 from collections.abc import Mapping
-from itertools import pairwise
 
 import numpy as np
 
 from sdflmq_pso.tasks.learners.examples import Array, generator
-from sdflmq_pso.tasks.params import Params
-
-
-def perceptron_shapes(inputs: int, outputs: int, params: Params) -> dict[str, tuple[int, ...]]:
-    shapes: dict[str, tuple[int, ...]] = {}
-    for layer, (before, after) in enumerate(pairwise([inputs, *[params.neurons] * params.layers, outputs])):
-        shapes |= {f"layers.{layer}.weight": (after, before), f"layers.{layer}.bias": (after,)}
-    return shapes
 
 
 def draw(tensors: Mapping[str, Array], seed: int) -> None:

@@ -8,9 +8,11 @@ import numpy as np
 
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.metrics import Mean, Metric
-from sdflmq_pso.tasks.base import ClientData, DataError, Learner, Objective
+from sdflmq_pso.tasks.base import ClientData, DataError, Learner, Objective, TaskModel
 from sdflmq_pso.tasks.learners.examples import KEPT, Array, Examples, Splits, confusion
-from sdflmq_pso.tasks.learners.results import likeliest
+from sdflmq_pso.tasks.learners.networks import Network, Recurrent
+from sdflmq_pso.tasks.learners.numpy_network import NumpyNetwork
+from sdflmq_pso.tasks.learners.results import in_classes, likeliest
 from sdflmq_pso.tasks.learners.scaling import blurred, moments, pooled, scaled
 from sdflmq_pso.tasks.maintenance.machines import MACHINE, SENSORS, TIME, Machine, generate
 from sdflmq_pso.tasks.params import Cap, Checked, PublicParams, Rate
@@ -19,7 +21,6 @@ from sdflmq_pso.tasks.tables.spelling import Spelling, key, settled
 
 if TYPE_CHECKING:
     import pandas as pd
-    from torch import nn
 
 LAGS = HORIZON = 24  # hours
 NONE = "none"
@@ -54,7 +55,8 @@ class Maintenance(Checked[MaintenanceParams]):
         }
 
     def coarse(self, survey: Mapping[str, Any]) -> dict[str, Any]:
-        return {**survey, "sensors": {name: blurred(own) for name, own in survey["sensors"].items()}}
+        sensors = {name: blurred(own) for name, own in survey["sensors"].items()}
+        return {**survey, "sensors": sensors, "skipped": 0}
 
     def agree(self, surveys: Mapping[str, Mapping[str, Any]], params: Mapping[str, Any]) -> dict[str, Any]:
         def union(what: str) -> list[str]:
@@ -91,17 +93,34 @@ class Maintenance(Checked[MaintenanceParams]):
     ) -> Learner:
         settings = self.prepared(params)
         from sdflmq_pso.tasks.learners.torch_learner import TorchLearner
+        from sdflmq_pso.tasks.learners.torch_network import TorchNetwork
 
         data = splits(_machines(client, settings), settings, agreed)
-        model = network(data.train.inputs.shape[1], settings, agreed)
+        model = TorchNetwork(network(data.train.inputs.shape[1], settings, agreed))
         return TorchLearner(client.name, model, data, _scores, settings, seed)
+
+    def continued(self, live: Mapping[str, Any], agreed: Mapping[str, Any]) -> tuple[dict[str, Any], bool]:
+        warm = all(live[what] == agreed[what] for what in ("classes", "errors", "models"))
+        return {**agreed, "sensors": live["sensors"]} if warm else dict(agreed), warm
+
+    def compare(self, client: ClientData, candidate: TaskModel, live: TaskModel) -> list[dict[str, Metric]]:
+        settings = self.prepared(candidate.params)
+        machines, outputs = _machines(client, settings), []
+        test = splits(machines, settings, candidate.agreed).scored("test", settings)
+        if not len(test):
+            return [{}, {}]
+        for model in (candidate, live):
+            windows = _windows(machines, test.targets, model.agreed).at(test.rows)
+            own = network(windows.inputs.shape[1], self.checked(model.params), model.agreed)
+            outputs.append(NumpyNetwork(own, model.weights).outputs(windows))
+        classes = [candidate.agreed["classes"], live.agreed["classes"]]
+        return [_scores(own, test) for own in in_classes(outputs, classes)]
 
     def predict(
         self, path: Path, weights: Mapping[str, Array], params: Mapping[str, Any], agreed: Mapping[str, Any]
     ) -> "pd.DataFrame":
         import pandas as pd
 
-        from sdflmq_pso.tasks.learners.networks import outputs, restored
         from sdflmq_pso.tasks.maintenance.plant import read_plant
 
         settings = self.checked(params)
@@ -112,15 +131,13 @@ class Maintenance(Checked[MaintenanceParams]):
         if not len(examples):
             raise InputError(f"no machine in {path} has {LAGS} unbroken hours of telemetry")
         model = network(examples.inputs.shape[1], settings, agreed)
-        failures, chances = likeliest(outputs(restored(model, weights), examples), agreed["classes"])
+        failures, chances = likeliest(NumpyNetwork(model, weights).outputs(examples), agreed["classes"])
         ids = np.repeat([machine.id for machine in machines], [len(machine.hours) for machine in machines])
         keys = {TIME: examples.truth.astype("datetime64[h]"), MACHINE: ids[examples.rows]}
         return pd.DataFrame(keys | {"predicted_failure": failures, "probability": chances})
 
 
-def network(inputs: int, params: MaintenanceParams, agreed: Mapping[str, Any]) -> "nn.Module":
-    from sdflmq_pso.tasks.learners.networks import Recurrent
-
+def network(inputs: int, params: MaintenanceParams, agreed: Mapping[str, Any]) -> Network:
     return Recurrent(inputs, len(agreed["classes"]), params, pooled=True)
 
 

@@ -9,9 +9,13 @@ import numpy as np
 from pydantic import Field
 
 from sdflmq_pso.errors import InputError
-from sdflmq_pso.tasks.base import ClientData, DataError, Learner, Objective, Shard
+from sdflmq_pso.metrics import Metric
+from sdflmq_pso.tasks.base import ClientData, DataError, Learner, Objective, Shard, TaskModel
 from sdflmq_pso.tasks.learners.examples import Array, Examples, Splits, confusion, generator, kept
+from sdflmq_pso.tasks.learners.networks import Perceptron
 from sdflmq_pso.tasks.learners.numpy_learner import NumpyLearner
+from sdflmq_pso.tasks.learners.numpy_network import NumpyNetwork
+from sdflmq_pso.tasks.learners.results import in_classes, likeliest
 from sdflmq_pso.tasks.mlp import images
 from sdflmq_pso.tasks.params import Checked, Layers, Neurons, Params, Rate
 from sdflmq_pso.tasks.sources import cached, shard_clients
@@ -68,10 +72,10 @@ class Mlp(Checked[MlpParams]):
         if find_spec("torch") is None:
             data = splits(client, settings, streamed=True)
             return NumpyLearner(client.name, data, agreed["classes"], settings, seed)
-        from sdflmq_pso.tasks.learners.networks import Perceptron
         from sdflmq_pso.tasks.learners.torch_learner import TorchLearner, sgd
+        from sdflmq_pso.tasks.learners.torch_network import TorchNetwork
 
-        model = Perceptron(agreed["pixels"], agreed["classes"], settings)
+        model = TorchNetwork(Perceptron(agreed["pixels"], agreed["classes"], settings))
         return TorchLearner(client.name, model, splits(client, settings), confusion, settings, seed, sgd)
 
     def predict(
@@ -79,16 +83,30 @@ class Mlp(Checked[MlpParams]):
     ) -> "pd.DataFrame":
         import pandas as pd
 
-        from sdflmq_pso.tasks.learners.networks import Perceptron, outputs, restored
-        from sdflmq_pso.tasks.learners.results import likeliest
-
         pixels = images.read_all(path)
         if pixels.shape[1] != agreed["pixels"]:
             raise InputError(f"{path} has images of {pixels.shape[1]} pixels, not {agreed['pixels']}")
-        model = restored(Perceptron(agreed["pixels"], agreed["classes"], self.checked(params)), weights)
+        model = self._trained(params, agreed, weights)
         rows = np.arange(len(pixels))
-        labels, chances = likeliest(outputs(model, Examples(pixels, rows, rows)), range(agreed["classes"]))
+        labels, chances = likeliest(model.outputs(Examples(pixels, rows, rows)), range(agreed["classes"]))
         return pd.DataFrame({"image": rows, "predicted_label": labels, "probability": chances})
+
+    def question(self, model: TaskModel) -> object:
+        return model.agreed["pixels"]
+
+    def compare(self, client: ClientData, candidate: TaskModel, live: TaskModel) -> list[dict[str, Metric]]:
+        settings, models = self.checked(candidate.params), (candidate, live)
+        test = _examples(client, "test", settings.alpha, streamed=True).capped(settings.eval_examples)
+        if not len(test):
+            return [{}, {}]
+        outputs = [self._trained(own.params, own.agreed, own.weights).outputs(test) for own in models]
+        classes = [range(own.agreed["classes"]) for own in models]
+        return [confusion(own, test) for own in in_classes(outputs, classes)]
+
+    def _trained(
+        self, params: Mapping[str, Any], agreed: Mapping[str, Any], weights: Mapping[str, Array]
+    ) -> NumpyNetwork:
+        return NumpyNetwork(Perceptron(agreed["pixels"], agreed["classes"], self.checked(params)), weights)
 
 
 def _form(data: Path | None) -> dict[str, int]:

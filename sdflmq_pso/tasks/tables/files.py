@@ -1,28 +1,33 @@
 """From a file to a table: its header, and the rows under it."""
 
+import codecs
 import csv
 import gzip
+import io
 import logging
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import pandas as pd
+import pyarrow as pa
 
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.tasks.base import DataError
 from sdflmq_pso.tasks.sources import cached, listing, reading, stem
-from sdflmq_pso.tasks.tables import aligned, records, workbook
+from sdflmq_pso.tasks.tables import aligned, columns, records, workbook
 from sdflmq_pso.tasks.tables.spelling import Spelling, key
-from sdflmq_pso.tasks.tables.table import BLANKS, Table, joined_names
+from sdflmq_pso.tasks.tables.table import RowError, Table, joined_names
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
 Rows = dict[int, list[str]]  # by line number
 
+_BAD_ROWS, _BAD_SHARE = 10, 0.01  # "a few": whichever is more, but under half of all rows
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 50  # lines
 _TEXTS = (".csv", ".tsv", ".csv.gz", ".tsv.gz")
@@ -33,6 +38,12 @@ class _Header(NamedTuple):
     line: int
     separator: str
     names: list[str]
+
+
+class _Read(NamedTuple):
+    header: _Header
+    cells: pd.DataFrame  # by line, and by the number of the column
+    broken: dict[int, str]  # what is wrong with each line that is no row
 
 
 def tables(data: Path, needed: Sequence[str], spelling: Spelling) -> list[Path]:
@@ -67,26 +78,108 @@ def _is_table(path: Path, needed: Sequence[str], spelling: Spelling) -> bool:
     return True
 
 
-def read_table(path: Path, needed: Sequence[str], spelling: Spelling, empty: bool = False) -> Table:
-    """Read a table with the `needed` columns. The line that names them gives header and separator."""
-    suffix = path.suffix.lower()
-    if suffix in (".xls", ".xlsb", ".ods", ".numbers"):
-        raise InputError(f"{path} is of a format that is not read: save it as .xlsx or as CSV")
-    read = _sheet if suffix in workbook.SUFFIXES else _parquet if suffix in records.PARQUET else _text
-    (_, separator, header), rows = read(path, needed, spelling)
-    named = [column for column, name in enumerate(header) if name]
-    uses = Counter(key(header[column]) for column in named)
+def read_table(
+    source: Path | pd.DataFrame,
+    needed: Sequence[str],
+    spelling: Spelling,
+    empty: bool = False,
+    wanted: Sequence[str] = (),
+) -> Table:
+    """Read a table with the `needed` columns, and perhaps the `wanted` ones.
+
+    The line that names most of them gives header and separator.
+    """
+    path = source if isinstance(source, Path) else "the DataFrame"
+    header, cells, broken = _read(source, [*needed, *wanted], spelling)
+    if absent := _absent(header, needed):
+        # In a file without a header, these names are cells.
+        found = f": its columns are {', '.join(header.names)!r:.200}"
+        raise DataError(f"{path} has no column {absent[0]!r}", found)
+    named = [column for column, name in enumerate(header.names) if name]
+    uses = Counter(key(header.names[column]) for column in named)
     if twice := [part for name in needed for part in joined_names(name, uses) if uses[key(part)] > 1]:
         raise InputError(f"{path} has two columns named {twice[0]!r}")
-    width = named[-1] + 1
-    for line, row in rows.items():
-        if len(row) < width or any(row[len(header) :]):
-            raise InputError(f"{path}, line {line}: the header has {width} cells, but this line {len(row)}")
-        del row[width:]
-    if not rows and not empty:
-        raise InputError(f"{path} has no rows under its header")
-    cells = pd.DataFrame(list(rows.values()), list(rows), range(width), dtype=object)[named]
-    return Table(path, cells.set_axis([header[column] for column in named], axis=1), spelling, separator)
+    fault = RowError(f"{path}, line {min(broken)}{broken[min(broken)]}", lines=[*broken]) if broken else None
+    if fault and spelling.bad_rows != "skip":
+        raise fault
+    if cells.empty and not empty:
+        raise fault or InputError(f"{path} has no rows under its header")
+    cells = cells[named].set_axis([header.names[column] for column in named], axis=1)
+    return Table(path, cells, spelling, header.separator, fault)
+
+
+def parsed(table: Table, parse: Callable[[Table], T]) -> tuple[T, int]:
+    """What `parse` makes of the table, and how many bad rows were skipped for it under `bad_rows=skip`."""
+    faults = [table.broken] if table.broken else []
+    skipped = len(faults[0].lines) if faults else 0
+    rows = len(table.cells) + skipped
+    most = min(max(_BAD_ROWS, int(_BAD_SHARE * rows)), max(rows // 2, 1))
+    while skipped <= most:
+        try:
+            result = parse(table)
+        except RowError as fault:
+            if table.spelling.bad_rows != "skip" or len(fault.lines) == len(table.cells):
+                raise
+            table, faults, skipped = table.without(fault.lines), [*faults, fault], skipped + len(fault.lines)
+        else:
+            if faults:
+                log.warning("skipped %d of %d rows as bad, such as %s", skipped, rows, faults[0])
+            return result, skipped
+    before, quote, after = max(faults, key=lambda fault: len(fault.lines)).words
+    raise DataError(before, quote, f"{after} (too many rows are bad to skip them)")
+
+
+def _read(source: Path | pd.DataFrame, names: Sequence[str], spelling: Spelling) -> _Read:
+    if isinstance(source, pd.DataFrame):
+        return _typed(records.numbered(source), spelling)
+    suffix = source.suffix.lower()
+    if suffix in (".xls", ".xlsb", ".ods", ".numbers"):
+        raise InputError(f"{source} is of a format that is not read: save it as .xlsx or as CSV")
+    if suffix in workbook.SUFFIXES:
+        return _sheet(source, names, spelling)
+    if suffix in records.PARQUET:
+        return _typed(records.from_parquet(source), spelling)
+    try:
+        return _text(source, names, spelling)
+    except UnicodeError:
+        raise InputError(
+            f"{source} is not {spelling.encoding or 'UTF-8'} text: "
+            "name its encoding in a param such as encoding=cp1252 or encoding=utf-16"
+        ) from None
+    except csv.Error as error:
+        raise InputError(f"{source} is not a CSV table: {error}") from None
+
+
+def _in_columns(header: _Header, rows: Rows) -> _Read:
+    width = max((column + 1 for column, name in enumerate(header.names) if name), default=0)
+    broken = {
+        line: f": the header has {width} cells, but this line {len(row)}"
+        for line, row in rows.items()
+        if len(row) < width or any(row[len(header.names) :])
+    }
+    whole = [row for line, row in rows.items() if line not in broken]
+    cells = [pa.array([row[at] for row in whole], columns.TEXT) for at in range(width)]
+    return _Read(header, columns.frame(cells, [line for line in rows if line not in broken]), broken)
+
+
+def _sifted(cells: pd.DataFrame, suspects: pd.DataFrame, sift: Callable[[Rows], Rows]) -> pd.DataFrame:
+    """Apply a rule for rows to the only ones that it could take away."""
+    kept = sift(dict(zip(suspects.index, suspects.to_numpy().tolist(), strict=True)))
+    return cells if len(kept) == len(suspects) else cells.drop(suspects.index.difference(list(kept)))
+
+
+def _filled_cells(cells: pd.DataFrame, header: _Header) -> pd.DataFrame:
+    if cells.empty:
+        return cells
+    return _sifted(cells, cells[cells[0].isin(["", header.names[0]])], lambda rows: _filled(rows, header))
+
+
+def _cells_without_remarks(cells: pd.DataFrame, spelling: Spelling) -> pd.DataFrame:
+    if len(cells) < 3:
+        return cells
+    like_last = cells.index[cells[0] == cells[0].iloc[-1]][-2:]
+    ends = cells.loc[cells.index[:2].union(like_last)]
+    return _sifted(cells, ends, lambda rows: _without_remarks(rows, spelling))
 
 
 def _without_remarks(rows: Rows, spelling: Spelling) -> Rows:
@@ -94,7 +187,7 @@ def _without_remarks(rows: Rows, spelling: Spelling) -> Rows:
     if len(rows) < 3:
         return rows
     (first, top), (_, below) = islice(rows.items(), 2)
-    blanks = {*BLANKS, *(marker.casefold() for marker in spelling.missing)}
+    blanks = spelling.blanks
     words = [(cell, under) for cell, under in zip(top, below, strict=False) if cell.casefold() not in blanks]
     # One word alone above a number may as well be a slip, unless the time or the name beside it is empty.
     if (len(words) > 1 or (words and not top[0])) and all(
@@ -111,46 +204,51 @@ def _without_remarks(rows: Rows, spelling: Spelling) -> Rows:
     return rows
 
 
-def _text(path: Path, needed: Sequence[str], spelling: Spelling) -> tuple[_Header, Rows]:
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
-    try:
-        with (
-            reading(path),
-            opener(path, "rt", encoding=spelling.encoding or "utf-8-sig", newline="") as stream,
-        ):
-            lines = list(stream)
-        if path.name.lower().endswith(records.JSON) or re.match(r'\s*\{\s*"', "".join(lines[:1])):
-            return _typed(path, records.from_json(path, lines), needed, spelling)
-        header = _text_header(path, lines[:_HEADER_WITHIN], needed)
-        if header.separator == " ":
-            names, rows = aligned.split_up(lines, header.line)
-            header = _complete(path, header._replace(names=names), needed)
-        else:
-            body = islice(lines, header.line, None)
-            reader = csv.reader(body, delimiter=header.separator, skipinitialspace=True)
-            rows = {}
-            for row in reader:
-                rows[header.line + reader.line_num] = [cell.strip() for cell in row]
-    except UnicodeError:
-        raise InputError(
-            f"{path} is not {spelling.encoding or 'UTF-8'} text: "
-            "name its encoding in a param such as encoding=cp1252 or encoding=utf-16"
-        ) from None
-    except csv.Error as error:
-        raise InputError(f"{path} is not a CSV table: {error}") from None
+def _text(path: Path, names: Sequence[str], spelling: Spelling) -> _Read:
+    with reading(path), (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as stream:
+        data = stream.read()
+    growing = spelling.bad_rows == "skip"
+    if spelling.encoding:
+        data = codecs.getincrementaldecoder(spelling.encoding)().decode(data, final=not growing).encode()
+    data = data.removeprefix(codecs.BOM_UTF8)
+    # A last line without its end may be cut anywhere, even where it still looks like a row.
+    end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
+    if not (growing and end and data[end:].strip()):
+        return _lines(path, data, names, spelling)
+    read = _lines(path, data[:end], names, spelling)
+    return read._replace(broken=read.broken | {len(data.splitlines()): " is unfinished"})
+
+
+def _lines(path: Path, data: bytes, names: Sequence[str], spelling: Spelling) -> _Read:
+    stream = io.TextIOWrapper(io.BytesIO(data), "utf-8", newline="")
+    lines = list(islice(stream, _HEADER_WITHIN))
+    if path.name.lower().endswith(records.JSON) or re.match(r'\s*\{\s*"', "".join(lines[:1])):
+        objects, broken = records.from_json([*lines, *stream])
+        return _typed(objects, spelling)._replace(broken=dict.fromkeys(broken, " is not one JSON object"))
+    header = _text_header(path, lines, names)
+    if header.separator != " ":
+        body = data[len("".join(lines[: header.line]).encode()) :]
+        cells = columns.split(body, header.separator, len(header.names), header.line + 1)
+        if cells is not None:
+            return _Read(header, _cells_without_remarks(_filled_cells(cells, header), spelling), {})
+    lines += stream
+    if header.separator == " ":
+        spaced, rows = aligned.split_up(lines, header.line)
+        header = header._replace(names=spaced)
+    else:
+        reader = csv.reader(lines[header.line :], delimiter=header.separator, skipinitialspace=True)
+        rows = {}
+        for row in reader:
+            rows[header.line + reader.line_num] = [cell.strip() for cell in row]
     rows = _filled(rows, header)
     if rows and _have_row_names(rows, header, lines):
         rows = {line: row[1:] for line, row in rows.items()}
-    return header, _without_remarks(rows, spelling)
+    return _in_columns(header, _without_remarks(rows, spelling))
 
 
-def _parquet(path: Path, needed: Sequence[str], spelling: Spelling) -> tuple[_Header, Rows]:
-    return _typed(path, records.from_parquet(path), needed, spelling)
-
-
-def _typed(path: Path, rows: pd.DataFrame, needed: Sequence[str], spelling: Spelling) -> tuple[_Header, Rows]:
-    header = _complete(path, _Header(0, ",", [str(name).strip() for name in rows.columns]), needed)
-    return header, _filled(records.cells(rows, spelling.decimal), header)
+def _typed(rows: pd.DataFrame, spelling: Spelling) -> _Read:
+    header = _Header(0, ",", [str(name).strip() for name in rows.columns])
+    return _Read(header, _filled_cells(records.cells(rows, spelling.decimal), header), {})
 
 
 def _filled(rows: Rows, header: _Header) -> Rows:
@@ -188,10 +286,10 @@ def _text_header(path: Path, lines: list[str], needed: Sequence[str]) -> _Header
     if _absent(best, needed):
         spaced = _likeliest([_Header(line, " ", names) for line, names in aligned.headers(lines)], needed)
         best = min(best, spaced, key=lambda header: len(_absent(header, needed)))
-    return _complete(path, best, needed)
+    return best
 
 
-def _sheet(path: Path, needed: Sequence[str], spelling: Spelling) -> tuple[_Header, Rows]:
+def _sheet(path: Path, needed: Sequence[str], spelling: Spelling) -> _Read:
     """The named sheet, or the only one with the needed columns."""
     with workbook.opened(path, spelling.decimal) as book:
         names = [name for name in book.names if not spelling.sheet or key(name) == key(spelling.sheet)]
@@ -202,14 +300,14 @@ def _sheet(path: Path, needed: Sequence[str], spelling: Spelling) -> tuple[_Head
             name: _likeliest([_Header(line, ",", row) for line, row in top.items()], needed)
             for name, top in tops.items()
         }
-        if len(fitting := [name for name in names if not _absent(headers[name], needed)]) > 1:
+        if len(fitting := [name for name in names if tops[name] and not _absent(headers[name], needed)]) > 1:
             raise InputError(f"{path} has these columns in sheets {fitting!r:.200}: set the param sheet=NAME")
-        name = min(names, key=lambda name: len(_absent(headers[name], needed)))
-        header = _complete(path, headers[name], needed)
+        name = min(names, key=lambda name: (len(_absent(headers[name], needed)), not tops[name]))
+        header = headers[name]
         # A sheet's rows have no end, and a remark beside the table is no cell of it.
         width = len(header.names)
         rows = {line: (row + [""] * width)[:width] for line, row in book.rows(name).items()}
-    return header, _without_remarks(_filled(rows, header), spelling)
+    return _in_columns(header, _without_remarks(_filled(rows, header), spelling))
 
 
 def _absent(header: _Header, needed: Sequence[str]) -> list[str]:
@@ -223,11 +321,3 @@ def _likeliest(headers: list[_Header], needed: Sequence[str]) -> _Header:
         return -len(_absent(header, needed)), sum(map(bool, header.names)) > 1
 
     return max(headers, key=merit, default=_Header(0, ",", []))
-
-
-def _complete(path: Path, header: _Header, needed: Sequence[str]) -> _Header:
-    if absent := _absent(header, needed):
-        # In a file without a header, these names are cells.
-        found = f": its columns are {', '.join(header.names)!r:.200}"
-        raise DataError(f"{path} has no column {absent[0]!r}", found)
-    return header

@@ -25,10 +25,10 @@ _MARKER = re.compile(r"-?(9{3,}(\.9+)?|3276[78]|65535|4294967295|214748364[78])|
 _REPEATS = 3  # of any other negative value before it is taken for a marker
 
 
-def shown_mark(cells: "pd.Series[str]") -> str | None:
+def shown_mark(cells: "pd.Series[str]", counts: "pd.Series[int] | int" = 1) -> str | None:
     """The decimal mark of the cells that can be read in one way only."""
     point, comma = (cells.str.fullmatch(NUMBER[mark]) for mark in ".,")
-    points, commas = (point & ~comma).sum(), (comma & ~point).sum()
+    points, commas = ((point & ~comma) * counts).sum(), ((comma & ~point) * counts).sum()
     return None if not points + commas else "." if points >= commas else ","
 
 

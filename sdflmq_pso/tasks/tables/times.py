@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from datetime import date
-from typing import NamedTuple, TypeAlias, cast
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,7 @@ Cells: TypeAlias = "pd.Series[str]"
 Times: TypeAlias = "pd.Series[pd.Timestamp]"
 
 _ADVICE = "set a param like date_format=%d/%m/%Y %H:%M"
-_NO_TIME = f"is not a time in the format of the column's first: correct it, or {_ADVICE}"
+NO_TIME = f"is not a time in the format of the column's first: correct it, or {_ADVICE}"
 _END_OF_DAY = r"(?<=[ T])24(?=:00(?::00(?:[.,]0+)?)?(?![:.,]?\d))"
 _ISO = r"(?:1[6-9]|2[01])\d\d(?:-\d\d(?:-\d\d(?:[ T].*)?)?|\d{4}(?:[ T].*)?|)"
 _MONTH = r"(?i)(?<![a-z])(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
@@ -84,7 +84,7 @@ def read_dates(cells: Cells, spelling: Spelling) -> Dates:
         zoned = written.str.contains(r"[ T]\d[\d:.,]* ?(?:Z|[-+][\d:]+)$") | (places != "")
         _refuse(zoned != zoned.iloc[0], cells, "has no zone where other rows have one, or the reverse")
         times = from_places(_parse(written, "ISO8601"), places)
-    _refuse(times.isna(), cells, _NO_TIME)
+    _refuse(times.isna(), cells, NO_TIME)
     return Dates(times.mask(late, times + pd.Timedelta(days=1)), order)
 
 
@@ -115,7 +115,8 @@ def _one_of(forms: list[str], cells: Cells) -> str:
 
 def _refuse(where: "pd.Series[bool]", cells: Cells, why: str) -> None:
     if where.any():
-        raise CellError(cells[cast(int, where.idxmax())], why)
+        bad = cells[where].tolist()
+        raise CellError(bad[0], why, bad)
 
 
 def _parse(cells: Cells, form: str) -> Times:
@@ -134,13 +135,23 @@ def _counted(cells: Cells) -> "Times | None":
     counted = cells.str.fullmatch(r"[1-9]\d{4,18}([.,]\d+)?|\d[.,]\d+[eE]\+?\d\d?").all()
     if not counted or cells.str.fullmatch(_YEAR_THIRD).all():
         return None
-    counts = cells.str.replace(",", ".").astype(float)
+    return from_counts(cells.str.replace(",", ".").astype(float))
+
+
+def is_count(cell: str) -> bool:
+    """Whether a column of numbers that begins with this cell can only be Unix time."""
+    return bool(re.fullmatch(r"[1-9]\d{8,18}(\.\d+)?", cell)) and not re.fullmatch(
+        f"{_STAMP}|{_YEAR_THIRD}", cell
+    )
+
+
+def from_counts(counts: "pd.Series[float]") -> "Times | None":
     if counts.between(1e4, 1e5, "left").all():
         return pd.to_datetime(counts, unit="D", origin="1899-12-30").dt.round("s")
     for per_second in (1, 1e3, 1e6, 1e9):
         if (counts / per_second).between(1e8, 1e10, "left").all():
             micros = (counts * 1e3).round() * 1e3 if per_second == 1 else counts / (per_second / 1e6)
-            return pd.Series(micros.round().to_numpy(np.int64).astype("datetime64[us]"), cells.index)
+            return pd.Series(micros.round().to_numpy(np.int64).astype("datetime64[us]"), counts.index)
     return None
 
 
@@ -156,12 +167,12 @@ def _as_iso(cells: Cells, originals: Cells, usual: str | None) -> tuple[Cells, s
     named = cells.str.match(r"\d+[-/., ]+[A-Za-z]{3}")
     cells = cells.str.replace(_MONTH, lambda found: str(_MONTHS.index(found[1].lower()) + 1), regex=True)
     fields = cells.str.replace(r"^(\d{4})(\d\d)(\d\d)\b", r"\1-\2-\3", regex=True).str.extract(_WRITTEN)
-    _refuse(fields["left"].isna(), originals, _NO_TIME)
+    _refuse(fields["left"].isna(), originals, NO_TIME)
     # A spreadsheet rewrites only the dates that it can read, and may swap their day and month.
     shapes = fields["mark"].str.strip().mask(named, "name") + (fields["left"].str.len() > 2).astype(str)
     shapes += (fields["right"].str.len() > 2).astype(str)
-    _refuse(shapes != shapes.iloc[0], originals, _NO_TIME)
-    _refuse((fields["left"].str.len() < 4) & (fields["right"].str.len() < 2), originals, _NO_TIME)
+    _refuse(shapes != shapes.iloc[0], originals, NO_TIME)
+    _refuse((fields["left"].str.len() < 4) & (fields["right"].str.len() < 2), originals, NO_TIME)
     order = None
     if len(fields["left"].iloc[0]) == 4:
         year, month, day = "left", "middle", "right"
@@ -223,7 +234,8 @@ def _day_or_month(fields: pd.DataFrame, cells: Cells, usual: str | None) -> str 
         return "day"
     if usual in ("day", "month"):
         return usual
-    _refuse(left != right, cells, f"may have the day or the month first: {_ADVICE}")
+    if len(unsettled := cells[left != right]):
+        raise CellError(unsettled.iloc[0], f"may have the day or the month first: {_ADVICE}")
     return None
 
 

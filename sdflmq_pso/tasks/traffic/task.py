@@ -11,14 +11,18 @@ from sdflmq_pso.errors import InputError
 from sdflmq_pso.metrics import Metric
 from sdflmq_pso.tasks.base import ClientData, DataError, Learner, Objective
 from sdflmq_pso.tasks.learners.examples import Array, Examples, Splits, generator, kept, split_in_order
+from sdflmq_pso.tasks.learners.networks import Recurrent
+from sdflmq_pso.tasks.learners.numpy_network import NumpyNetwork
 from sdflmq_pso.tasks.learners.results import rmse
-from sdflmq_pso.tasks.learners.scaling import clock, scaled
+from sdflmq_pso.tasks.learners.scaling import clock, days, scaled
 from sdflmq_pso.tasks.params import Cap, Checked, Positive, Rate, Strength, TableParams
 from sdflmq_pso.tasks.sources import cached, file_clients, own_files, stem, stretch
 from sdflmq_pso.tasks.tables.spelling import Habits, Spelling, settled
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from sdflmq_pso.tasks.tables.table import Table
 
 TIME, COUNT = "TIMESTAMP", "vehicleCount"
 LAGS = 12
@@ -35,7 +39,7 @@ class Series(NamedTuple):
     name: str
     times: Array
     counts: Array
-    spelt: Mapping[str, Any] = {}  # the habits and the markers of its file
+    spelt: Mapping[str, Any] = {}  # the habits, the markers and the skipped rows of its file
 
     def scale(self) -> dict[str, float]:
         """From training rows alone. A spread under one vehicle, as of a dead sensor, counts as one."""
@@ -56,7 +60,7 @@ class Traffic(Checked[TrafficParams]):
         return {"scales": {own.name: own.scale() for own in sensors}, "files": [own.spelt for own in sensors]}
 
     def coarse(self, survey: Mapping[str, Any]) -> dict[str, Any]:
-        return {**survey, "scales": {}}
+        return {"scales": {}, "files": [{**own, "skipped": 0} for own in survey["files"]]}
 
     def agree(self, surveys: Mapping[str, Mapping[str, Any]], params: Mapping[str, Any]) -> dict[str, Any]:
         """Each sensor has a scale of its own, kept for `predict` where the file's name tells the sensor."""
@@ -72,37 +76,43 @@ class Traffic(Checked[TrafficParams]):
         """A client works out its own sensors' scales, and has no use for the others'."""
         return {}
 
+    def continued(self, live: Mapping[str, Any], agreed: Mapping[str, Any]) -> tuple[dict[str, Any], bool]:
+        """A sensor's scale is an input that its client works out, so the weights fit tonight's too."""
+        return dict(agreed), True
+
     def learner(
         self, client: ClientData, params: Mapping[str, Any], seed: int, agreed: Mapping[str, Any]
     ) -> Learner:
         settings = self.prepared(params)
-        from sdflmq_pso.tasks.learners.networks import Recurrent
         from sdflmq_pso.tasks.learners.torch_learner import TorchLearner
+        from sdflmq_pso.tasks.learners.torch_network import TorchNetwork
 
         data = splits(client, settings)
-        model = Recurrent(data.train.inputs.shape[1], 1, settings)
+        model = TorchNetwork(Recurrent(data.train.inputs.shape[1], 1, settings))
         return TorchLearner(client.name, model, data, _scores, settings, seed)
 
     def predict(
-        self, path: Path, weights: Mapping[str, Array], params: Mapping[str, Any], agreed: Mapping[str, Any]
+        self,
+        path: "Path | pd.DataFrame",
+        weights: Mapping[str, Array],
+        params: Mapping[str, Any],
+        agreed: Mapping[str, Any],
     ) -> "pd.DataFrame":
         import pandas as pd
 
-        from sdflmq_pso.tasks.learners.networks import Recurrent, outputs, restored
-
-        settings = self.checked(params)
-        habits = Habits.shared(map(Habits.of, [agreed, *agreed["scales"].values()]))
+        settings, scales = self.checked(params), agreed.get("scales", {})
+        habits = Habits.shared(map(Habits.of, [agreed, *scales.values()]))
         name, times, counts, _ = series = read_sensor(
             path, Spelling.of(settings, {**agreed, **habits.record()})
         )
         if len(counts) < LAGS:
-            raise InputError(f"{path} has {len(counts)} readings, but a forecast needs {LAGS}")
-        scale = agreed["scales"].get(name) or series.scale()
+            raise InputError(f"the table has {len(counts)} readings, but a forecast needs {LAGS}")
+        scale = scales.get(name) or series.scale()
         examples = Examples(_inputs(series, scale), counts, np.arange(LAGS - 1, len(counts)), LAGS)
-        model = restored(Recurrent(examples.inputs.shape[1], 1, settings), weights)
+        model = NumpyNetwork(Recurrent(examples.inputs.shape[1], 1, settings), weights)
         forecast = np.full(len(counts), np.nan)
         forecast[examples.rows] = (
-            (outputs(model, examples)[:, 0].astype(float) * scale["std"] + scale["mean"]).clip(0).round(3)
+            (model.outputs(examples)[:, 0].astype(float) * scale["std"] + scale["mean"]).clip(0).round(3)
         )
         return pd.DataFrame({TIME: times, COUNT: counts, f"next_{COUNT}": forecast}).convert_dtypes()
 
@@ -114,19 +124,24 @@ def _scores(outputs: Array, examples: Examples) -> dict[str, Metric]:
     }
 
 
-def read_sensor(path: Path, spelling: Spelling) -> Series:
+def read_sensor(source: "Path | pd.DataFrame", spelling: Spelling) -> Series:
     """The readings in time order, with the first of each repeated time."""
-    from sdflmq_pso.tasks.tables.files import read_table
+    from sdflmq_pso.tasks.tables.files import parsed, read_table
 
-    table = read_table(path, [TIME, COUNT], spelling)
+    series, skipped = parsed(read_table(source, [TIME, COUNT], spelling), _series_of)
+    return series._replace(spelt={**series.spelt, "skipped": skipped}) if skipped else series
+
+
+def _series_of(table: "Table") -> Series:
     if table.find("REPORT_ID") and len(set(table.labels("REPORT_ID")) - {""}) > 1:
-        raise InputError(f"{path} mixes sensors (see REPORT_ID): give each its own file")
+        raise InputError(f"{table.path} mixes sensors (see REPORT_ID): give each its own file")
     times, counts = table.times(TIME), table.readings(COUNT)
     if (counts < 0).any():
         raise table.fault(COUNT, counts < 0, "is negative: name it in the param `missing`")
     known = ~np.isnan(counts)
     times, rows = np.unique(times[known], return_index=True)
-    return Series(stem(path), times, counts[known][rows], table.habits.record() | {"markers": table.markers})
+    name = stem(table.path) if isinstance(table.path, Path) else ""
+    return Series(name, times, counts[known][rows], table.habits.record() | {"markers": table.markers})
 
 
 def generate(name: str) -> Series:
@@ -170,7 +185,7 @@ def _inputs(series: Series, scale: Mapping[str, float]) -> Array:
     counts = scaled(series.counts, scale)
     road = np.tile([np.log(scale["std"]) - 1.5, scale["mean"] / scale["std"] - 1], (len(counts), 1))
     return np.column_stack(
-        [counts, np.sqrt(series.counts / scale["std"]) - 1, road, clock(series.times)]
+        [counts, np.sqrt(series.counts / scale["std"]) - 1, road, clock(days(series.times))]
     ).astype(np.float32)
 
 
