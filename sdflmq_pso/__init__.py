@@ -7,7 +7,7 @@ from sdflmq_pso.errors import Error, InputError, RunError
 
 if TYPE_CHECKING:
     from sdflmq_pso.aggregation.optimisers import Optimiser, RoundInfo
-    from sdflmq_pso.api.functions import coordinate, run, start_coordinator, tune
+    from sdflmq_pso.api.functions import coordinate, run, serve, start_coordinator, tune
     from sdflmq_pso.api.results import Run, load_run
     from sdflmq_pso.api.simulation import simulate
     from sdflmq_pso.metrics import Confusion, Mean, RootMean
@@ -40,6 +40,7 @@ __all__ = [
     "load_run",
     "partition",
     "run",
+    "serve",
     "simulate",
     "start_coordinator",
     "tune",
@@ -50,7 +51,7 @@ _HOMES = {
     name: home
     for home, names in {
         "aggregation.optimisers": ("Optimiser", "RoundInfo"),
-        "api.functions": ("coordinate", "run", "start_coordinator", "tune"),
+        "api.functions": ("coordinate", "run", "serve", "start_coordinator", "tune"),
         "api.results": ("Run", "load_run"),
         "api.simulation": ("simulate",),
         "metrics": ("Confusion", "Mean", "RootMean"),

@@ -56,6 +56,27 @@ def coordinate(
     return _carry_out(Launch("coordinator", config, settings), on_round)
 
 
+def serve(
+    broker: str | None = None,
+    *,
+    configure: Configure | None = None,
+    evaluate: Evaluate | None = None,
+    on_round: OnRound | None = None,
+    config: Config = None,
+    **settings: Any,
+) -> None:
+    """Stay as the coordinator at `broker`, as in `serve(url, out="plant", every="6h", min_clients=3)`.
+
+    Each run makes a version, which goes live only if it beats the live one. `out` is the service's folder,
+    and `every` or `at` its schedule. It takes every keyword of `coordinate` too. A hook that raises fails
+    only its run, but an `on_round` that raises ends the service, and so does Ctrl-C.
+    """
+    from sdflmq_pso.api.serving import Service
+
+    settings |= {"broker": broker, "configure": configure, "evaluate": evaluate}
+    Service(config, settings).carry_out(on_round)
+
+
 def tune(
     task: str | None = None,
     *,

@@ -15,6 +15,7 @@ from sdflmq_pso.cli.predict import predict
 from sdflmq_pso.cli.provision import provision
 from sdflmq_pso.cli.report import report
 from sdflmq_pso.cli.runs import coordinator, run, tune
+from sdflmq_pso.cli.service import models, serve
 from sdflmq_pso.cli.simulate import simulate
 from sdflmq_pso.cli.status import status
 from sdflmq_pso.console import command
@@ -26,7 +27,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-_FEDERATING = (run, coordinator, client, tune, broker, fleet, provision)
+_FEDERATING = (run, coordinator, serve, models, client, tune, broker, fleet, provision)
 for function in (*_FEDERATING, status, report, predict, export, data, simulate):
     app.command(cls=CLASSES.get(function))(function)
 

@@ -1,6 +1,6 @@
-"""`requests/`: how the command `models` reaches a running service, with no port and no credentials.
+"""How the command `models` reaches a running service, with no port and no credentials.
 
-A request is an empty file whose name says all, so the service can read one that root has made.
+A request is an empty file in the service's folder. Its name says all, so root may make it too.
 """
 
 import re
@@ -11,11 +11,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, cast
 
-FOLDER = "requests"
-
 Action = Literal["train", "promote", "rollback"]
 
-_NAME = re.compile(r"([0-9a-f]+)\.(train|promote|rollback)\.([0-9]{1,18})")
+_NAME = re.compile(r"request\.([0-9a-f]+)\.(train|promote|rollback)\.([0-9]{1,18})")
 
 
 @dataclass(frozen=True)
@@ -34,10 +32,10 @@ class Request:
             self._path(folder).unlink()
 
     def _path(self, folder: Path) -> Path:
-        return folder / FOLDER / f"{self.id}.{self.action}.{self.version}"
+        return folder / f"request.{self.id}.{self.action}.{self.version}"
 
 
 def read_requests(folder: Path) -> list[Request]:
     """Oldest first."""
-    names = (_NAME.fullmatch(path.name) for path in sorted((folder / FOLDER).glob("*")))
+    names = (_NAME.fullmatch(path.name) for path in sorted(folder.glob("request.*")))
     return [Request(cast(Action, own[2]), int(own[3]), own[1]) for own in names if own]

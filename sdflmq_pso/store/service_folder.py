@@ -1,6 +1,5 @@
 """Writes a service's folder, so that a crash at any point leaves exactly one live version."""
 
-import os
 import secrets
 import shutil
 from collections.abc import Iterator
@@ -115,8 +114,7 @@ class ServiceFolder:
                 raise RunError(f"another service is running in {self.path}")
             if not holds_service(self.path):
                 Commit(Catalog(id=secrets.token_hex(6))).store(self.path)
-            for name in (RUNS, requests.FOLDER):
-                (self.path / name).mkdir(0o700, exist_ok=True)
+            (self.path / RUNS).mkdir(0o700, exist_ok=True)
             files.make_private(self.path)
             files.cut_torn_line(self.path / HISTORY)
         return read_catalog(self.path)
@@ -153,5 +151,4 @@ class ServiceFolder:
         try:
             yield
         except OSError as error:
-            why = os.strerror(error.errno) if error.errno else error
-            raise kind(f"cannot write to the service's folder {self.path}: {why}") from error
+            raise kind(f"cannot write to the service's folder {self.path}: {error.strerror}") from error
