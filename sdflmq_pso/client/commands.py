@@ -43,6 +43,7 @@ class Prepared:
     """`first_weights` and `frozen_base` are hashes, of up to 32 hex digits, for comparing clients.
 
     `evaluates` lists the splits that the client has data for. It is asked to evaluate on no other.
+    Under `compact`, `weights` are its own, which may spare it the download of the first model.
     """
 
     schema: Schema | None = None
@@ -50,6 +51,7 @@ class Prepared:
     failure: str = ""
     first_weights: str | None = None
     frozen_base: str | None = None
+    weights: Weights | None = None
     evaluates: tuple[Split, ...] = ("validation", "test")
 
 

@@ -6,7 +6,8 @@ from functools import cache, partial
 from sdflmq_pso.protocol.events import Publish
 from sdflmq_pso.protocol.messages import Chunk, Credit, Offer
 from sdflmq_pso.protocol.topics import COORDINATOR, Topics
-from sdflmq_pso.protocol.transfer.receiver import Receiver
+from sdflmq_pso.protocol.transfer.compact import receiver_for
+from sdflmq_pso.tensors.compact.payload import MAX_DIFFERENCES
 from sdflmq_pso.tensors.schema import Schema, Span
 from sdflmq_pso.tensors.weights import Array, Weights
 
@@ -26,7 +27,7 @@ class Download:
             weights()[span][:] = values
 
         self._weights: Callable[[], Weights] | None = weights
-        self._receiver = Receiver(offer, schema, store, base=base, session=session)
+        self._receiver = receiver_for(offer, schema, store, base=base, session=session, most=MAX_DIFFERENCES)
 
     @property
     def done(self) -> bool:
@@ -55,7 +56,7 @@ class Download:
         return [] if self.done else self._answer(self._receiver.credit(), COORDINATOR)
 
     def yields_to(self, offer: Offer) -> bool:
-        """A later model takes over, and so does the whole of this one while its differences are not in."""
+        """A later model takes over, and so does a longer encoding of this one while the shorter is not in."""
         if offer.id.sequence == self.id.sequence:
             return offer.id.attempt > self.id.attempt and not self.done
         return offer.id.sequence > self.id.sequence

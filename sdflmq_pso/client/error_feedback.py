@@ -1,50 +1,62 @@
 """Error feedback for the lossy codecs: what rounding kept out of one committed round goes into the next."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from sdflmq_pso.aggregation.update import Update
-from sdflmq_pso.protocol.fields import MessageId
 from sdflmq_pso.protocol.messages import Role
-from sdflmq_pso.protocol.transfer.chunks import Pack
+from sdflmq_pso.protocol.transfer.chunks import Chunks
+from sdflmq_pso.protocol.transfer.compact import CompactChunks
+from sdflmq_pso.tensors.compact.encoder import compact, effort_for
 from sdflmq_pso.tensors.lossy import Packer
 from sdflmq_pso.tensors.schema import Span
 from sdflmq_pso.tensors.weights import Array, Weights
 
 
+class _Remainder(NamedTuple):
+    """What a sum over so many `examples` lacked. With that weight it is right under any later role."""
+
+    values: Weights
+    examples: int
+
+
 class ErrorFeedback:
-    """The debt is an error times its examples. So it is right under any role, whatever the subtree's size.
+    """An attempt's remainder replaces the one before only if the next role says that it was committed."""
 
-    An attempt's error replaces the debt only once a later role says that the attempt was committed.
-    """
+    def __init__(self) -> None:
+        self._remainder: _Remainder | None = None
+        self._pending: tuple[int, _Remainder] | None = None
 
-    def __init__(self, *, repays: bool = True) -> None:
-        self._repays = repays
-        self._debt: Weights | None = None
-        self._pending: tuple[MessageId, Weights] | None = None
+    def settle(self, role: Role) -> None:
+        """Call this for each new role."""
+        if role.committed is None:
+            self._remainder = None  # It is of another job.
+        elif self._pending and self._pending[0] == role.committed:
+            self._remainder = self._pending[1]
+        self._pending = None
 
-    def packer(self, update: Update, base: Weights, role: Role) -> Pack:
-        self._settle(role)
-        weights, examples, debt = update.weights, update.examples, self._debt
+    def chunks(self, update: Update, base: Weights, role: Role, clip: float | None) -> Chunks:
+        """The update as its rounded difference from `base`, with what is owed, and no longer than `clip`."""
+        weights, owed, share = update.weights, None, 1.0
         assert weights
+        if self._remainder and self._remainder.values.schema == base.schema:
+            owed, share = self._remainder.values, self._remainder.examples / update.examples
+        if role.codec == "compact":
+            effort = (role.effort or 1) * effort_for(len(update.contributors))
+            packed = compact(weights, base, effort, owed, share, clip)
+            self._pending = (role.id.sequence, _Remainder(packed.remainder, update.examples))
+            return CompactChunks(packed.payload, base.schema, role.id, role.chunk_bytes)
         packer, errors = Packer(base, role.codec), Weights.zeros(base.schema)
-        self._pending = (role.id, errors)
+        self._pending = (role.id.sequence, _Remainder(errors, update.examples))
 
+        # These codecs pack a chunk before they know the update's length, so they repay nothing under a bound.
         def pack(span: Span) -> tuple[bytes, Array]:
             with np.errstate(all="ignore"):
-                owed = debt[span] / examples if debt else None
-                body, sent = packer.pack(span, weights[span], owed)
-                error = (weights[span] - sent if owed is None else weights[span] + owed - sent) * examples
+                extra = share * owed[span] if owed and not clip else None
+                body, sent = packer.pack(span, weights[span], extra)
+                error = weights[span] - sent if extra is None else weights[span] + extra - sent
             errors[span][:] = np.where(np.isfinite(error), error, 0)
             return body, sent
 
-        return pack
-
-    def _settle(self, role: Role) -> None:
-        if not self._pending or self._pending[0].round == role.id.round:
-            return
-        attempt, error = self._pending
-        if role.committed == attempt.sequence:
-            self._debt = error if self._repays else None
-        elif role.committed is None:
-            # The coordinator has forgotten this client. Paying twice is worse than not paying.
-            self._debt = None
+        return Chunks(weights, role.id, role.codec, role.chunk_bytes, pack)

@@ -1,6 +1,7 @@
 """The global model at a client: the download under way, and the model that it holds."""
 
 import logging
+from collections.abc import Iterable
 
 from sdflmq_pso.aggregation.bounds import Bounds
 from sdflmq_pso.aggregation.pipeline import Pipeline
@@ -14,7 +15,8 @@ from sdflmq_pso.protocol.transfer.chunks import Chunks
 from sdflmq_pso.protocol.transfer.sender import Sender
 from sdflmq_pso.protocol.transfer.window import Window
 from sdflmq_pso.tensors import layout
-from sdflmq_pso.tensors.codecs import exact
+from sdflmq_pso.tensors.codecs import LOSSY, exact
+from sdflmq_pso.tensors.compact.payload import ZEROS, model_id
 from sdflmq_pso.tensors.schema import Schema
 from sdflmq_pso.tensors.weights import Weights
 
@@ -22,7 +24,17 @@ log = logging.getLogger(__name__)
 
 
 class GlobalModel:
-    def __init__(self, name: str, session: str, topics: Topics, job: Job, offered: Schema) -> None:
+    """`known` are models from before the job, which spare a download if the job's models start from one."""
+
+    def __init__(
+        self,
+        name: str,
+        session: str,
+        topics: Topics,
+        job: Job,
+        offered: Schema,
+        known: Iterable[Weights] = (),
+    ) -> None:
         # The layout in which the job's models travel.
         self.schema = offered
         self.download: Download | None = None
@@ -36,23 +48,33 @@ class GlobalModel:
         self.unloaded: Weights | None = None
         self._name, self._session, self._topics, self._job = name, session, topics, job
         self._own_schema = offered
-        self._held_sequence: int | None = None
+        # By id, the models that it can add differences to.
+        self._bases: dict[int, Weights | None] = {}
+        if job.codec == "compact":
+            self._bases = {ZEROS: None} | {model_id(weights): weights for weights in known}
         self._neighbours: dict[str, Sender] = {}
+
+    @property
+    def holds(self) -> tuple[int, ...]:
+        return tuple(self._bases)
 
     def begin(self, offer: Offer) -> bool:
         """Begin to download what is offered, if that is new and can be read here."""
         manifest, self.offered = offer.manifest, True
-        if not manifest or manifest.base not in (None, self._held_sequence):
+        if not manifest or manifest.base not in (None, *self._bases):
             return False
         if self.download and not self.download.yields_to(offer):
             return False
         if manifest.base is None:
-            self.pipeline = self._held_sequence = None  # A small device has no room for both.
-        base = self.pipeline.model if self.pipeline else None
+            self.pipeline, self._bases = None, {}  # A small device has no room for both.
+        base = None if manifest.base is None else self._bases[manifest.base]
         self.sequence = self.round = self.unloaded = None
         self._neighbours.clear()
         try:
             self.schema = self._layout(manifest)
+            if base and base.schema.pools != self.schema.pools:
+                raise InputError("its differences are from a model with other tensors")
+            base = base and Weights(self.schema, base.pools)
             self.download = Download(offer, self.schema, base, self._name, self._topics, self._session)
         except InputError as error:
             self._drop(error)
@@ -60,6 +82,9 @@ class GlobalModel:
 
     def receive(self, sender: str, message: Offer | Chunk) -> list[Publish]:
         download, job = self.download, self._job
+        if sender == COORDINATOR and isinstance(message, Offer) and self._declines(message):
+            declined = Credit(session=self._session, id=message.id, upto=0, holds=self.holds)
+            return [Publish(self._topics.inbox(COORDINATOR, self._name), declined, qos=0)]
         if not download or sender not in (COORDINATOR, download.relay):
             return []
         try:
@@ -68,8 +93,8 @@ class GlobalModel:
             self._drop(error)
             return []
         if weights := download.collect():
-            self.sequence = self._held_sequence = download.id.sequence
-            self.round, self.unloaded = download.id.round, weights
+            self.sequence, self.round, self.unloaded = download.id.sequence, download.id.round, weights
+            self._bases = {model_id(weights): weights} if job.codec in LOSSY else {}
             self.pipeline = Pipeline(
                 AGGREGATIONS[job.aggregation], Bounds(job.clip, job.max_examples), weights
             )
@@ -91,6 +116,16 @@ class GlobalModel:
             self._neighbours[neighbour] = Sender(chunks, offer, topic, Window(), now)
         return self._neighbours[neighbour].credit(credit, now)
 
+    def _declines(self, offer: Offer) -> bool:
+        """Whether these are differences that `begin` has not taken up, of a model that is still needed."""
+        if not offer.manifest or offer.manifest.base is None:
+            return False
+        if not (download := self.download):
+            return True
+        if offer.id.sequence == download.id.sequence:
+            return offer.id != download.id and not download.done
+        return offer.id.sequence > download.id.sequence
+
     def _layout(self, manifest: Manifest) -> Schema:
         if not manifest.tensors or manifest.schema_hash == self.schema.fingerprint:
             return self.schema
@@ -100,6 +135,7 @@ class GlobalModel:
         return schema
 
     def _drop(self, error: InputError) -> None:
-        # The coordinator repeats its offer, which starts the download afresh.
+        # The coordinator repeats its offer, which starts the download afresh. Without a base, it gets the
+        # whole model, in case it is the differences that this client cannot read.
         log.warning("%s: dropped a damaged global model: %s", self._name, error)
-        self.download = None
+        self.download, self._bases = None, {}

@@ -28,6 +28,8 @@ from sdflmq_pso.protocol.messages import (
 )
 from sdflmq_pso.protocol.topics import COORDINATOR, Topics
 from sdflmq_pso.protocol.transfer.window import UNASKED_BYTES, UNASKED_CHUNKS, Window
+from sdflmq_pso.tensors import layout
+from sdflmq_pso.tensors.weights import Weights
 
 # What an update answers: a global model's sequence number, a phase, and the version that it is compared with.
 _Question = tuple[int | None, Phase, str | None]
@@ -46,6 +48,8 @@ def _contribution(job: Job, keyring: Keyring) -> Contribution:
 
 
 class JobState:
+    """Of the state `before`, it takes over the global model, and after a resume the remainder."""
+
     def __init__(
         self,
         name: str,
@@ -54,6 +58,7 @@ class JobState:
         assignment: JobAssignment,
         window: Window,
         keyring: Keyring,
+        before: "JobState | None" = None,
     ) -> None:
         self.assignment, self.job = assignment, assignment.job
         self.prepared: Prepared | None = None
@@ -62,8 +67,12 @@ class JobState:
         self.node: TreeNode | TrainOnly | None = None
         self._name, self._session, self._topics, self._window = name, session, topics, window
         self._contribution = _contribution(self.job, keyring)
-        # A debt that is repaid could take an update past the bound.
-        self._feedback = ErrorFeedback(repays=not self.job.clip)
+        resumed = before and (before.job.run, before.job.trial) == (self.job.run, self.job.trial)
+        self._feedback: ErrorFeedback = before._feedback if before and resumed else ErrorFeedback()
+        self._former_model: Weights | None = None
+        if before and self.job.codec == "compact":
+            held = before.model and before.model.pipeline
+            self._former_model = held.model if held else before._former_model
         # Updates are kept until the next global model, so that a retry needs no new training.
         self._kept: dict[_Question, Update] = {}
         self._commanded: _Question | None = None
@@ -85,6 +94,11 @@ class JobState:
         """The one under way."""
         download = self.model.download if self.model else None
         return download if download and not download.done else None
+
+    @property
+    def holds(self) -> tuple[int, ...]:
+        """The ids of the models that it can add differences to."""
+        return self.model.holds if self.model else ()
 
     def next_command(self) -> Command | None:
         if not self.prepared:
@@ -108,9 +122,11 @@ class JobState:
     def done(self, result: Done, now: float) -> list[Publish]:
         model, key = self.model, self._commanded
         if isinstance(result, Prepared):
-            self.prepared = result
-            if result.schema:
-                self.model = GlobalModel(self._name, self._session, self._topics, self.job, result.schema)
+            self.prepared = replace(result, weights=None)
+            if schema := result.schema:
+                own = result.weights and layout.settle(result.weights, schema, [schema])
+                known, self._former_model = filter(None, (own, self._former_model)), None
+                self.model = GlobalModel(self._name, self._session, self._topics, self.job, schema, known)
         elif isinstance(result, Worked) and model and key and key[0] == model.sequence:
             if result.update.weights and model.pipeline:
                 add_remainders(result.update.weights, model.pipeline.model)
@@ -121,6 +137,7 @@ class JobState:
         if not self.job.covers(role.id) or (self.role and role.id.sequence <= self.role.id.sequence):
             return []
         self.role, self.node = role, None
+        self._feedback.settle(role)
         return self._advance(now)
 
     def receive(self, sender: str, message: Offer | Chunk | Credit, now: float) -> list[Publish]:

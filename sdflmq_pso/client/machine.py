@@ -164,7 +164,7 @@ class Client:
             return []
         effects: list[Effect] = [*state.done(result, now)]
         if isinstance(result, Prepared):
-            effects += self._beat(now, readiness=readiness(result, state.assignment))
+            effects += self._beat(now, readiness=readiness(result, state.assignment, state.holds))
         return effects
 
     def _receive(self, sender: str, message: Message, now: float) -> list[Effect]:
@@ -277,9 +277,11 @@ class Client:
         self._called(now)
         if old and same_coordinator and job.number <= old.job.number:
             asked = assignment if job.number == old.job.number else old.assignment
-            return self._beat(now, readiness=readiness(old.prepared, asked)) if old.prepared else []
+            return (
+                self._beat(now, readiness=readiness(old.prepared, asked, old.holds)) if old.prepared else []
+            )
         self._state = JobState(
-            self.name, self._session, self._topics, assignment, self._window, self._keyring
+            self.name, self._session, self._topics, assignment, self._window, self._keyring, old
         )
         return []
 

@@ -8,7 +8,7 @@ from sdflmq_pso.tensors.schema import Spec
 _ENTRY_BYTES = 70
 
 
-def readiness(prepared: Prepared, assignment: JobAssignment) -> Readiness:
+def readiness(prepared: Prepared, assignment: JobAssignment, holds: tuple[int, ...] = ()) -> Readiness:
     job, schema = assignment.job, prepared.schema
     answer = Readiness(
         session=job.session,
@@ -19,6 +19,7 @@ def readiness(prepared: Prepared, assignment: JobAssignment) -> Readiness:
         failure=prepared.failure,
         first_weights=prepared.first_weights,
         frozen_base=prepared.frozen_base,
+        holds=holds or None,
     )
     if not schema:
         return answer

@@ -24,15 +24,20 @@ from sdflmq_pso.protocol.messages import (
 from sdflmq_pso.protocol.topics import COORDINATOR, Topics
 from sdflmq_pso.protocol.transfer.chunks import Chunks
 from sdflmq_pso.protocol.transfer.collector import Collector, Expected
+from sdflmq_pso.protocol.transfer.compact import CompactChunks
 from sdflmq_pso.protocol.transfer.sender import Sender
 from sdflmq_pso.protocol.transfer.window import Window
-from sdflmq_pso.tensors.codecs import exact
+from sdflmq_pso.tensors.codecs import LOSSY
+from sdflmq_pso.tensors.compact.first_model import compact_first
 
 log = logging.getLogger(__name__)
 
 
 class TreeNode:
-    """The parent gets each chunk of the sum as soon as that chunk holds every update."""
+    """The parent gets each chunk of the sum as soon as that chunk holds every update.
+
+    Under `compact` that is when the whole sum does.
+    """
 
     def __init__(
         self,
@@ -119,7 +124,7 @@ class TreeNode:
     def _pass_on(self, now: float) -> list[Publish]:
         collector, role = self._collector, self.role
         whole = bool(self._only) or not collector.waiting
-        if collector.unheard and not self._only:
+        if not (whole or (role.codec != "compact" and not collector.unheard)):
             return []
         effects = [self._ready()] if whole and not self._announced else []
         self._announced = whole
@@ -129,16 +134,11 @@ class TreeNode:
         return effects + (sender.start(now, role.credit) if starting else sender.send(now))
 
     def _offer(self, update: Update, now: float) -> tuple[Chunks, Sender]:
-        role, pack = self.role, None
-        base = role.model if role.codec != exact(role.codec) else None
-        if update.weights and base is not None:
-            assert self._expected.base
-            pack = self._feedback.packer(update, self._expected.base, role)
-        chunks = Chunks(update.weights, role.id, role.codec, role.chunk_bytes, pack)
+        role, chunks = self.role, self._chunks(update)
         offer = Offer(
             session=role.to,
             id=role.id,
-            manifest=chunks.manifest(base, digest=False, tensors=False),
+            manifest=chunks.manifest(None, digest=False, tensors=False),
             examples=update.examples,
             contributors=update.contributors,
             metrics={name: Tally.of(metric) for name, metric in update.metrics.items()},
@@ -157,6 +157,15 @@ class TreeNode:
         else:
             topic = self._topics.aggregator(role.slot or 0, role.parent, self._name)
         return chunks, Sender(chunks, offer, topic, self._window, now)
+
+    def _chunks(self, update: Update) -> Chunks:
+        role, base = self.role, self._expected.base
+        if not update.weights or role.codec not in LOSSY:
+            return Chunks(update.weights, role.id, role.codec, role.chunk_bytes)
+        if base:
+            return self._feedback.chunks(update, base, role, self._expected.bounds.clip)
+        first = compact_first(update.weights)
+        return CompactChunks(first.payload, first.weights.schema, role.id, role.chunk_bytes)
 
     def _ready(self, about: str | None = None, size: int = 0) -> Publish:
         ready = UpdateReady(session=self.role.to, id=self.role.id, about=about, bytes=size)

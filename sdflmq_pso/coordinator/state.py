@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from sdflmq_pso.aggregation.bounds import Bounds
@@ -15,6 +15,7 @@ from sdflmq_pso.coordinator.activity import Activity
 from sdflmq_pso.coordinator.broadcast import links
 from sdflmq_pso.coordinator.broadcast.model_broadcast import ModelBroadcast
 from sdflmq_pso.coordinator.broadcast.outgoing import OutgoingModel
+from sdflmq_pso.coordinator.broadcast.packing import ModelPacker
 from sdflmq_pso.coordinator.broadcast.traffic import Counts, Traffic
 from sdflmq_pso.coordinator.config import CoordinatorConfig
 from sdflmq_pso.coordinator.delivery import Delivery
@@ -27,11 +28,11 @@ from sdflmq_pso.protocol.masking import ShareRequest, UnmaskRequest
 from sdflmq_pso.protocol.messages import LIVE_JOB, MASK, SEAL, Job, Phase, Role, Standby
 from sdflmq_pso.protocol.timers import Timer, Timers
 from sdflmq_pso.protocol.topics import COORDINATOR
-from sdflmq_pso.protocol.transfer.chunks import chunk_spans
 from sdflmq_pso.protocol.transfer.window import Window
 from sdflmq_pso.store.live_version import LiveVersion
 from sdflmq_pso.tensors import lossy
 from sdflmq_pso.tensors.codecs import Codec, chosen, exact
+from sdflmq_pso.tensors.compact.payload import ZEROS
 from sdflmq_pso.tensors.schema import Schema
 from sdflmq_pso.tensors.weights import Weights
 
@@ -49,7 +50,10 @@ class CoordinatorState:
         self.broadcast: ModelBroadcast | None = None
         # The pipeline of the global model, once the job has one.
         self.pipeline: Pipeline | None = None
-        self.outliers = Outliers()
+        self.outliers, self.packer = Outliers(), ModelPacker()
+        # By client, the sequence number of the latest committed attempt that it was in. It outlasts a loss of
+        # the client and a resume, since the client's remainder does.
+        self.committed: dict[str, int] = {}
         self.warn = Warnings().give
         self.chunk_bytes, self.slow_seconds = config.chunk_bytes, links.SLOW_SECONDS
         # The clients that the present phase needs. Any other is told to be silent.
@@ -83,6 +87,11 @@ class CoordinatorState:
     @property
     def live(self) -> LiveVersion | None:
         return self.delivery.version if self.delivery else None
+
+    @property
+    def update_codec(self) -> Codec:
+        """Masks cancel only if they travel exactly, and only a mean lets a remainder be repaid later."""
+        return exact(self.codec) if self.settings.masked or self.settings.robust else self.codec
 
     @property
     def listened(self) -> float:
@@ -139,7 +148,12 @@ class CoordinatorState:
 
     def announce(self, job: Job, schema: Schema | None) -> None:
         self.broadcast, self.pipeline, self.outliers = None, None, Outliers()
+        self.packer, self.committed = ModelPacker(), {}
         self.outbox += self.roster.announce(job, schema, self.now)
+
+    def restore_committed(self, committed: Mapping[str, int]) -> None:
+        """After a resume. No new attempt may have the number of one that was committed."""
+        self.committed, self._sequence = dict(committed), max([self._sequence, *committed.values()])
 
     def role(self, name: str, id: MessageId, phase: Phase, **fields: Any) -> Role:
         """For the present global model. Unless `fields` name a parent, the client is a root."""
@@ -151,7 +165,8 @@ class CoordinatorState:
             model=self.broadcast.id.sequence if self.broadcast else None,
             chunk_bytes=self.chunk_bytes,
             subscribe=self._gets_every_model(member) and not member.slow_download,
-            committed=member.committed,
+            committed=self.committed.get(name),
+            effort=round(self.packer.effort, 2) if self.packer.effort > 1 else None,
             **{"codec": exact(self.codec), **fields},
         )
 
@@ -193,29 +208,26 @@ class CoordinatorState:
         self.chunk_bytes = links.chunk_bytes(members, schema, codec, self.config)
         links.single_out_slow(self.roster.members.values(), self.slow_seconds)
 
-    def pack(self, weights: Weights) -> lossy.Packed:
+    def rounds_first_model(self, ids: Collection[int]) -> bool:
+        """Whether a first model with one of these ids has to reach most clients, and so may be rounded."""
+        ready = [self.roster.members[name] for name in self.roster.ready]
+        holders = sum(not {*ids}.intersection(member.holds) <= {ZEROS} for member in ready)
+        return self.codec == "compact" and 2 * holders <= len(ready)
+
+    def pack(self, weights: Weights, contributors: int) -> lossy.Packed:
         """The next global model exactly as the clients will have it, which is the one to store."""
-        if (codec := self.codec) == exact(codec):
-            return lossy.Packed(weights, {})
-        return lossy.pack(weights, self.model, chunk_spans(weights.schema, codec, self.chunk_bytes), codec)
+        return self.packer.pack(weights, self.model, self.codec, self.chunk_bytes, contributors)
 
     def publish(self, model: lossy.Packed, round: int) -> None:
         """Make this the global model. Each client gets it when it is next engaged."""
-        job, before = self.job, self.broadcast
+        job = self.job
         self.pipeline = Pipeline(
             AGGREGATIONS[job.aggregation], Bounds(job.clip, job.max_examples), model.weights
         )
         self.published_at = self.now
         for name, own in self.roster.ready.items():
             self.roster.members[name].knows_layout |= own.fingerprint == model.weights.schema.fingerprint
-        outgoing = OutgoingModel(
-            model,
-            self.next_id(round),
-            self.codec,
-            self.chunk_bytes,
-            base=before.id.sequence if before else None,
-            holders=set(before.served) if before else set(),
-        )
+        outgoing = OutgoingModel(model, self.next_id(round), self.codec, self.chunk_bytes, self.packer)
         self.broadcast = ModelBroadcast(outgoing, self._windows, self.traffic)
 
     def diverged(self, total: Update) -> dict[str, str]:

@@ -21,6 +21,8 @@ Name = Annotated[str, AfterValidator(check_name)]
 Names = Annotated[tuple[Name, ...], Field(max_length=MAX_MEMBERS)]
 Token = Annotated[str, Field(pattern=r"^[0-9A-Za-z_-]{1,32}$")]
 Count = Annotated[int, Field(ge=0, lt=2**53)]
+# The ids of the models that a client can add differences to.
+Holds = Annotated[tuple[Count, ...], Field(max_length=4)]
 Features = Annotated[tuple[Token, ...], Field(max_length=64)]
 Seconds = Annotated[float, Field(gt=0, le=3600)]
 Moment = Annotated[float, Field(ge=0, allow_inf_nan=False)]

@@ -18,6 +18,7 @@ from sdflmq_pso.protocol.fields import (
     Count,
     Factor,
     Features,
+    Holds,
     MessageId,
     MetricKind,
     MetricShapes,
@@ -43,7 +44,7 @@ Split = Literal["validation", "test"]
 VERSION = 2
 # Each client lists its features and each job those that it needs, so that a client can implement only a part.
 TRAIN_ONLY, BOUNDS, LIVE = "train_only", "bounds", "live"
-FEATURES = (TRAIN_ONLY, BOUNDS, LIVE, "base64", "binary", "fp16", "int8")
+FEATURES = (TRAIN_ONLY, BOUNDS, LIVE, "base64", "binary", "fp16", "int8", "compact")
 # A client can also require these two of a job.
 MASK, SEAL = "mask", "seal"
 # Jobs count from 1. An id with this job is that of a live version.
@@ -132,6 +133,7 @@ class Readiness(Wire):
     total: Annotated[int, Field(ge=0, le=MAX_TENSORS)] = 0
     first_weights: Token | None = None
     frozen_base: Token | None = None
+    holds: Holds | None = None
 
 
 class Presence(Wire):
@@ -244,6 +246,8 @@ class Role(Wire):
     mean_examples: Count | None = None
     # The sequence number of the latest committed attempt that this client was in.
     committed: Count | None = None
+    # Under `compact`, the factor on the bits that an update usually gets.
+    effort: Annotated[float, Field(ge=1, le=1000)] | None = None
     # With `train_only` the client does the work, says so, and keeps the update for a later role.
     train_only: bool = False
     # The seconds that training may take, and the factor on the difference that it made.
@@ -261,8 +265,9 @@ def contributors_hash(contributors: Iterable[str]) -> str:
 
 
 class Manifest(Wire):
-    """With a lossy codec, `base` is the sequence number of the global model that the differences are from.
+    """With a lossy codec, a global model may come as differences from the one whose id is `base`.
 
+    Under `compact` the chunks hold `size` bytes of payloads.
     `schema_hash` stands for `tensors` where the receiver knows those. `digest` may wait for the last chunk.
     """
 
@@ -272,6 +277,7 @@ class Manifest(Wire):
     chunk_bytes: ChunkBytes
     digest: Token | None = None
     base: Count | None = None
+    size: Count | None = None
 
 
 class Tally(Wire):
@@ -330,6 +336,7 @@ class Credit(Wire):
     """Lets the sender go on to chunk `upto`, exclusive, and asks again for the `missing` ones.
 
     It answers the message that had this `ack_request`. The receiver knows of the chunks below `reached`.
+    With `holds` it declines a global model's differences, since it lacks their base.
     """
 
     kind: Literal["credit"] = "credit"
@@ -340,6 +347,7 @@ class Credit(Wire):
     done: bool = False
     ack_request: Count | None = None
     reached: Count = 0
+    holds: Holds | None = None
 
 
 class ChunkHeader(Wire):

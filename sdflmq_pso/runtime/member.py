@@ -227,6 +227,7 @@ class Member:
                 schema=adapter.schema,
                 first_weights=adapter.weights_hash(),
                 frozen_base=adapter.frozen_base,
+                weights=adapter.read() if job.codec == "compact" else None,
                 evaluates=self._source.splits,
             )
         except Exception as error:

@@ -81,7 +81,7 @@ class RoundSettings(Group):
     codec: Annotated[Choice, AnyCase] = option(
         "auto",
         FEDERATION,
-        "How models travel: json, base64, binary, or for thin links fp16 or int8. "
+        "How models travel: json, base64, binary, or for thin links compact, fp16 or int8. "
         "auto is json up to 100,000 values, and base64 above.",
     )
     round_timeout: Seconds = option(600.0, ROUNDS, "Seconds after which stragglers are left out.")
@@ -173,6 +173,4 @@ class RunSettings(PrivacySettings, StragglerSettings, RoundSettings, KeepSetting
             raise InputError(f"{refusal} staleness: a late update is in no masked sum")
         if self.round_budget:
             raise InputError(f"{refusal} round_budget, for which each client tells its steps")
-        if self.codec not in ("auto", "json", "base64", "binary"):
-            raise InputError(f"{refusal} codec {self.codec}: masks cancel only if exact")
         return self

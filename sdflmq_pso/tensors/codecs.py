@@ -16,7 +16,8 @@ from sdflmq_pso.tensors import lossy
 from sdflmq_pso.tensors.schema import Schema, Span
 from sdflmq_pso.tensors.weights import Array
 
-Codec = Literal["json", "base64", "binary", "fp16", "int8"]
+Codec = Literal["json", "base64", "binary", "fp16", "int8", "compact"]
+LOSSY = (*lossy.FORMS, "compact")
 # What a user can ask for. `auto` never travels with a model: `chosen` makes a codec of it.
 Choice = Literal["auto", Codec]
 
@@ -27,6 +28,7 @@ READABLE_VALUES = 100_000
 _JSON_WIDTH = {"float32": 18, "float64": 26}
 # The one float32 whose shortest decimal form, read as a double and narrowed, lands on its neighbour.
 _MISREAD = np.uint32(0x15AE43FD).view(np.float32)
+_COMPACT_PIECE = 2**18
 _RAW = (bytes, memoryview)
 _WIDEST = {kind: np.dtype(f"{kind}8") for kind in "fiu"}
 _WORDS = {"nan": b'"NaN"', "inf": b'"Infinity"', "-inf": b'"-Infinity"'}
@@ -46,11 +48,15 @@ def is_text(choice: Choice) -> bool:
 
 def exact(codec: Codec) -> Codec:
     """The codec to use in place of a lossy one wherever values have to arrive as they are."""
-    return "binary" if codec in lossy.FORMS else codec
+    return "binary" if codec in LOSSY else codec
 
 
 def cut(schema: Schema, codec: Codec, room: int) -> list[Span]:
-    """The chunks of a model, such that each one's values take at most `room` bytes."""
+    """The chunks of a model, such that each one's values take at most `room` bytes.
+
+    `compact` cuts its payload instead, and these are then the pieces in which the model is summed.
+    """
+    room = _COMPACT_PIECE if codec == "compact" else room
     whole = [Span(pool, 0, size) for pool, size in sorted(schema.pools.items())]
     spans = []
     for pool, first, end, rounded in lossy.stretches(schema) if codec in lossy.FORMS else whole:
@@ -61,6 +67,8 @@ def cut(schema: Schema, codec: Codec, room: int) -> list[Span]:
 
 def room_for(schema: Schema, codec: Codec) -> int:
     """About the room that all of a model's chunks take together."""
+    if codec == "compact":
+        return math.ceil(schema.size / 4)
     narrow = lossy.FORMS[codec][0].itemsize if codec in lossy.FORMS else 0
     return math.ceil(sum(size * (narrow or _width(pool, codec)) for pool, size in schema.pools.items()))
 

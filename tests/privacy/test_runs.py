@@ -134,7 +134,6 @@ def test_a_client_that_ignores_a_bound_is_left_out(plant, monkeypatch, bound, wh
     ("settings", "cause"),
     [
         ({"mask": True}, "at least 3: raise --min-clients"),
-        ({"mask": True, "codec": "int8"}, "mask cannot be combined with codec int8"),
         ({"mask": True, "staleness": 2}, "mask cannot be combined with staleness"),
         ({"epsilon": 1, "delta": 1e-5, "clip": 1, "round_budget": 1}, "combined with round_budget"),
         ({"epsilon": 1}, "epsilon needs delta and clip"),

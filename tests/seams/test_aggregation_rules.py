@@ -75,6 +75,9 @@ PROTECTIONS = [
     {"round_budget": 1, "clip": 5},
     {"staleness": 10, "clip": 5},
     {"staleness": 10, "codec": "int8"},
+    {"staleness": 10, "codec": "compact", "clip": 5},
+    {"mask": True, "codec": "compact"},
+    {"mask": True, "codec": "int8"},
 ]
 
 

@@ -5,12 +5,13 @@ import logging
 import re
 from collections import Counter
 
+from tests.simulation.compact_world import CompactWorld
 from tests.simulation.live_world import LiveWorld
 from tests.simulation.masked_world import MaskedWorld
 from tests.simulation.slow_world import SlowWorld
 from tests.simulation.world import World, play
 
-WORLDS = {world.KIND: world for world in (World, SlowWorld, MaskedWorld, LiveWorld)}
+WORLDS = {world.KIND: world for world in (World, SlowWorld, MaskedWorld, LiveWorld, CompactWorld)}
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--seeds", type=int, default=10_000)

@@ -130,8 +130,11 @@ class Fleet:
             self.ledger.scales[effect.topic.split("/")[-1], role.id.round] = role.scale
         self.broker.publish(party, effect)
 
-    def store(self, coordinator, checkpoint):
+    def commit(self, coordinator, checkpoint):
         self.ledger.commit(checkpoint.record, checkpoint.model.arrays())
+
+    def store(self, coordinator, checkpoint):
+        self.commit(coordinator, checkpoint)
         model = Weights.of(self.ledger.models[-1])
         self._saved = replace(checkpoint, model=model, state=json.loads(json.dumps(checkpoint.state)))
         self._progress = self.clock.now

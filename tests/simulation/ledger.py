@@ -8,6 +8,8 @@ from sdflmq_pso.settings.run import RunSettings
 
 # Changes are within ±1 and the lightest client has a fortieth of the weight, so a wrong sum is far outside.
 TOLERANCE = {"json": 1e-5, "base64": 1e-5, "binary": 1e-5, "fp16": 3e-3, "int8": 4e-2}
+# It does not round a model of the usual size. For a larger one, see `compact_world`.
+TOLERANCE["compact"] = 1e-5
 
 
 class BrokenPromise(AssertionError):

@@ -66,11 +66,9 @@ class Party:
             case Subscribe():
                 world.broker.resubscribe()
             case Prepare():
-                world.clock.later(
-                    0.01,
-                    self.hear,
-                    Prepared(Weights.of(self.model).schema, evaluates=world.evaluates(self.name)),
-                )
+                own = Weights.of(self.model)
+                prepared = Prepared(own.schema, weights=own, evaluates=world.evaluates(self.name))
+                world.clock.later(0.01, self.hear, prepared)
             case Load(weights):
                 self.model = {key: values.copy() for key, values in weights.arrays().items()}
                 self.loaded_at.append(world.clock.now)

@@ -116,8 +116,10 @@ def test_feedback_delivers_what_rounding_hides_under_changing_roles(retried):
                 committed=3 * round - 3,
                 **fixed,
             )
-            pack = feedback.packer(Update(Weights.of({"w": change}), examples), base, role)
-            sent = np.concatenate([pack(span)[1] for span in chunk_spans(base.schema, "int8", CHUNK_BYTES)])
+            feedback.settle(role)
+            chunks = feedback.chunks(Update(Weights.of({"w": change}), examples), base, role, None)
+            (span,) = chunk_spans(base.schema, "int8", CHUNK_BYTES)
+            sent = lossy.decode(chunks.chunk(0).body, span, base[span], "int8")
         delivered += examples * sent.reshape(change.shape)
         owed += examples * change
     np.testing.assert_allclose(delivered, owed, atol=3 / 254 + 1e-3)

@@ -34,7 +34,8 @@ def chunk_bytes(
     count = max(1, 2 * slowest / heartbeat)
     if any(member.upload is None for member in members):
         count = max(count, min(FINE_CUT, room / (SLOWEST_RATE * heartbeat)))
-    if members and not config.few_messages:
+    # A compact payload is made when its sum is whole, so smaller chunks would not let it leave sooner.
+    if members and not config.few_messages and codec != "compact":
         affordable = min(FINE_CUT, schema.size // PIPELINE_VALUES, FLEET_CHUNKS // len(members))
         count = max(count, min(slowest / PIPELINE_SECONDS, affordable))
     # The slack keeps a last few values from taking a chunk of their own.

@@ -67,8 +67,6 @@ class ModelBroadcast:
     def drop(self, name: str, now: float) -> list[Publish]:
         self.served.discard(name)
         self._open.pop(name, None)
-        # It may come back as another process, which has no model to add differences to.
-        self._model.holders.discard(name)
         return self._streams[self._sites.pop(name)].drop(name, now) if name in self._sites else []
 
     def credit(self, name: str, credit: Credit, now: float) -> list[Publish]:
@@ -78,6 +76,7 @@ class ModelBroadcast:
         if size is not None:
             member, began = self._open.pop(name)
             member.download, member.knows_layout, member.overdue_until = now - began, True, 0.0
+            member.holds = self._model.holds or member.holds
             self.served.add(name)
             self._traffic.count(name, "down", size)
         return effects

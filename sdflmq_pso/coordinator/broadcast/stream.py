@@ -1,10 +1,11 @@
 """A global model on its way to the clients of one site, or to those that have no site."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from sdflmq_pso.coordinator.broadcast.outgoing import OutgoingModel
+from sdflmq_pso.coordinator.broadcast.outgoing import Encoding, OutgoingModel
 from sdflmq_pso.coordinator.membership.participant import Participant
 from sdflmq_pso.protocol.events import Publish
 from sdflmq_pso.protocol.messages import Credit
@@ -21,6 +22,7 @@ STALLS = 4
 @dataclass
 class _Receiver:
     member: Participant
+    encoding: Encoding
     # For what it needs by its inbox.
     sender: Sender
     # Whether it hears the shared topic, and whether it gets what it lacks from a neighbour.
@@ -58,16 +60,15 @@ class Stream:
     def start(self, members: Mapping[str, Participant], now: float) -> list[Publish]:
         model, site, effects = self._model, self._topics.site, []
         able = {name: member for name, member in members.items() if not member.slow_download}
-        holding = {name: member for name, member in able.items() if name in model.holders}
-        encoding = model.usual if 2 * len(holding) >= len(able) else model.whole
-        listeners = able if encoding is model.whole else holding
+        encoding, listeners = self._choose_shared(able)
         relay = min(listeners, key=lambda name: members[name].download or 0) if site and listeners else None
         for name, member in listeners.items():
             sender = model.sender_to(
                 name, member, encoding, now, PAUSE_A_RECEIVER * len(members), shared=True
             )
             sender.cursor = encoding.chunks.count
-            self._receivers[name] = _Receiver(member, sender, listens=True, follows=relay not in (None, name))
+            follows = relay not in (None, name)
+            self._receivers[name] = _Receiver(member, encoding, sender, listens=True, follows=follows)
             if not member.subscribed:
                 self._subscribing.add(name)
                 effects += sender.start(now)
@@ -80,9 +81,7 @@ class Stream:
 
     def add(self, name: str, member: Participant, now: float) -> list[Publish]:
         follows = bool(self._topics.site and (self._holders or self._receivers))
-        sender = self._model.sender_to(name, member, self._model.encoding_for(name), now)
-        self._receivers[name] = _Receiver(member, sender, listens=False, follows=follows)
-        return self._refer(name) if follows else sender.start(now)
+        return self._place(name, member, now, follows=follows)
 
     def drop(self, name: str, now: float) -> list[Publish]:
         self._forget(name)
@@ -93,8 +92,10 @@ class Stream:
     def credit(self, name: str, credit: Credit, now: float) -> tuple[list[Publish], int | None]:
         """What to send, and once the client has the model, the bytes that it was sent."""
         own, model = self._receivers[name], self._model
-        if credit.id not in (model.usual.chunks.id, model.whole.chunks.id):
+        if not model.covers(credit.id):
             return [], None
+        if credit.holds is not None:
+            return self._declined(name, credit, now), None
         self._subscribing.discard(name)
         shared, sender = self._shared if own.listens else None, own.sender
         if credit.done:
@@ -128,6 +129,31 @@ class Stream:
             else:
                 effects += own.sender.probe(self._shared.cursor if self._shared and own.listens else None)
         return effects
+
+    def _choose_shared(self, members: Mapping[str, Participant]) -> tuple[Encoding, dict[str, Participant]]:
+        """The encoding for the shared topic, and those who will take the model from there."""
+        whole = self._model.whole
+        encodings = {name: self._model.encoding_for(member) for name, member in members.items()}
+        counts = Counter(own for own in encodings.values() if own is not whole)
+        if counts and 2 * counts.total() >= len(members):
+            shared = counts.most_common(1)[0][0]
+            return shared, {name: member for name, member in members.items() if encodings[name] is shared}
+        # One that is subscribed gets these bytes in any case, and at a site they have crossed the link.
+        return whole, {
+            name: member
+            for name, member in members.items()
+            if encodings[name] is whole or member.subscribed or member.site
+        }
+
+    def _declined(self, name: str, credit: Credit, now: float) -> list[Publish]:
+        """A client cannot use the differences that it was offered, and says which models it holds."""
+        own = self._receivers[name]
+        if credit.id != own.encoding.chunks.id or own.encoding is self._model.whole:
+            return []  # It has overheard what is meant for others.
+        own.member.holds = credit.holds or ()
+        if self._model.encoding_for(own.member) is own.encoding:
+            own.member.holds = ()
+        return self._place(name, own.member, now, follows=own.follows) + self._advance(now)
 
     def _advance(self, now: float) -> list[Publish]:
         if not (self._shared and self._listeners):
@@ -164,12 +190,16 @@ class Stream:
         return self._serve(next(iter(self._receivers)), now)
 
     def _serve(self, name: str, now: float) -> list[Publish]:
-        """Send a follower the whole model by its inbox. It keeps the chunks of that which it has."""
-        member = self._receivers[name].member
+        """Send a follower the model by its inbox. It keeps the chunks of that which it has."""
+        return self._place(name, self._receivers[name].member, now, follows=False)
+
+    def _place(self, name: str, member: Participant, now: float, *, follows: bool) -> list[Publish]:
+        """From now on this client gets the model from a neighbour if it `follows`, and else by its inbox."""
         self._forget(name)
-        sender = self._model.sender_to(name, member, self._model.whole, now)
-        self._receivers[name] = _Receiver(member, sender, listens=False, follows=False)
-        return sender.start(now)
+        encoding = self._model.encoding_for(member)
+        sender = self._model.sender_to(name, member, encoding, now)
+        self._receivers[name] = _Receiver(member, encoding, sender, listens=False, follows=follows)
+        return self._refer(name) if follows else sender.start(now)
 
     def _refer(self, name: str) -> list[Publish]:
         """Tell a follower which neighbour to ask, if any has the model yet. Each repeat names another."""

@@ -40,8 +40,8 @@ class Participant:
     evaluates: tuple[Split, ...] = ()
     knows_layout: bool = False
     last_role: MessageId | None = None
-    # The sequence number of the latest committed attempt that it was in.
-    committed: int | None = None
+    # The ids of the models that it can add differences to.
+    holds: tuple[int, ...] = ()
     # The last round in which it was late.
     late_in: int = 0
     # If it missed a deadline while downloading, it stays overdue until this time or until a model reaches it.

@@ -95,7 +95,6 @@ class Roster:
             member.readiness = None
             member.knows_layout = False
             member.last_role = None
-            member.committed = None
         return [effect for name in list(self.members) for effect in self._assign(name)]
 
     def see(self, name: str, site: str | None, presence: Presence, now: float) -> list[Publish]:
@@ -290,6 +289,7 @@ class Roster:
     def _make_ready(self, name: str, answer: object) -> None:
         member, self.ready[name] = self.members[name], answer
         member.apply(Trigger.PREPARED)
+        member.holds = (member.readiness and member.readiness.holds) or ()
         # Under epsilon no metric leaves a client.
         member.evaluates = (
             member.readiness.evaluates if member.readiness and not self._config.settings.epsilon else ()

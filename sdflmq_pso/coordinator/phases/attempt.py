@@ -45,7 +45,9 @@ class Attempt:
         self.sites = {name: site for name in tree.order if (site := members[name].site)}
         self._state = state
         topics = {root: members[root].topics for root in tree.roots}
-        codec = state.codec if phase == "train" else exact(state.codec)
+        codec = state.update_codec if phase == "train" else exact(state.codec)
+        if phase == "seed" and state.rounds_first_model(members[tree.root].holds):
+            codec = state.codec
         if masked:
             expected = Expected(masked.weights.schema, codec, state.chunk_bytes)
         else:

@@ -59,7 +59,8 @@ class LateClients(Poll):
         assert state.broadcast
         if self._stand_ins:
             id, schema = state.next_id(role.id.round), state.model.schema
-            role = state.role(name, id, "train", late=True, config=role.config, budget=role.budget)
+            fields = {"config": role.config, "budget": role.budget, "codec": state.update_codec}
+            role = state.role(name, id, "train", late=True, **fields)
             collector = Collector(
                 {name: contributors_hash([name])},
                 Expected.of("train", schema, role.codec, role.chunk_bytes, state.pipeline),
@@ -141,6 +142,7 @@ class LateClients(Poll):
             state.traffic.count_site(member.site, size)
         if why := state.diverged(update).get(name):
             raise InputError(why)
+        state.committed[name] = work.role.id.sequence
         if update.weights and self._stand_ins:
             self._stand_ins.keep(
                 name, StandIn.of(work.pipeline.decode(update), work.pipeline.model, work.role.id.round)

@@ -8,6 +8,7 @@ from typing import Any
 from sdflmq_pso.aggregation.optimisers import create_optimiser
 from sdflmq_pso.aggregation.registry import DEFAULT_AGGREGATION
 from sdflmq_pso.coordinator.activity import ReadClock, Steps
+from sdflmq_pso.coordinator.broadcast.packing import SAVED
 from sdflmq_pso.coordinator.masking.privacy_ledger import PrivacyLedger
 from sdflmq_pso.coordinator.phases.policy import RoundPolicy
 from sdflmq_pso.coordinator.state import CoordinatorState
@@ -80,7 +81,8 @@ class TrainingLoop:
     def moments(self) -> dict[str, Array]:
         """What has to be stored beside the model to go on from it exactly."""
         model = self.model
-        return self._optimiser.state() | {_EXACT + s.name: model.view(s) for s in model.schema.half_floats}
+        exact = {_EXACT + spec.name: model.view(spec) for spec in model.schema.half_floats}
+        return self._optimiser.state() | exact | self._state.packer.state()
 
     def run(self) -> Steps[None]:
         config, history = self.settings, self._inputs.history
@@ -146,13 +148,18 @@ class TrainingLoop:
                 yield Summary({"agreed": self.agreed})
 
     def begin(
-        self, params: dict[str, Any], weights: Weights | None = None, moments: Mapping[str, Array] = {}
+        self,
+        params: dict[str, Any],
+        weights: Weights | None = None,
+        moments: Mapping[str, Array] = {},
+        committed: Mapping[str, int] = {},
     ) -> Steps[None]:
         """Start a job from `weights` and the optimiser's `moments`, or else from `init` or a client's own."""
         agreement = self._inputs.agreement
         shared = agreement.for_clients(self.agreed) if agreement else self.agreed
         yield from self._await_clients(params, shared, weights.schema if weights else None)
-        if self._inputs.init and not weights:
+        fresh = not weights
+        if self._inputs.init and fresh:
             roster = self._state.roster
             assert roster.schema
             weights = self._inputs.init.weights(roster.schema, roster.ready.values())
@@ -160,12 +167,14 @@ class TrainingLoop:
         for spec in weights.schema.half_floats if weights else ():
             if weights and _EXACT + spec.name in moments:
                 weights.view(spec)[...] = moments[_EXACT + spec.name]
-        self.model = yield from self._rounds.start(self.round, weights)
+        self.model = yield from self._rounds.start(self.round, weights, fresh=fresh)
         members = self._state.roster.members
         if self.settings.aggregators and not any(member.trusted for member in members.values()):
             self._state.warn(f"--aggregators matches none of {', '.join(sorted(members)):.200}")
         self._advice.describe(self.model.schema, len(self._state.roster.ready))
-        self._optimiser.restore({name: own for name, own in moments.items() if not name.startswith(_EXACT)})
+        self._optimiser.restore({n: own for n, own in moments.items() if not n.startswith((_EXACT, SAVED))})
+        self._state.packer.restore(moments, self.model)
+        self._state.restore_committed(committed)
         self._first_round = self.round + 1
         yield from self.evaluate("sync", patient=True)
 
@@ -176,7 +185,9 @@ class TrainingLoop:
     def resume(self, params: dict[str, Any]) -> Steps[None]:
         """Take up the job that the checkpoint was made in."""
         assert self.saved
-        yield from self.begin(params, self.saved.model, self.saved.arrays)
+        yield from self.begin(
+            params, self.saved.model, self.saved.arrays, self.saved.state.get("committed", {})
+        )
 
     def finish(self, metrics: dict[str, Any]) -> Steps[None]:
         self._rounds.attendance.conclude(self._evaluation.unheard)
@@ -208,6 +219,7 @@ class TrainingLoop:
             "began": self._rounds.began,
             "groups": self.policy.groups.state(),
             "score_names": self._score_names,
+            "committed": dict(self._state.committed),
             "strategy": self._strategy.state(),
             "beliefs": self._strategy.all_beliefs(),
         }

@@ -59,6 +59,7 @@ class Placement:
         # A parent's word of an arrival can get lost, but all updates are of about one size.
         usual = max(attempt.bytes.values())
         for name, parent in attempt.tree.parent.items():
+            state.committed[name] = attempt.id.sequence
             size = attempt.bytes.get(name, usual)
             state.traffic.count(name, "up", size)
             if parent:
@@ -68,4 +69,3 @@ class Placement:
             if member := state.roster.members.get(name):
                 end = attempt.arrivals.get(name) or attempt.notices.get(parent or "", state.now)
                 member.upload = max(0, end - attempt.notices.get(name, end))
-                member.committed = attempt.id.sequence

@@ -25,6 +25,7 @@ from sdflmq_pso.protocol.messages import Job, Phase
 from sdflmq_pso.store.records import Record
 from sdflmq_pso.tensors import layout
 from sdflmq_pso.tensors.codecs import exact
+from sdflmq_pso.tensors.compact.payload import model_id
 from sdflmq_pso.tensors.lossy import Packed
 from sdflmq_pso.tensors.schema import Schema
 from sdflmq_pso.tensors.weights import Weights
@@ -86,8 +87,11 @@ class Rounds:
         state.announce(job, schema)
         yield AwaitClients(state, minimum, timeout, self.present)
 
-    def start(self, round: int, weights: Weights | None) -> Steps[Weights]:
-        """Publish the job's first model: `weights`, and for all that those lack, a client's own."""
+    def start(self, round: int, weights: Weights | None, *, fresh: bool) -> Steps[Weights]:
+        """Publish the job's first model: `weights`, and for all that those lack, a client's own.
+
+        Only a `fresh` model, which the run has not trained yet, may be rounded.
+        """
         state, roster = self._state, self._state.roster
         assert roster.schema
         self.began = self.began or len(roster.ready)
@@ -107,6 +111,8 @@ class Rounds:
         # A checkpoint does not say which tensors are buffers or tied, but the clients do.
         model = layout.settle(weights, roster.schema, roster.ready.values())
         roster.schema = model.schema
+        if fresh and state.codec == "compact" and state.rounds_first_model([model_id(model)]):
+            model = state.packer.pack_first(model)
         state.publish(Packed(model, {}), round)
         for step in self._steps:
             step.begin(round)
@@ -124,7 +130,7 @@ class Rounds:
         began, state.traffic = state.now, Traffic()
         names, quorum = self._choose(), self._training_quorum
         state.engaged = set(names)
-        state.fit_to_links(state.model.schema, state.codec, names)
+        state.fit_to_links(state.model.schema, state.update_codec, names)
         place, fields = self._placement.place, {"config": config}
         request = Request(
             "train", number, names, quorum, place, self._ranked, groups=policy.groups, fields=fields
@@ -147,7 +153,7 @@ class Rounds:
                 dict((of_tree | gathering.record)["weights"]),
                 total.examples,
             )
-            outgoing = state.pack(optimise(state.model, total.weights, info))
+            outgoing = state.pack(optimise(state.model, total.weights, info), len(total.contributors))
         record = Record(
             round=number,
             delay=state.now - gathering.began,

@@ -15,6 +15,7 @@ from sdflmq_pso.protocol.events import Publish
 from sdflmq_pso.protocol.fields import MAX_EXAMPLES
 from sdflmq_pso.protocol.messages import Chunk, Credit, Offer, Phase, contributors_hash
 from sdflmq_pso.protocol.transfer.chunks import chunk_spans
+from sdflmq_pso.protocol.transfer.compact import receiver_for
 from sdflmq_pso.protocol.transfer.receiver import Receiver, Sink
 from sdflmq_pso.tensors.codecs import Codec, exact
 from sdflmq_pso.tensors.schema import Schema, Span
@@ -169,7 +170,7 @@ class Collector:
                 norm_check.check(span, values)
             fold(span, values)
 
-        receiver = Receiver(offer, expected.schema, sink, base=expected.base, session=self._session)
+        receiver = receiver_for(offer, expected.schema, sink, base=expected.base, session=self._session)
         self._count(sender, _announced(offer))
         self.receivers[sender] = receiver
         return receiver

@@ -36,7 +36,7 @@ class Receiver:
         self._digest: str | None = None
         self._credit = FEWEST_CREDITS
         if manifest := offer.manifest:
-            _check_schema(manifest, schema)
+            check_schema(manifest, schema)
             self._spans = chunk_spans(schema, manifest.codec, manifest.chunk_bytes)
             self._digest = manifest.digest
             self._credit = credit_chunks(manifest.chunk_bytes)
@@ -98,7 +98,7 @@ class Receiver:
             self._sink = self._base = None
 
 
-def _check_schema(manifest: Manifest, schema: Schema) -> None:
+def check_schema(manifest: Manifest, schema: Schema) -> None:
     if not manifest.tensors:
         if manifest.schema_hash != schema.fingerprint:
             raise InputError("its model has other tensors than the federation's")

@@ -1,0 +1,83 @@
+"""A job's global models under a lossy codec: each is rounded, and kept as its difference from the last."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from sdflmq_pso.protocol.transfer.chunks import chunk_spans
+from sdflmq_pso.tensors import lossy
+from sdflmq_pso.tensors.codecs import Codec, exact
+from sdflmq_pso.tensors.compact.effort import held_back, next_effort
+from sdflmq_pso.tensors.compact.encoder import compact, effort_for, roundable
+from sdflmq_pso.tensors.compact.first_model import compact_first
+from sdflmq_pso.tensors.compact.payload import MAX_DIFFERENCES, ZEROS, model_id, raw_bytes
+from sdflmq_pso.tensors.weights import Array, Weights
+
+# The names of what a checkpoint keeps, beside the optimiser's arrays.
+SAVED = "__compact__/"
+_EFFORT, _REMAINDER = SAVED + "effort", SAVED + "remainder/"
+
+
+class Difference(NamedTuple):
+    """What leads from the model whose id is `base` to the next. Only `compact` has a `payload`."""
+
+    base: int
+    payload: bytes = b""
+
+
+class ModelPacker:
+    def __init__(self) -> None:
+        # The factor on the bits that everyone spends under `compact`.
+        self.effort = 1.0
+        self._remainder: Weights | None = None
+        # They lead to the model whose id is `_latest`, and together take fewer bytes than it does.
+        self._differences: list[Difference] = []
+        self._latest: int | None = None
+
+    def pack_first(self, weights: Weights) -> Weights:
+        """Under `compact`, a first model that few clients hold, exactly as they will have it."""
+        packed = compact_first(weights)
+        self._add(Difference(ZEROS, packed.payload), packed.weights)
+        return packed.weights
+
+    def pack(
+        self, weights: Weights, model: Weights, codec: Codec, chunk_bytes: int, contributors: int
+    ) -> lossy.Packed:
+        """The model after `model`, exactly as the clients will have it."""
+        if codec == exact(codec):
+            return lossy.Packed(weights, {})
+        if codec != "compact":
+            rounded = lossy.pack(weights, model, chunk_spans(weights.schema, codec, chunk_bytes), codec)
+            self._differences = [Difference(model_id(model))] if rounded.bodies else []
+            self._latest = model_id(rounded.weights)
+            return rounded
+        if self._remainder:
+            self.effort = next_effort(self.effort, held_back(weights, model, self._remainder))
+        packed = compact(weights, model, self.effort * effort_for(contributors), self._remainder)
+        self._remainder = packed.remainder
+        self._add(Difference(model_id(model), packed.payload), packed.weights)
+        return lossy.Packed(packed.weights, {})
+
+    def differences_to(self, model: int) -> list[Difference]:
+        """Those that lead to the model with this id, oldest first."""
+        return list(self._differences) if model == self._latest else []
+
+    def state(self) -> dict[str, Array]:
+        if not (remainder := self._remainder):
+            return {}
+        owed = {_REMAINDER + spec.name: remainder.view(spec) for spec in roundable(remainder.schema)}
+        return owed | {_EFFORT: np.array([self.effort])}
+
+    def restore(self, saved: Mapping[str, Array], model: Weights) -> None:
+        if _EFFORT in saved:
+            self.effort, self._remainder = float(saved[_EFFORT][0]), Weights.zeros(model.schema)
+            for spec in roundable(model.schema):
+                self._remainder.view(spec)[...] = saved.get(_REMAINDER + spec.name, 0)
+
+    def _add(self, difference: Difference, model: Weights) -> None:
+        kept = [*(self._differences if difference.base == self._latest else ()), difference]
+        size = sum(len(own.payload) for own in kept)
+        while kept and (size >= raw_bytes(model.schema) or len(kept) > MAX_DIFFERENCES):
+            size -= len(kept.pop(0).payload)
+        self._differences, self._latest = kept, model_id(model)
