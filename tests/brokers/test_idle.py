@@ -1,62 +1,16 @@
 """What an idle link costs, and that it is still given up quickly once it is used."""
 
-import time
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 
 import sdflmq_pso as fl
 from sdflmq_pso.api.functions import coordinate
-from sdflmq_pso.brokers.local import free_port
-from sdflmq_pso.runtime import driver, watch
-from sdflmq_pso.security.provision.authority import Authority, key_pem
-from sdflmq_pso.transport import connection, link, pump
+from sdflmq_pso.runtime import watch
+from sdflmq_pso.transport import connection
 from sdflmq_pso.transport.address import Address
+from tests.brokers.idle import HEADER_BYTES, HOURS_IN_A_MONTH, Clock, Meter, on_the_wire, with_tls
 from tests.brokers.relay import CONNECT, Relay, body, kind, packets, pieces
-from tests.brokers.servers import Party, await_passage, background, plain, running, until
-
-HOURS_IN_A_MONTH = 31 * 24
-# IP, and TCP with timestamps.
-HEADER_BYTES = {"IPv4": 20 + 32, "IPv6": 40 + 32}
-
-
-class Clock:
-    """The time of all links and state machines in this process, which a test moves ahead."""
-
-    def __init__(self, monkeypatch):
-        self._ahead, self._looked, self._drivers = 0, {}, []
-        for module in (pump, link, driver):
-            monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=self._now))
-        keep_alive, start = pump.Pump._keep_alive, driver.Driver.start
-
-        def look(own, now):
-            code = keep_alive(own, now)
-            self._looked[own] = now
-            return code
-
-        monkeypatch.setattr(pump.Pump, "_keep_alive", look)
-        monkeypatch.setattr(driver.Driver, "start", lambda own: self._drivers.append(own) or start(own))
-
-    def _now(self):
-        return time.monotonic() + self._ahead
-
-    def skip(self, seconds, *, answered=True):
-        """Return once every link has acted on the new time, and has had its ping `answered`."""
-        self._ahead += seconds
-        now = self._now()
-        for own in self._drivers:
-            own._alarm_changed.set()
-        for own in list(self._looked):
-            while own._worker.is_alive() and (self._looked[own] < now or (answered and own._pinged)):
-                own._wake()
-                time.sleep(0.001)
-
-    def settle(self, party):
-        """Get past the ping that follows a link's first traffic."""
-        until(lambda: not party.connection._link._pump.unacknowledged())
-        for _ in range(2):
-            self.skip(6)
+from tests.brokers.servers import Party, await_passage, background, running, until
 
 
 @pytest.fixture
@@ -66,25 +20,15 @@ def clock(monkeypatch):
 
 @pytest.mark.parametrize("coordinator", ["absent", "waiting"])
 def test_an_idle_client_over_tls_costs_under_5_mb_a_month(tmp_path, clock, coordinator):
-    authority, port, segments = Authority.create(), free_port(), []
-    pair = authority.for_broker(["127.0.0.1"])
-    (tmp_path / "ca.crt").write_text(authority.certificate_pem)
-    (pem := tmp_path / "server.pem").write_text(pair.certificate_pem + key_pem(pair.key))
-    broker = plain(tmp_path, f"user root\nlistener {port} 127.0.0.1\ncertfile {pem}\nkeyfile {pem}\n")
-
-    def counting(stream):
-        for piece in pieces(stream):
-            segments.append(len(piece))
-            yield piece
-
+    broker, port = with_tls(tmp_path)
     # Without a coordinator, a client with the default patience would end after ten minutes.
     options = {"patience": 10**6} if coordinator == "absent" else {}
     with (
         running(broker),
-        Relay(f"mqtt://127.0.0.1:{port}", counting, counting) as relay,
+        Meter(port) as relay,
         Party(broker.url, ["sdflmq/v1/default/inbox/a/coordinator"]) as onlooker,
         fl.join(
-            f"mqtts://127.0.0.1:{relay.port}",
+            relay.url,
             name="a",
             model={"w": np.zeros(3)},
             credentials=tmp_path,
@@ -97,19 +41,17 @@ def test_an_idle_client_over_tls_costs_under_5_mb_a_month(tmp_path, clock, coord
             until(lambda: b"standby" in onlooker.hear()[1])
         for _ in range(10):
             clock.skip(6)
-        segments.clear()
+        relay.segments.clear()
         for _ in range(600):
             clock.skip(6)
-        hour = segments.copy()
+        hour = relay.segments.copy()
         assert not rounds.done()
         if coordinator == "waiting":
             assert (
                 watch.stop(Address.parse(broker.url), "default").state == run.result(30).status == "stopped"
             )
-    # Every second segment is an answer, and each answer is acknowledged in a segment of its own.
     megabytes = {
-        version: round((sum(hour) + 1.5 * len(hour) * header) * HOURS_IN_A_MONTH / 1e6, 2)
-        for version, header in HEADER_BYTES.items()
+        version: round(on_the_wire(hour, version) * HOURS_IN_A_MONTH / 1e6, 2) for version in HEADER_BYTES
     }
     print(f"{len(hour)} segments with {sum(hour)} bytes in an hour; MB in 31 days: {megabytes}")
     assert len(hour) >= 2 * (3600 // (connection.KEEPALIVE_SECONDS + 6)), "it must keep its link alive"

@@ -79,12 +79,15 @@ class LiveWorld(World):
                 clock.now < began + RECOVERY, f"no run is compared after the faults: {self.failed_runs[-1:]}"
             )
         self.training = False
-        began = clock.now
-        while self.behind():
-            self.wait(PAUSE)
-            require(clock.now < began + RECOVERY + CHECK_IN, f"{self.behind()} lack the live version")
+        self.settle()
         self.finished = True
         return self
+
+    def settle(self):
+        deadline = self.clock.now + RECOVERY + CHECK_IN
+        while self.behind():
+            self.wait(PAUSE)
+            require(self.clock.now < deadline, f"{self.behind()} lack the live version")
 
     def start(self):
         for name in self.names:
