@@ -104,8 +104,9 @@ class Member:
         self._model_lock, self._model_in_use = threading.Lock(), ExitStack()
         self._on_live, self._keeper = on_live, LiveKeeper(settings, self._go_live)
         restored = self._keeper.restore()
-        self._stays = settings.stays or bool(restored)
-        self._driver = connect(settings.model_copy(update={"stays": self._stays}), self._take)
+        # True if it has a use without its hub, and so connects in the background.
+        self.stays = settings.stays or bool(restored)
+        self._driver = connect(settings.model_copy(update={"stays": self.stays}), self._take)
         if restored:
             self._driver.dispatch(restored)
         self._driver.start()
@@ -315,7 +316,7 @@ class Member:
     @property
     def _outlasts_errors(self) -> bool:
         """Whether an error costs this client only its part in a trial or a run, and does not end it."""
-        return bool(self._job.trial or self._job.service or self._stays)
+        return bool(self._job.trial or self._job.service or self.stays)
 
     def _give_up(self, error: Exception) -> bool:
         """Tell the coordinator that the work has failed, unless the error is to end this client."""

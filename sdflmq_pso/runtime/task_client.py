@@ -25,6 +25,7 @@ from sdflmq_pso.tasks import (
     get_task,
 )
 from sdflmq_pso.tasks.base import Split
+from sdflmq_pso.tasks.versions import compare
 from sdflmq_pso.tensors.adapter import ModelAdapter
 from sdflmq_pso.tensors.models import adapt
 
@@ -74,8 +75,6 @@ class TaskHost:
     def compare(
         self, job: Job, live: LiveVersion
     ) -> tuple[Mapping[str, Metric], Mapping[str, Metric]] | None:
-        from sdflmq_pso.tasks.versions import compare
-
         assert self._learner
         if not (job.task and live.task):
             return None
@@ -115,7 +114,8 @@ def serve(
         with Member(settings, host, connect, on_live) as member:
             on_join(member)
             source = data.data or "generated data"
-            log.info("%s takes part in federation %r, with %s", name, settings.federation, source)
+            link = "connects" if member.stays else "is connected"
+            log.info("%s %s to federation %r, with %s", name, link, settings.federation, source)
             train(member, host)
         if log.isEnabledFor(logging.INFO) and member._layout and member._job.noise and not member._changed:
             # Under ε no metric leaves a client, so this is the only place to see how good the model is.

@@ -14,8 +14,7 @@ from sdflmq_pso.aggregation.masking import accounting
 from sdflmq_pso.client.commands import Load, Prepare, Prepared, Work, Worked
 from sdflmq_pso.protocol.events import End
 from sdflmq_pso.protocol.messages import Job
-from sdflmq_pso.runtime import member as members
-from sdflmq_pso.runtime import task_client
+from sdflmq_pso.runtime import client_driver, task_client
 from sdflmq_pso.runtime.privacy_budget import PrivacyBudget
 from sdflmq_pso.settings.client import ClientSettings
 from sdflmq_pso.tasks import ClientData, get_task
@@ -29,9 +28,10 @@ class Scripted:
     """A driver that gives its commands one by one, and keeps the answers."""
 
     def __init__(self, monkeypatch):
-        monkeypatch.setattr(members, "client_driver", self._connect)
+        monkeypatch.setattr(client_driver, "site_of", lambda address: None)
+        monkeypatch.setattr(client_driver, "Driver", self._connect)
 
-    def _connect(self, settings, perform):
+    def _connect(self, machine, address, perform, *_, **__):
         self._perform, self.events, self.told = perform, [], None
         return self
 

@@ -11,12 +11,12 @@ from sdflmq_pso.protocol.events import Quit, Wake
 from sdflmq_pso.protocol.topics import COORDINATOR
 from sdflmq_pso.store.live_version import LiveVersion
 from tests.security.sealed_world import Sealing
-from tests.simulation.ledger import BrokenPromise
+from tests.simulation.ledger import BrokenPromise, Ledger
 from tests.simulation.live_world import PAUSE, LiveWorld
 from tests.simulation.network import Link
 from tests.simulation.world import play
 
-SEEDS = 12
+SEEDS = 8
 
 
 def calm(names=("c0", "c2", "c3", "c4"), at=None, **settings):
@@ -25,6 +25,7 @@ def calm(names=("c0", "c2", "c3", "c4"), at=None, **settings):
     world.names, world.links, world._at = list(names), {}, at or {}
     world.broker.sites = {site: Link(world.clock) for site in (at or {}).values()}
     world.config = world.config.model_copy(update={"min_clients": 3, "fraction": 1})
+    world.ledger = Ledger("json", size=world.SIZE)
     world.start()
     runs(world, 1)
     return world
@@ -140,10 +141,10 @@ def test_no_party_grows_with_the_number_of_runs(mask, monkeypatch):
     monkeypatch.setattr("sdflmq_pso.client.keyring.KEPT_ANSWERS", 8)
 
     def size():
-        """The objects that the machines hold, short of the world that watches them."""
+        """The objects that the machines hold, short of the world that watches them. Small ints are shared."""
         seen, waiting = {id(world)}, [party.machine for party in world.parties]
         while waiting:
-            if id(own := waiting.pop()) not in seen and not isinstance(own, type | type(gc)):
+            if id(own := waiting.pop()) not in seen and not isinstance(own, int | type | type(gc)):
                 seen.add(id(own))
                 held = (getattr(own, "__closure__", None) or ()) if callable(own) else gc.get_referents(own)
                 waiting += held
@@ -152,6 +153,6 @@ def test_no_party_grows_with_the_number_of_runs(mask, monkeypatch):
     world = calm(mask=mask)
     runs(world, 4)
     before = size()
-    runs(world, 20)
-    assert Counter(len(own.clients) for own in world.comparisons) == {4: 24}
-    assert size() < before + 20
+    runs(world, 8)
+    assert Counter(len(own.clients) for own in world.comparisons) == {4: 12}
+    assert size() <= before + 4

@@ -12,6 +12,7 @@ from sdflmq_pso.metrics import figures
 from sdflmq_pso.protocol.messages import COMPARED, LIVE
 from sdflmq_pso.store.live_version import LiveVersion
 from sdflmq_pso.tasks import TaskModel
+from sdflmq_pso.tasks.versions import comparable
 from sdflmq_pso.tensors import layout
 from sdflmq_pso.tensors.weights import Weights
 
@@ -84,8 +85,6 @@ def compare(
 
 
 def _same_question(state: CoordinatorState, agreed: dict[str, Any], live: LiveVersion) -> bool:
-    from sdflmq_pso.tasks.versions import comparable
-
     job = state.job
     if not (job.task and live.task):
         return job.task == live.task
