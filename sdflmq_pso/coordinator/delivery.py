@@ -33,7 +33,8 @@ class Delivery:
     ) -> None:
         self.version = version
         if version.task:
-            version = replace(version, agreed=Agreement(version.task).for_clients(version.agreed))
+            kind = {key: own for key, own in version.agreed.items() if key == "generated"}
+            version = replace(version, agreed=Agreement(version.task).for_clients(version.agreed) | kind)
         self.digest = version.digest()
         content = Weights.of({LIVE: np.frombuffer(version.dump(), np.uint8)})
         codec: Codec = "base64" if is_text(config.settings.codec) else "binary"
