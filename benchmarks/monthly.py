@@ -13,9 +13,9 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-from sdflmq_pso.api.models import ask, listing
 
 import sdflmq_pso as fl
+from sdflmq_pso.api.models import ask, listing
 from sdflmq_pso.brokers.local import free_port
 from sdflmq_pso.protocol.topics import COORDINATOR
 from sdflmq_pso.runtime import watch

@@ -4,11 +4,11 @@ from contextlib import ExitStack, closing, contextmanager
 
 import numpy as np
 import pytest
-from tests.service.plant import Plant
 
 import sdflmq_pso as fl
 from sdflmq_pso.transport import connection
 from tests.brokers.servers import background, plain, running, until
+from tests.service.plant import Plant
 
 
 @pytest.fixture
