@@ -61,6 +61,8 @@ def clients_on_threads(monkeypatch):
     from sdflmq_pso.api import local
 
     executor = ThreadPoolExecutor(32)
-    monkeypatch.setattr(local, "ProcessLauncher", lambda client: local.ExecutorLauncher(executor, client, 60))
+    monkeypatch.setattr(
+        local, "ProcessLauncher", lambda client, *_: local.ExecutorLauncher(executor, client, 60)
+    )
     yield
     executor.shutdown(wait=False)

@@ -1,7 +1,8 @@
-"""A run's broker and clients on this machine, or on an executor."""
+"""A run's clients on this machine or on an executor, and their network: memory, or a broker."""
 
 import linecache
 import logging
+import math
 import re
 import threading
 from collections.abc import Iterator
@@ -9,19 +10,28 @@ from concurrent.futures import Executor
 from contextlib import ExitStack, contextmanager
 from fnmatch import fnmatchcase
 
+from sdflmq_pso.api.preparing import address_of
 from sdflmq_pso.api.settings import Settings
 from sdflmq_pso.brokers.local import local_broker
+from sdflmq_pso.coordinator.phases.policy import RoundPolicy
 from sdflmq_pso.errors import Error, InputError, RunError
+from sdflmq_pso.placement import Strategy
+from sdflmq_pso.placement.pso import Pso
 from sdflmq_pso.protocol.topics import check_name
-from sdflmq_pso.runtime.coordination import Coordination
+from sdflmq_pso.runtime.coordination import Coordination, Memory
 from sdflmq_pso.simulation.clients import ProcessLauncher
 from sdflmq_pso.simulation.clients_executor import ExecutorLauncher
 from sdflmq_pso.simulation.launcher import ClientError, ClientFunction, Launcher, Placing
-from sdflmq_pso.tasks import ClientData, get_task
+from sdflmq_pso.simulation.memory import MemoryNetwork
+from sdflmq_pso.tasks import BUILT_IN, ClientData, get_task
+from sdflmq_pso.transport.address import Address
 
 log = logging.getLogger(__name__)
 
 DEFAULT_CLIENTS = 10
+MAX_CONNECTED_CLIENTS = 5_000
+# It brings torch, which the workers of a built-in task then need not import.
+_LEARNER = "sdflmq_pso.tasks.learners.torch_learner"
 # A client's process and the coordinator both report its end. One may come this long after the other.
 _TRAILING_SECONDS = 2.0
 
@@ -43,18 +53,24 @@ class LocalFederation:
         _check_names(settings, names)
         self._slowdowns = _slowdowns(settings, names)
         self._launcher: Launcher = (
-            ProcessLauncher(client)
+            ProcessLauncher(client, settings.workers, [_LEARNER] if settings.task in BUILT_IN else [])
             if executor is None
-            else ExecutorLauncher(executor, client, settings.start_timeout)
+            else ExecutorLauncher(executor, client, settings.start_timeout, settings.workers)
         )
 
     @contextmanager
-    def started(self, coordination: Coordination) -> Iterator[str]:
-        """Gives the broker's URL."""
+    def started(self, coordination: Coordination, strategy: Strategy) -> Iterator[Address | Memory]:
+        """Gives the network on which the clients are."""
         settings, count = self._settings, len(self.clients)
         with ExitStack() as stack:
-            url = settings.broker
-            if not url:
+            url, network = settings.broker or "", None
+            if not _needs_broker(settings, strategy):
+                network = MemoryNetwork(_patience(settings))
+            elif count > MAX_CONNECTED_CLIENTS:
+                raise InputError(
+                    f"on a broker, clients must be at most {MAX_CONNECTED_CLIENTS:,}, got {count}"
+                )
+            elif not url:
                 broker = stack.enter_context(local_broker(settings.engine))
                 log.info("started %s at %s", broker.engine, url := broker.url)
             what = (
@@ -62,13 +78,21 @@ class LocalFederation:
             )
             log.info("%d clients train %s", count, what)
             placings = [
-                Placing(index, count, own, url, settings.federation, self._slowdowns.get(own.name, 1))
+                Placing(
+                    index,
+                    count,
+                    own,
+                    url,
+                    settings.federation,
+                    self._slowdowns.get(own.name, 1),
+                    settings.seed,
+                )
                 for index, own in enumerate(self.clients)
             ]
             ends = _Ends(coordination, self._names, settings.quorum, self._own_model)
-            let_leave = stack.enter_context(self._launcher.launch(placings, ends.note))
+            let_leave = stack.enter_context(self._launcher.launch(placings, ends.note, network))
             try:
-                yield url
+                yield network.host if network else address_of(settings, url)
             except Error:
                 ends.raise_cause(_TRAILING_SECONDS if self._own_model else 0)
                 raise
@@ -78,6 +102,20 @@ class LocalFederation:
                 ends.raise_cause(settings.round_timeout)
                 if ends.running:
                     log.warning("gave up waiting for the function of %s to return", min(ends.running))
+
+
+def _needs_broker(settings: Settings, strategy: Strategy) -> bool:
+    """Whether the user has asked for a broker, or for something that only the times on one can show."""
+    learns_from_times = type(strategy) is not Pso and type(strategy).learn is not Strategy.learn
+    paced = settings.emulate_slow or settings.publish_rate or settings.byte_rate
+    return bool(settings.broker or settings.engine != "auto" or paced or learns_from_times)
+
+
+def _patience(settings: Settings) -> float:
+    """How long a client's result may wait for earlier ones, and still meet its deadline."""
+    if RoundPolicy(settings).hurries:
+        return 0
+    return 0.9 * min(settings.round_timeout, settings.train_timeout or math.inf)
 
 
 class _Ends:

@@ -35,7 +35,7 @@ from sdflmq_pso.coordinator.training.loop import TrainingLoop
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol.topics import Topics
 from sdflmq_pso.report import trackers
-from sdflmq_pso.runtime.coordination import Coordination
+from sdflmq_pso.runtime.coordination import Coordination, Memory
 from sdflmq_pso.runtime.run_inputs import inputs_of
 from sdflmq_pso.simulation.launcher import ClientFunction
 from sdflmq_pso.store.audit import Stored, audit
@@ -44,6 +44,7 @@ from sdflmq_pso.store.folder import RunFolder
 from sdflmq_pso.store.reading import JOURNAL, read_summary
 from sdflmq_pso.store.records import Record
 from sdflmq_pso.store.trials import Trial
+from sdflmq_pso.transport.address import Address
 
 log = logging.getLogger(__name__)
 
@@ -107,9 +108,9 @@ class Launch:
         folder.held.wanted = on_round is not None
         try:
             on_round, on_trial = function_of("on_round", on_round), function_of("on_trial", on_trial)
-            with self._listener(on_round, on_trial) as on_news, self._reach(self._coordination) as url:
+            with self._listener(on_round, on_trial) as on_news, self._reach(self._coordination) as network:
                 self.lines.say(f"who can read a client's update: {readers(self.settings)}")
-                self._coordination.run(address_of(self.settings, url), on_news)
+                self._coordination.run(network, on_news)
         except KeyboardInterrupt:
             if folder.exists:
                 rounds = folder.summary["rounds"]
@@ -177,13 +178,12 @@ class Launch:
 
         return Coordination(config, folder, plan)
 
-    def _reach(self, coordination: Coordination) -> AbstractContextManager[str]:
-        """Gives the broker's URL."""
+    def _reach(self, coordination: Coordination) -> AbstractContextManager[Address | Memory]:
         if self._local:
-            return self._local.started(coordination)
+            return self._local.started(coordination, self._strategy)
         name, broker, count = self.settings.federation, self.settings.broker, self.settings.min_clients
         log.info("federation %r at %s waits for %d clients", name, broker, count)
-        return nullcontext(str(broker))
+        return nullcontext(address_of(self.settings, str(broker)))
 
     @contextmanager
     def _listener(

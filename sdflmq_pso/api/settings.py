@@ -39,11 +39,16 @@ class Settings(RunSettings):
     )
 
     data: UserPath | None = option(None, LOCAL, "A file or folder. Without it, data is generated.")
-    clients: Annotated[int, Field(ge=1), at_most("simulation.clients:MAX_CLIENTS")] | None = option(
+    clients: Annotated[int, Field(ge=1), at_most("protocol.fields:MAX_MEMBERS")] | None = option(
         None, LOCAL, "How many.", shown="what the task finds in the data"
     )
+    workers: Annotated[int, Field(ge=1, le=1024)] | None = option(
+        None, LOCAL, "The processes that the clients share.", shown="one for each core"
+    )
     engine: Annotated[Engine, AnyCase] = option(
-        "auto", LOCAL, "The broker to start without --broker: auto, mosquitto or amqtt."
+        "auto",
+        LOCAL,
+        "A broker to start: mosquitto or amqtt. With auto, messages pass in memory if they can.",
     )
     emulate_slow: dict[str, Annotated[float, Field(ge=1, le=1000)]] = option(
         {}, LOCAL, "Emulate a slow device as NAME=FACTOR; NAME may hold *. May be repeated."

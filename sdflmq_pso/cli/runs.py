@@ -4,7 +4,7 @@ from sdflmq_pso.cli.options import as_arguments, with_options
 from sdflmq_pso.console import write
 
 # The options that are about clients on this machine.
-LOCAL_ONLY = ("data", "clients", "engine", "emulate_slow")
+LOCAL_ONLY = ("data", "clients", "workers", "engine", "emulate_slow")
 
 
 @with_options(without=("min_clients", "credentials", "client_id", "publish_rate", "byte_rate"))

@@ -13,6 +13,7 @@ from typing import Any, Protocol
 from sdflmq_pso.errors import Error, RunError
 from sdflmq_pso.protocol import wire
 from sdflmq_pso.protocol.events import Connected, Disconnected, End, Publish, Quit, Received, Subscribe, Tick
+from sdflmq_pso.runtime import turns
 from sdflmq_pso.runtime.pace import paced
 from sdflmq_pso.transport.address import Address
 from sdflmq_pso.transport.connection import Connection
@@ -36,6 +37,15 @@ class StateMachine(Protocol):
     def deadline(self) -> float: ...
 
     def handle(self, event: Any, now: float) -> Sequence[object]: ...
+
+
+def last_effects(machine: StateMachine, caught: Exception) -> tuple[list[Publish], End]:
+    """The effects after the one that failed are dropped, so the machine cannot be trusted to end."""
+    error = caught if isinstance(caught, Error) else RunError(f"{type(caught).__name__}: {caught}")
+    effects: Sequence[object] = ()
+    with suppress(Exception):
+        effects = machine.handle(Quit(error), time.monotonic())
+    return [effect for effect in effects if isinstance(effect, Publish)], End("failed", error)
 
 
 class Running(Protocol):
@@ -93,36 +103,32 @@ class Driver:
         self._connection.close()
 
     def dispatch(self, event: object) -> None:
-        with self._lock:
+        with turns.keeping(), self._lock:
             if self._ended.is_set():
                 return
             try:
                 self._handle(event)
             except Exception as caught:
                 log.debug("while handling %.200r", event, exc_info=True)
-                error = (
-                    caught if isinstance(caught, Error) else RunError(f"{type(caught).__name__}: {caught}")
-                )
-                # The effects after the one that failed are dropped, so the machine cannot be trusted to end.
+                farewells, end = last_effects(self._machine, caught)
                 with suppress(Exception):
-                    self._handle(Quit(error), publish_only=True)
-                self._finish(End("failed", error))
+                    for farewell in farewells:
+                        self._publish(farewell)
+                self._finish(end)
 
-    def _handle(self, event: object, publish_only: bool = False) -> None:
+    def _handle(self, event: object) -> None:
         with paced(self._slowdown):
             effects = self._machine.handle(event, now := time.monotonic())
         for effect in effects:
             if isinstance(effect, Publish):
                 self._publish(effect)
-            elif publish_only:
-                continue
             elif isinstance(effect, Subscribe):
                 (self._connection.subscribe if effect.wanted else self._connection.unsubscribe)(effect.topic)
             elif isinstance(effect, End):
                 self._finish(effect)
             else:
                 self._perform(effect)
-        if self._ended.is_set() or publish_only:
+        if self._ended.is_set():
             return
         if (deadline := self._machine.deadline) <= now:
             self._handle(Tick())

@@ -1,82 +1,79 @@
-"""The child process that hosts local clients. It tells its parent what they print, and how each ends."""
+"""The child process that is a worker. It is forked from the run's process, or started as this module."""
 
 import io
 import logging
 import os
-import pickle
 import shutil
 import sys
 import threading
 from contextlib import suppress
+from dataclasses import dataclass
+from importlib.util import module_from_spec
 from pathlib import Path
-from typing import Any
+from typing import NoReturn
 
 from sdflmq_pso.brokers.children import allow_many_files, read_commands
-from sdflmq_pso.simulation.crowding import make_room
-from sdflmq_pso.simulation.launcher import LocalClient
+from sdflmq_pso.simulation.channel import Channel, Ticket
+from sdflmq_pso.simulation.crowding import limit_threads, make_room
+from sdflmq_pso.simulation.launcher import Placing
 from sdflmq_pso.simulation.shipping import Stored
+from sdflmq_pso.simulation.worker import Worker
 
 _FUNCTION_FILE = "_SDFLMQ_FUNCTION_FILE"
+# What a forked worker has replaced. Freeing it could flush or close something of the parent's.
+_inherited: list[object] = []
 
 
-class _Parent(io.RawIOBase):
-    """The pipe to the parent, which also serves as the stream under `sys.stdout`."""
+@dataclass(frozen=True)
+class Orders:
+    """For the `index`-th of `count` workers. Each of its clients computes on `threads` threads."""
 
-    def __init__(self) -> None:
-        self._pipe, self._lock = os.fdopen(os.dup(1), "wb"), threading.Lock()
-        # What a library writes straight to the descriptor must not get between the messages.
-        os.dup2(2, 1)
-
-    def send(self, *news: object) -> None:
-        with self._lock, suppress(OSError):
-            pickle.dump(news, self._pipe)
-            self._pipe.flush()
-
-    def write(self, printed: Any) -> int:
-        self.send("printed", str(printed, errors="replace"))
-        return len(printed)
-
-    def writable(self) -> bool:
-        return True
-
-    def fileno(self) -> int:
-        return 1
+    ticket: Ticket
+    placings: list[Placing]
+    function: Stored | None
+    index: int
+    count: int
+    threads: int
+    path: list[str]
+    argv: list[str]
 
 
-def _host(client: LocalClient, parent: _Parent) -> None:
-    error = client.run()
-    with suppress(ValueError):
-        sys.stdout.flush()
-    parent.send("ended", client.name, error)
-
-
-def main() -> None:
-    # The coordinator already tells what happens to each client.
-    logging.getLogger("sdflmq_pso").setLevel(logging.ERROR)
-    parent = _Parent()
-    placings, function, place, path, argv = read_commands()
-    sys.stdout = io.TextIOWrapper(io.BufferedWriter(parent), encoding="utf-8", line_buffering=True)
+def work(orders: Orders) -> NoReturn:
+    _inherited.extend((sys.stdout, sys.stderr, sys.modules["__main__"]))
+    function = orders.function
     if function:
-        sys.path[:], sys.argv[:] = path, argv
+        sys.path[:], sys.argv[:] = orders.path, orders.argv
         os.environ[_FUNCTION_FILE] = str(function.path)
     else:
-        sys.stdout = sys.stderr  # A task's own prints are no part of the command's output.
+        os.dup2(2, 1)  # A task's own prints are no part of the command's output.
+    sys.stdout, sys.stderr = _text_stream(1), _text_stream(2)
+    # A process that a client spawns runs `__main__` again, and the user's script may have no guard.
+    sys.modules["__main__"] = module_from_spec(__spec__)
+    # The coordinator already tells what happens to each client.
+    log = logging.getLogger("sdflmq_pso")
+    log.handlers = []
+    log.setLevel(logging.ERROR)
     allow_many_files()
-    make_room(len(placings), *place)
-    clients = [LocalClient(placing, function) for placing in placings]
-    for client in clients:
-        threading.Thread(target=_host, args=(client, parent), daemon=True).start()
-    # Anything on standard input lets the clients leave, and its end is the end of this process.
-    while os.read(0, 1024):
-        for client in clients:
-            client.dismiss()
+    limit_threads(orders.threads)
+    if orders.placings[0].broker:
+        make_room(len(orders.placings), orders.index, orders.count)
+    with suppress(OSError):  # The run may be over already.
+        worker = Worker(Channel.dial(orders.ticket), orders.placings, function)
+        threading.Thread(target=worker.run, daemon=True).start()
+        worker.obey()
+    with suppress(OSError, ValueError):
+        sys.stdout.flush()
     if function:
         shutil.rmtree(function.path.parent, ignore_errors=True)  # The parent may have been killed.
     os._exit(0)  # A thread may be inside torch, where the interpreter's own exit would abort.
 
 
+def _text_stream(descriptor: int) -> io.TextIOWrapper:
+    return open(descriptor, "w", 1, "utf-8", "backslashreplace", closefd=False)
+
+
 if __name__ == "__main__":
-    main()
+    work(read_commands())
 elif __name__ == "__mp_main__" and _FUNCTION_FILE in os.environ:
     # A client has spawned a worker, as a DataLoader does. That needs the script's classes and functions too.
-    globals().update(Stored(Path(os.environ[_FUNCTION_FILE])).load()[1])
+    globals().update(Stored(Path(os.environ[_FUNCTION_FILE])).load(0).defined)

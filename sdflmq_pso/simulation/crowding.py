@@ -1,9 +1,12 @@
-"""Lets hundreds of clients, with three threads each, share one Python interpreter."""
+"""Lets hundreds of clients, each with threads of its own, share one Python interpreter."""
 
+import ctypes
 import os
 import sys
+from contextlib import suppress
 
 CROWD = 20
+_M_ARENA_MAX = -8
 
 
 def usable_cores() -> list[int]:
@@ -21,3 +24,17 @@ def make_room(clients: int, process: int, processes: int) -> None:
     if hasattr(os, "sched_setaffinity"):
         cores = usable_cores()
         os.sched_setaffinity(0, cores[process % len(cores) :: processes])
+
+
+def limit_threads(threads: int) -> None:
+    """Have torch and BLAS compute on so many threads, unless `OMP_NUM_THREADS` says how many."""
+    from threadpoolctl import threadpool_limits
+
+    given = os.environ.setdefault("OMP_NUM_THREADS", str(threads))
+    threads = max(1, int(given)) if given.isdecimal() else threads
+    threadpool_limits(threads, user_api="blas")
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(threads)
+    # With an arena for each thread, glibc would hold on to much of what the clients free.
+    with suppress(AttributeError, OSError, TypeError):
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 2)

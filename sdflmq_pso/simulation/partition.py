@@ -1,6 +1,7 @@
 """Divides a data set among simulated clients."""
 
 import math
+from functools import lru_cache
 from numbers import Integral, Real
 from typing import Any
 
@@ -31,13 +32,26 @@ def partition(labels: Any, parts: int, dirichlet: float | None = None, seed: int
         )
     if not (isinstance(seed, Integral) and seed >= 0):
         raise InputError(f"seed must be a whole number of zero or more, got {seed!r:.80}")
-    random = np.random.default_rng(seed)
-    order = random.permutation(len(labels))
     if dirichlet is None:
-        return np.array_split(order, parts)
+        return [part.copy() for part in _even(len(labels), parts, seed)]
     if not (isinstance(dirichlet, Real) and 0 < dirichlet < math.inf):
         raise InputError(f"dirichlet must be a positive number, got {dirichlet!r:.80}")
-    classes, owners = _classes(labels)[order], np.empty(len(order), np.int64)
+    values = _values(labels)
+    return [part.copy() for part in _skewed(values.tobytes(), values.dtype, parts, dirichlet, seed)]
+
+
+# Each of a worker's clients asks for the same parts.
+@lru_cache(maxsize=4)
+def _even(examples: int, parts: int, seed: int) -> list[Indices]:
+    return np.array_split(np.random.default_rng(seed).permutation(examples), parts)
+
+
+@lru_cache(maxsize=4)
+def _skewed(labels: bytes, dtype: np.dtype[Any], parts: int, dirichlet: float, seed: int) -> list[Indices]:
+    classes = np.unique(np.frombuffer(labels, dtype), return_inverse=True)[1]
+    random = np.random.default_rng(seed)
+    order = random.permutation(len(classes))
+    classes, owners = classes[order], np.empty(len(order), np.int64)
     counts = np.bincount(classes)
     for members in np.split(np.argsort(classes, kind="stable"), counts.cumsum()[:-1]):
         shares = random.dirichlet(np.full(parts, float(dirichlet)))
@@ -50,14 +64,15 @@ def partition(labels: Any, parts: int, dirichlet: float | None = None, seed: int
     return np.split(order[np.argsort(owners, kind="stable")], sizes.cumsum()[:-1])
 
 
-def _classes(labels: Any) -> Indices:
-    """Each example's class as a number from 0."""
+def _values(labels: Any) -> NDArray[Any]:
+    """A flat array of numbers or of text."""
     try:
-        values = np.asarray(labels.tolist() if hasattr(labels, "tolist") else labels)
+        values = np.asarray(labels)
+        values = np.asarray(values.tolist()) if values.dtype.hasobject else values
+    except (TypeError, RuntimeError):  # A tensor that is on a GPU, or has a gradient.
+        values = np.asarray(labels.tolist())
     except ValueError:
         raise InputError("labels must have one class for each example") from None
     if values.size != len(values):
         raise InputError(f"labels must have one class for each example, got shape {values.shape}")
-    values = values.reshape(-1)
-    classes = np.unique(values.astype(str) if values.dtype.hasobject else values, return_inverse=True)[1]
-    return classes.astype(np.int64)
+    return (values.astype(str) if values.dtype.hasobject else values).reshape(-1)

@@ -3,7 +3,6 @@
 import multiprocessing
 import os
 import queue
-import random
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
@@ -13,12 +12,13 @@ import numpy as np
 import pytest
 from distributed import Client
 
+import sdflmq_pso as fl
 from sdflmq_pso.errors import InputError
-from sdflmq_pso.runtime import turns
 from sdflmq_pso.simulation.clients import ProcessLauncher
 from sdflmq_pso.simulation.clients_executor import ExecutorLauncher
+from sdflmq_pso.simulation.forking import Forked, can_fork
 from sdflmq_pso.simulation.launcher import ClientError, LocalClient, Placing
-from sdflmq_pso.simulation.shipping import Stored
+from sdflmq_pso.simulation.shipping import TABLE_CLIENTS, Stored
 from sdflmq_pso.tasks import ClientData
 
 COUNT = 2
@@ -86,12 +86,12 @@ def test_an_executor_that_is_too_small_says_so_and_is_left_free(dask, threads, b
         (tmp_path / site.name).touch()
 
     with (
-        pytest.raises(InputError, match="only 2 of the 3 clients"),
-        launched(ExecutorLauncher(threads, client), broker, federation, 3),
+        pytest.raises(InputError, match="only 2 of the 3 workers"),
+        launched(ExecutorLauncher(threads, client, workers=3), broker, federation, 3),
     ):
         pass
-    with launched(ExecutorLauncher(dask, client, 2), broker, federation, 3) as (_, next_end):
-        assert all("of the 3 clients at once" in str(next_end()[1]) for _ in range(3))
+    with launched(ExecutorLauncher(dask, client, 2, workers=3), broker, federation, 3) as (_, next_end):
+        assert all("of the 3 workers at once" in str(next_end()[1]) for _ in range(3))
     assert dask.submit(abs, -1).result(60) == 1
     assert not list(tmp_path.iterdir())
 
@@ -116,34 +116,67 @@ def test_each_client_gets_its_own_copy_of_what_the_function_refers_to(tmp_path):
         return small[0], large[0], large.flags.owndata
 
     stored = Stored.write(client, tmp_path / "function")
-    assert [stored(None), stored(None)] == [(1, 1, False)] * 2
+    assert [stored.load(index).function(None) for index in range(2)] == [(1, 1, False)] * 2
     lock = threading.Lock()
     with pytest.raises(InputError, match=r"cannot be sent.*lock"):
         Stored.write(lambda site: lock, tmp_path / "function")
 
 
-def test_clients_in_one_process_keep_their_own_random_state():
-    def draw(seed, meet):
-        with turns.taking_turns():
-            random.seed(seed)
-            np.random.seed(seed)
-            drawn = []
-            for _ in range(3):
-                with turns.waiting():
-                    meet()
-                drawn.append((random.random(), np.random.random()))
-            return drawn
+def test_a_class_s_methods_see_their_own_client_s_copies(tmp_path):
+    calls = []
 
-    barrier = threading.Barrier(4)
-    with ThreadPoolExecutor(4) as executor:
-        together = list(executor.map(draw, range(4), [barrier.wait] * 4))
-    assert together == [draw(seed, int) for seed in range(4)]
+    class Counter:
+        def count(self):
+            calls.append(1)
+            return len(calls)
+
+    stored = Stored.write(lambda site: Counter().count(), tmp_path / "function")
+    copies = [stored.load(index).function for index in range(2)]
+    assert [copy(None) for copy in copies * 2] == [1, 1, 2, 2]
+    assert not calls
 
 
-def test_a_client_that_waits_for_another_loses_its_turn():
-    def meet(barrier):
-        with turns.taking_turns():
-            return barrier.wait(60)
+def test_among_many_a_client_copies_only_its_own_entry_of_a_table(tmp_path):
+    placings = [Placing(index, 0, ClientData(f"c{index}"), "", "") for index in range(TABLE_CLIENTS)]
+    data, common = np.arange(100_000), []
+    models = [{"w": np.full(2, index), "data": data} for index in range(TABLE_CLIENTS)]
+    optimisers = {f"c{index}": (model["w"], common) for index, model in enumerate(models)}
+    stored = Stored.write(lambda site: (models, optimisers, common), tmp_path / "function", placings)
+    (mine, my_optimisers, my_common), (theirs, _, _) = (stored.load(index).function(None) for index in (3, 4))
+    assert my_optimisers["c3"][0] is mine[3]["w"]
+    assert my_optimisers["c3"][1] is my_common
+    mine[3]["w"] += 1
+    mine[3]["data"][0] = mine[4] = -1
+    assert [(model["w"][0], model["data"][0]) for model in theirs] == [(i, 0) for i in range(TABLE_CLIENTS)]
+    assert mine[5] is theirs[5]
+    assert stored.path.stat().st_size < 2 * data.nbytes
 
-    with ThreadPoolExecutor(3) as executor:
-        assert sorted(executor.map(meet, [threading.Barrier(3)] * 3)) == [0, 1, 2]
+
+@pytest.mark.parametrize("on_broker", [False, True])
+@pytest.mark.parametrize("executor", ["pool", "dask"])
+def test_an_executor_runs_more_clients_than_it_has_threads(
+    request, executor, on_broker, broker, federation, tmp_path
+):
+    def client(site):
+        with site.join(model=(model := {"w": np.zeros(1)})) as member:
+            for step in member.rounds():
+                model["w"] += site.index
+                step.submit(1)
+
+    way = {"broker": broker, "federation": federation} if on_broker else {}
+    executor = request.getfixturevalue(executor)
+    run = fl.run(
+        client=client, clients=7, rounds=2, executor=executor, start_timeout=120, out=tmp_path, **way
+    )
+    assert run.weights()["w"] == pytest.approx([6])
+
+
+@pytest.mark.skipif(not can_fork(), reason="workers are not forked here")
+def test_a_forked_worker_has_its_own_place_in_an_open_file(tmp_path):
+    (tmp_path / "data").write_bytes(b"abc")
+    with (tmp_path / "data").open("rb", buffering=0) as file:
+        file.read(1)
+        child = Forked(lambda: os.write(1, file.read()))
+        with child.stdout:
+            assert (child.stdout.read(), file.read()) == (b"bc", b"bc")
+        child.wait()

@@ -116,6 +116,7 @@ def test_threads_that_would_train_one_and_the_same_model_are_refused(broker, fed
 def test_a_built_in_task_that_cannot_import_torch_says_so_at_once(broker, federation, tmp_path, monkeypatch):
     (tmp_path / "torch.py").write_text("raise ImportError('libtorch is missing')")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
+    monkeypatch.setattr("sdflmq_pso.simulation.clients.can_fork", bool)
     with pytest.raises(fl.RunError, match="libtorch is missing"):
         fl.run("mlp", clients=2, broker=broker, federation=federation, out=tmp_path / "run")
 
