@@ -8,6 +8,7 @@ from sdflmq_pso.errors import Error, InputError, RunError
 if TYPE_CHECKING:
     from sdflmq_pso.aggregation.optimisers import Optimiser, RoundInfo
     from sdflmq_pso.api.functions import coordinate, run, serve, start_coordinator, tune
+    from sdflmq_pso.api.gateways import replay, run_gateway
     from sdflmq_pso.api.results import Run, load_run
     from sdflmq_pso.api.simulation import simulate
     from sdflmq_pso.metrics import Confusion, Mean, RootMean
@@ -39,7 +40,9 @@ __all__ = [
     "load_into",
     "load_run",
     "partition",
+    "replay",
     "run",
+    "run_gateway",
     "serve",
     "simulate",
     "start_coordinator",
@@ -52,6 +55,7 @@ _HOMES = {
     for home, names in {
         "aggregation.optimisers": ("Optimiser", "RoundInfo"),
         "api.functions": ("coordinate", "run", "serve", "start_coordinator", "tune"),
+        "api.gateways": ("replay", "run_gateway"),
         "api.results": ("Run", "load_run"),
         "api.simulation": ("simulate",),
         "metrics": ("Confusion", "Mean", "RootMean"),

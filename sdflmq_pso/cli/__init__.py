@@ -13,6 +13,7 @@ from sdflmq_pso.cli.fleet import fleet
 from sdflmq_pso.cli.options import CLASSES
 from sdflmq_pso.cli.predict import predict
 from sdflmq_pso.cli.provision import provision
+from sdflmq_pso.cli.replay import replay
 from sdflmq_pso.cli.report import report
 from sdflmq_pso.cli.runs import coordinator, run, tune
 from sdflmq_pso.cli.service import models, serve
@@ -28,7 +29,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 _FEDERATING = (run, coordinator, serve, models, client, tune, broker, fleet, provision)
-for function in (*_FEDERATING, status, report, predict, export, data, simulate):
+for function in (*_FEDERATING, status, report, predict, export, replay, data, simulate):
     app.command(cls=CLASSES.get(function))(function)
 
 

@@ -113,7 +113,7 @@ def serve(
     try:
         with Member(settings, host, connect, on_live) as member:
             on_join(member)
-            source = data.data or "generated data"
+            source = data.origin
             link = "connects" if member.stays else "is connected"
             log.info("%s %s to federation %r, with %s", name, link, settings.federation, source)
             train(member, host)

@@ -1,0 +1,1 @@
+"""A client that takes readings from sensors' topics, trains on them, and publishes answers."""

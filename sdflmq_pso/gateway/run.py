@@ -1,0 +1,52 @@
+"""A whole gateway: its sensors' side, and the client that trains on the readings and gets each version."""
+
+import threading
+from contextlib import ExitStack
+
+from sdflmq_pso.errors import Error, require_extras
+from sdflmq_pso.gateway.sensors import Sensors
+from sdflmq_pso.runtime.member import Member
+from sdflmq_pso.runtime.task_client import serve
+from sdflmq_pso.settings.gateway import GatewaySettings
+from sdflmq_pso.store.live_version import LiveVersion
+from sdflmq_pso.tasks import ClientData, TaskModel
+
+
+def run_gateway(settings: GatewaySettings, stop: threading.Event | None = None) -> None:
+    """Return once `stop` is set. Training is on the calling thread."""
+    require_extras("a gateway", "torch", "tables")
+    ended, failures = threading.Event(), list[Error]()
+
+    def fail(error: Error) -> None:
+        failures.append(error)
+        ended.set()
+
+    def on_join(member: Member) -> None:
+        def watch() -> None:
+            # The caller's event may be shared by several gateways, so this one never sets it.
+            while not (ended.wait(0.2 if stop else None) or (stop and stop.is_set())):
+                pass
+            member.abandon()
+
+        # The member has handed over the stored version by now, so the broker's backlog gets answers too.
+        sensors.connect()
+        threading.Thread(target=watch, name="sdflmq-gateway", daemon=True).start()
+
+    def on_live(version: LiveVersion) -> None:
+        sensors.use(
+            version.number, TaskModel(version.task or "", version.params, version.agreed, version.weights)
+        )
+
+    with ExitStack() as held:
+        sensors = held.enter_context(Sensors(settings, fail))
+        held.callback(ended.set)
+        if settings.http:
+            from sdflmq_pso.gateway.metrics import status
+            from sdflmq_pso.monitoring import serve_http
+
+            held.enter_context(serve_http(settings.http, status(sensors)))
+        serve(
+            settings, ClientData(settings.name, source=sensors.history), on_join, on_live=on_live, stays=True
+        )
+    if failures:
+        raise failures[0]
