@@ -25,7 +25,7 @@ def _broker_url(url: str) -> str:
 
 
 class Settings(RunSettings):
-    """Each is a keyword, a config key and a variable. docs/commands.md describes them."""
+    """Each is a keyword, a config key and a variable. docs/generate.py makes their reference."""
 
     # What a checkpoint depends on, so that a resume cannot change it. api/resuming.py exempts some params.
     kept: ClassVar[tuple[str, ...]] = ("task", "params", "placement", "optimiser", "seed", "init", "delta")
@@ -59,7 +59,7 @@ class Settings(RunSettings):
         None, REMOTE, "The coordinator's MQTT client id, for a broker that prescribes it.", shown="random"
     )
     publish_rate: Annotated[float, checked_by("transport.address:check_publish_rate")] | None = option(
-        None, REMOTE, "The most messages a second that the coordinator sends.", shown="no limit"
+        None, REMOTE, "The broker's quota of messages a second, sent and received.", shown="no limit"
     )
     byte_rate: Annotated[float, checked_by("transport.address:check_byte_rate")] | None = option(
         None, REMOTE, "The most bytes a second that the coordinator sends.", shown="no limit"
@@ -82,7 +82,7 @@ class Settings(RunSettings):
     roots: Annotated[Any, AfterValidator(checks.roots)] = option(
         1, PLACEMENT, "How many clients may send straight to the coordinator, or auto."
     )
-    tree: dict[str, str] = Field({})
+    tree: dict[str, str] = Field({}, description="For --placement fixed: each client's parent, by name.")
 
     out: UserPath | None = option(None, FOLDER, "The run folder, new or empty.", shown="a new one in runs/")
     resume: bool = option(

@@ -13,7 +13,7 @@ from sdflmq_pso.tuning.space import PAPER_SPACE, parse_space, small_space
 
 
 class TuneSettings(SearchSettings, Settings):
-    """docs/tuning.md describes each."""
+    """Those of a run, and what to search."""
 
     kept: ClassVar = (*Settings.kept, "search", "space", "particles", "velocity", "rounds", "objective")
     short_for: ClassVar = "space"

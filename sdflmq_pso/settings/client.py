@@ -38,8 +38,12 @@ class ClientSettings(Group):
     credentials: UserPath | None = option(None, FEDERATION, "This client's folder from provision.")
     site: str | None = option(None, FEDERATION, "Its site, behind your own bridge.", shown="the broker's")
     client_id: str | None = option(None, FEDERATION, "Its MQTT client id.", shown="random")
-    publish_rate: float | None = option(None, FEDERATION, "The most messages to send in any second.")
-    byte_rate: float | None = option(None, FEDERATION, "The most bytes to send in a second.")
+    publish_rate: float | None = option(
+        None, FEDERATION, "The broker's quota of messages a second, sent and received."
+    )
+    byte_rate: float | None = option(
+        None, FEDERATION, "The most bytes to send in a second; at least 128,000."
+    )
     patience: Annotated[float, Field(gt=0)] = option(
         600.0, FEDERATION, "Seconds to wait for a coordinator. A service's client waits for ever."
     )
@@ -49,10 +53,11 @@ class ClientSettings(Group):
         "A folder that keeps the live version and the ε spent through a restart.",
         shown="only the ε, in ~/.local/state/sdflmq-pso",
     )
-    # True for a client that has work of its own: it outlasts every run, and starts without its broker.
-    stays: bool = False
-    aggregates: bool = True
-    slowdown: Annotated[float, Field(ge=1, le=1000)] = 1.0
+    stays: bool = Field(
+        False, description="Outlast every run, and start without the broker, as a gateway does."
+    )
+    aggregates: bool = Field(True, description="False keeps it from aggregating, as --never-aggregate does.")
+    slowdown: float = Field(1.0, ge=1, le=1000, description="Emulate a processor so many times slower.")
 
     require: Annotated[list[str], BeforeValidator(_protections)] = option(
         [], PRIVACY, "Refuse a job without mask, or without seal. May be repeated."

@@ -26,7 +26,7 @@ else:
 
 
 class TrainingSettings(Group):
-    task: str | None = option(None, TRAINING, "traffic, mlp, maintenance or csv.")
+    task: str | None = option(None, TRAINING, "A built-in task: traffic, mlp, maintenance or csv.")
     params: dict[str, JsonValue] = option(
         {}, TRAINING, "A hyperparameter, such as lr=0.01. May be repeated.", flag="param"
     )
@@ -46,7 +46,9 @@ class TrainingSettings(Group):
         0.2, TRAINING, "The share of a round's clients that trimmed-mean and krum take to be bad."
     )
     evaluate_every: Positive = option(1, TRAINING, "Evaluate every Nth round, and the last.")
-    seed: Annotated[int, Field(ge=0, lt=2**32)] = option(0, TRAINING, "Of everything that is random.")
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = option(
+        0, TRAINING, "Of first weights, batches, sampling and placement."
+    )
 
     @property
     def robust(self) -> bool:
@@ -105,7 +107,10 @@ class StragglerSettings(Group):
         None, STRAGGLERS, "Seconds for which each client trains in a round."
     )
     train_timeout: Seconds | None = option(
-        None, STRAGGLERS, "Seconds for which a late client may go on training.", shown="10 x --round-timeout"
+        None,
+        STRAGGLERS,
+        "Seconds for which a client whose heartbeats arrive may work.",
+        shown="--round-timeout, or 10 times that with --grace or --staleness, plus any --round-budget",
     )
 
 

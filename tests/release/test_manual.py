@@ -1,6 +1,7 @@
 """The manual against the product."""
 
 import re
+import runpy
 import shlex
 
 import pytest
@@ -53,8 +54,14 @@ def test_every_link_leads_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
 
 
+def test_the_generated_pages_are_current():
+    pages = runpy.run_path(str(ROOT / "docs" / "generate.py"))["pages"]()
+    stale = [page.name for page, text in pages.items() if page.read_text(encoding="utf-8") != text]
+    assert not stale, "run `make reference`"
+
+
 def test_every_setting_and_every_field_of_a_message_is_described():
-    commands, protocol = ((ROOT / "docs" / name).read_text() for name in ("commands.md", "protocol.md"))
-    assert [name for name in Settings.model_fields if f"`{name}`" not in commands] == []
+    settings, protocol = ((ROOT / "docs" / name).read_text() for name in ("settings.md", "protocol.md"))
+    assert [name for name in Settings.model_fields if f"`{name}`" not in settings] == []
     fields = {key for message in (*Document.__args__, ChunkHeader) for key in message.model_fields}
     assert [key for key in fields if f"`{key}`" not in protocol] == []
