@@ -94,7 +94,7 @@ def test_an_error_in_one_night_leaves_a_client_out_of_only_that_night(plant):
             faults.add(fault)
             version = plant.train()
             contributors = fl.load_run(version["folder"]).rounds[-1].contributors
-            assert ("c" in contributors, version["promoted"]) == (fault in ("evaluate", None), True)
+            assert ("c" in contributors, version["promoted"]) == (fault is None, True)
             until(lambda number=version["version"]: used[-1][0] == number)
     assert "c sits out this run: it raised OSError" in service.log
     assert "secret" not in service.log
