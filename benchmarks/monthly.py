@@ -65,7 +65,7 @@ def measure(folder, arguments):
             ask(out, Request("promote", version))
         until(lambda: used == dict.fromkeys(names, version))
         time.sleep(0.5)
-        idle(60)
+        idle(180)  # The service calls for absent clients once more after a run.
 
     def take():
         counts = {name: on_the_wire(meter.segments, "IPv4") for name, meter in meters.items()}
@@ -113,8 +113,8 @@ def measure(folder, arguments):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gateways", type=int, default=4)
-    parser.add_argument("--nights", type=int, default=3, help="after the first, which has no comparison")
-    parser.add_argument("--idle-hours", type=int, default=2)
+    parser.add_argument("--nights", type=int, default=2, help="after the first, which has no comparison")
+    parser.add_argument("--idle-hours", type=int, default=6, help="a client checks in every six")
     parser.add_argument("--codec", default="auto")
     parser.add_argument("--roots", default="1")
     parser.add_argument("--seal", action=argparse.BooleanOptionalAction, default=True)

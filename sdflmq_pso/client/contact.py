@@ -10,7 +10,8 @@ from sdflmq_pso.protocol.timers import Timer, Timers
 
 log = logging.getLogger(__name__)
 
-# A client on standby checks that it still has a coordinator after this many times its patience.
+# A client on standby checks that it still has a coordinator after this many times its patience,
+# and one that stays after the longest of such times.
 STANDBY_PATIENCES = 6
 _LONGEST_STANDBY = 6 * 3600.0
 
@@ -58,7 +59,8 @@ class Contact:
         if self.stage is ClientStage.ACTIVE:
             self.stage = self.stage.after(Trigger.STOOD_DOWN)
             self.timers.set(Timer.PATIENCE, math.inf)
-            self.timers.set(Timer.HEARTBEAT, now + min(STANDBY_PATIENCES * self.patience, _LONGEST_STANDBY))
+            patience = math.inf if self.stays else self.patience
+            self.timers.set(Timer.HEARTBEAT, now + min(STANDBY_PATIENCES * patience, _LONGEST_STANDBY))
 
     def lose(self, now: float) -> None:
         resting, self.stage = self.stage is ClientStage.STANDBY, self.stage.after(Trigger.COORDINATOR_LOST)

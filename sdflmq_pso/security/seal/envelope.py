@@ -10,7 +10,17 @@ import pybase64
 
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol import wire
-from sdflmq_pso.protocol.messages import Chunk, Message, Presence, Probe, Role, Status, Stop, UpdateReady
+from sdflmq_pso.protocol.messages import (
+    Chunk,
+    Credit,
+    Message,
+    Presence,
+    Probe,
+    Role,
+    Status,
+    Stop,
+    UpdateReady,
+)
 
 # The cleartext of every kind of message that is not listed below.
 BLANK = b'{"kind":"sealed"}'
@@ -20,7 +30,8 @@ _PUBLIC: dict[type, set[str]] = {
     for kind, fields in {
         Status: "protocol state session run epoch beat heartbeat round members "
         "started uptime round_began site_bytes standby",
-        Presence: "protocol state session nonce aggregates role phase parent working waiting features",
+        Presence: "protocol state session nonce aggregates role phase parent working waiting features "
+        "held live",
         Role: "to id phase model parent slot children codec chunk_bytes credit subscribe committed",
         UpdateReady: "session id about bytes",
         Probe: "session",
@@ -143,7 +154,8 @@ def split_message(message: Message, room: int) -> tuple[bytes, bytes]:
     That is the whole message, or nothing if it has only public fields. Padding takes the two to `room` bytes
     at most.
     """
-    if isinstance(message, Chunk):
+    # A credit's numbers only count chunks, which anyone can do.
+    if isinstance(message, Chunk | Credit):
         return BLANK, wire.dump(message)
     if not (public := _PUBLIC.get(type(message))):
         return BLANK, _padded(wire.dump(message), room)
