@@ -76,6 +76,7 @@ class JobState:
         # Updates are kept until the next global model, so that a retry needs no new training.
         self._kept: dict[_Question, Update] = {}
         self._commanded: _Question | None = None
+        self._finished: Role | None = None
         # A child may get its role, and begin to send, before this client is ready for it.
         self._early_offers: dict[str, Offer] = {}
         self._early_chunks: list[tuple[str, Chunk]] = []
@@ -164,6 +165,12 @@ class JobState:
             self._keep_for_later(sender, message)
         return []
 
+    def rest(self) -> None:
+        """The client is on standby, so no retry will ask for an update that it has delivered."""
+        if self.node and self.node.delivered:
+            self.node, self._finished = None, self.role
+            self._kept.clear()
+
     def resume(self) -> list[Publish]:
         """The connection is back, and the transfers go on."""
         return (self.download.resume() if self.download else []) + (self.node.resume() if self.node else [])
@@ -189,7 +196,7 @@ class JobState:
 
     def _advance(self, now: float) -> list[Publish]:
         role, model, effects = self.role, self.model, []
-        if not (role and model and role.model == model.sequence):
+        if not (role and model and role.model == model.sequence) or role is self._finished:
             return []
         # First weights go out bare, so only before there has been a model to train from.
         if (role.phase == "seed") != (role.model is None) or (role.phase == "seed" and model.offered):

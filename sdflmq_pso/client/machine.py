@@ -193,6 +193,7 @@ class Client:
                 ):
                     self._stays_subscribed = False
                     self._contact.stand_down(now)
+                    state.rest()
             case (ShareRequest(to=self._session) | UnmaskRequest(to=self._session)) as request:
                 self._called(now)
                 return [Publish(self._topics.inbox(COORDINATOR, self.name), self._keyring.answer(request))]

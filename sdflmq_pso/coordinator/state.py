@@ -187,10 +187,12 @@ class CoordinatorState:
             member.wake(self.now)
         if self.broadcast:
             ready = {name: member for name, member in members.items() if name in self.roster.ready}
+            for name, member in ready.items():
+                member.knows_layout |= self.roster.ready[name].fingerprint == self.model.schema.fingerprint
             self.outbox += self.broadcast.send(ready, self.now)
 
     def stand_down(self, name: str) -> None:
-        """Answer a heartbeat by telling the client to be silent, if there is nothing for it."""
+        """Tell the client to be silent, if there is nothing for it."""
         member = self.roster.members[name]
         in_the_run = self.engaged and name in self.roster.ready
         needed = name in self.engaged or (in_the_run and self._gets_every_model(member))
@@ -225,8 +227,6 @@ class CoordinatorState:
             AGGREGATIONS[job.aggregation], Bounds(job.clip, job.max_examples), model.weights
         )
         self.published_at = self.now
-        for name, own in self.roster.ready.items():
-            self.roster.members[name].knows_layout |= own.fingerprint == model.weights.schema.fingerprint
         outgoing = OutgoingModel(model, self.next_id(round), self.codec, self.chunk_bytes, self.packer)
         self.broadcast = ModelBroadcast(outgoing, self._windows, self.traffic)
 

@@ -129,7 +129,8 @@ def test_a_client_that_is_not_drawn_handles_nothing(run, monkeypatch):
 
     monkeypatch.setattr(Client, "handle", note)
     done = run(client, clients=100, fraction=0.05, rounds=6, configure=lambda _: rounds.append(len(handled)))
-    assert set(done.rounds[3].contributors) <= set(handled[rounds[0] : rounds[-1]])
+    drawn = {name for record in done.rounds for name in record.contributors}
+    assert set(done.rounds[3].contributors) <= set(handled[rounds[1] : rounds[-1]]) <= drawn
 
 
 @pytest.mark.parametrize("settings", [{"grace": 0.2}, {"round_timeout": 3}])

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -48,6 +48,7 @@ class Roster:
         self._page_bytes = min(PAGE_BYTES, config.chunk_bytes // 2)
         self._schemas = Schemas(patience=SILENT_BEATS * self.heartbeat)
         self._frozen_base: str | None = None
+        self._sorted: dict[str, None] = {}
         self._adopted = False
         self._excused = -math.inf
         # By name, the session that was last given up, and how often it had come back.
@@ -67,11 +68,14 @@ class Roster:
 
     def available(self) -> list[str]:
         """Sorted, because the order of joining would tell a strategy who is fast."""
-        return sorted(name for name in self.ready if self.members[name].stage not in _UNAVAILABLE)
+        return [name for name in self._in_order() if self.members[name].stage not in _UNAVAILABLE]
 
     def present(self) -> list[str]:
         """The available, and those who are late."""
-        return sorted(name for name in self.ready if self.members[name].stage is not MemberStage.OVERDUE)
+        return [name for name in self._in_order() if self.members[name].stage is not MemberStage.OVERDUE]
+
+    def is_available(self, name: str) -> bool:
+        return name in self.ready and self.members[name].stage not in _UNAVAILABLE
 
     def shortfall(self, round: int, count: int, quorum: int, failed: Mapping[str, str]) -> str:
         causes = [f"{name}: {why}" for name, why in failed.items()] or [self.last_trouble]
@@ -201,6 +205,12 @@ class Roster:
         self._departed[name] = (member.presence.session, member.returns)
         if len(self._departed) > MAX_MEMBERS:
             del self._departed[next(iter(self._departed))]
+
+    def _in_order(self) -> Iterable[str]:
+        """The ready members, who are sorted again only when they have changed."""
+        if self._sorted.keys() != self.ready.keys():
+            self._sorted = dict.fromkeys(sorted(self.ready))
+        return self._sorted
 
     def _turn_away(self, name: str, reason: str) -> list[Publish]:
         member = self.members[name]

@@ -186,12 +186,16 @@ class TreeSum(Activity):
     def _candidates(self) -> list[str]:
         """Those who began. Others are added only where the quorum or the tree needs them."""
         roster = self._state.roster
-        present = [name for name in roster.available() if name not in self.barred]
-        names = [name for name in present if name in self._names]
+        names = sorted(filter(roster.is_available, self._names - self.barred))
         if self._request.only:
             return self._request.groups.whole(names)
+        if len(names) >= self._quorum and not self._unplaceable:
+            return names
         rank = {name: place for place, name in enumerate(self._request.reserve)}
-        others = sorted(set(present) - self._names, key=lambda name: (rank.get(name, len(rank)), name))
+        others = sorted(
+            set(roster.available()) - self._names - self.barred,
+            key=lambda name: (rank.get(name, len(rank)), name),
+        )
         if len(names) < self._quorum:
             names += others[: max(self._quorum, len(self._names)) - len(names)]
         if self._unplaceable and not any(roster.members[name].aggregates for name in names):

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from sdflmq_pso.aggregation.metric_pool import kind_of
@@ -64,6 +65,8 @@ class Rounds:
         self._placement = Placement(state, strategy)
         # The order in which the coming round asks its clients.
         self._ranked: list[str] = []
+        # The clients that have had work since they were last told to be silent.
+        self._awake: set[str] = set()
 
     @property
     def surveys(self) -> dict[str, Any]:
@@ -94,7 +97,7 @@ class Rounds:
         """
         state, roster = self._state, self._state.roster
         assert roster.schema
-        self.began = self.began or len(roster.ready)
+        self.began, self._awake = self.began or len(roster.ready), set(roster.ready)
         state.fit_to_links(roster.schema, exact(state.codec), roster.ready)
         given = (
             {name: weights.view(spec) for name, spec in layout.all_names(weights.schema).items()}
@@ -149,7 +152,7 @@ class Rounds:
             info = RoundInfo(
                 number - state.job.rounds_before,
                 tuple(sorted(total.contributors)),
-                tuple(sorted({*self.present, *total.contributors})),
+                tuple(sorted(dict.fromkeys([*self.present, *total.contributors]))),
                 dict((of_tree | gathering.record)["weights"]),
                 total.examples,
             )
@@ -183,9 +186,8 @@ class Rounds:
         if not last:
             yield AwaitQuorum(state, round + 1, policy.needed(self.began))
             self._draw(round + 1 - state.job.rounds_before)
-        available = set(roster.available())
         due = {name for name in roster.ready if phase in roster.members[name].evaluates}
-        names = sorted(available if last else available & {*due, *self._choose()})
+        names = roster.available() if last else sorted(filter(roster.is_available, {*due, *self._choose()}))
         wanted = policy.needed(self.began) if due else self._training_quorum
         quorum = 1 if last else max(1, min(wanted, len(names)))
         request = self._request(phase if due else "sync", round, names, quorum, patient=last or patient)
@@ -243,9 +245,8 @@ class Rounds:
         roster = self._state.roster
         ranked = [name for name in self._ranked if name in roster.ready]
         count = max(self._policy.count(len(ranked)), self._training_quorum)
-        return self._policy.choose(
-            ranked, count, {name for name in ranked if roster.members[name].aggregates}
-        )
+        willing = (name for name in self._policy.groups.whole(ranked) if roster.members[name].aggregates)
+        return self._policy.choose(ranked, count, set(islice(willing, 1)))
 
     def _request(self, phase: Phase, round: int, names: list[str], quorum: int, **options: Any) -> Request:
         place = partial(metrics_tree, self._state.roster.members)
@@ -253,7 +254,12 @@ class Rounds:
         return Request(phase, round, names, quorum, place, fields=fields, **options)
 
     def _gather(self, request: Request) -> Steps[Gathering]:
-        self._state.engaged = set(request.names)
+        state, before = self._state, self._awake
+        state.engaged, self._awake = set(request.names), set(request.names)
+        # They would otherwise hold their updates until their next heartbeat.
+        for name in sorted(before - state.engaged) if state.settings.fraction < 1 else ():
+            if name in state.roster.members:
+                state.stand_down(name)
         return (yield from gather(self._steps, request))
 
     def _release(self) -> None:
