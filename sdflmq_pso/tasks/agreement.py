@@ -92,4 +92,5 @@ class Agreement:
         shared = upgraded(self._name, agreed)
         if hasattr(self._task, "for_clients"):
             shared = self._task.for_clients(shared)
-        return shared if self._generated is None else shared | {"generated": self._generated}
+        generated = agreed.get("generated") if self._generated is None else self._generated
+        return shared if generated is None else shared | {"generated": generated}

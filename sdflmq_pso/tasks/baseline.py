@@ -8,6 +8,7 @@ _NAMED = {
     "rmse_last": ("rmse", "repeating the last value"),
     "rmse_mean": ("rmse", "always answering the mean"),
     "accuracy_none": ("accuracy", "always answering none"),
+    "error_chance": ("error", "guessing"),
     "error_commonest": ("error", "always answering the commonest class"),
 }
 _RISING = ("accuracy", "f1", "auc", "precision", "recall", "r2", "iou", "dice", "score")

@@ -35,8 +35,9 @@ def as_written(run: Path, table: "pd.DataFrame | Path | str", params: Mapping[st
     if not isinstance(table, str | os.PathLike | pd.DataFrame):
         raise InputError(f"predict takes a pandas DataFrame or a path, got {type(table).__name__}")
     saved = load_model(run, "predict")
-    if others := [name for name in params if name not in PARAMS]:
-        raise InputError(f"the param {others[0]!r} is fixed by the run: predict takes {', '.join(PARAMS)}")
+    taken = (*PARAMS, "normal", "lasting") if saved.agreed.get("kind") == "anomaly" else PARAMS
+    if others := [name for name in params if name not in taken]:
+        raise InputError(f"the param {others[0]!r} is fixed by the run: predict takes {', '.join(taken)}")
     apply = getattr(get_task(saved.task), "predict", None)
     if apply is None:
         raise InputError(f"the task {saved.task!r} cannot predict")

@@ -61,14 +61,12 @@ def comparable(candidate: TaskModel, live: TaskModel) -> bool:
 def compare(client: ClientData, candidate: TaskModel, live: TaskModel) -> tuple[Scores, Scores | None]:
     """Both versions' scores on the same test rows. The live one has none if it is not `comparable`."""
     if not comparable(candidate, live):
-        return _tested(client, candidate, candidate.params), None
+        return _tested(client, candidate), None
     task = get_task(candidate.task)
     if hasattr(task, "compare"):
         new, old = task.compare(client, candidate, live)
         return new, old
-    # The rows are read and chosen as they are tonight.
-    params = candidate.params | {name: live.params[name] for name in _SHAPING if name in live.params}
-    return _tested(client, candidate, candidate.params), _tested(client, live, params)
+    return _tested(client, candidate), _tested(client, live)
 
 
 def below_baseline(figures: Mapping[str, Any]) -> str | None:
@@ -76,9 +74,9 @@ def below_baseline(figures: Mapping[str, Any]) -> str | None:
     return ("; ".join(losses(figures)) or None) if figures else "no client had a row to test it on"
 
 
-def _tested(client: ClientData, model: TaskModel, params: Mapping[str, Any]) -> Scores:
+def _tested(client: ClientData, model: TaskModel) -> Scores:
     from sdflmq_pso.tensors.models import load_into
 
-    learner = get_task(model.task).learner(client, params, 0, model.agreed)
+    learner = get_task(model.task).learner(client, model.params, 0, model.agreed)
     load_into(learner.model, model.weights)
     return learner.evaluate("test")

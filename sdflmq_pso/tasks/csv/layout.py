@@ -28,8 +28,13 @@ class Layout:
     @classmethod
     def asked(cls, params: CsvParams) -> Self:
         """For a survey, before the columns are settled."""
+        if params.kind == "anomaly":
+            # Clients may have different sensors, and text is not watched.
+            named = (*params.features, *filter(None, [params.target]))
+            spelling, roles = Spelling.of(params), (None, params.time, params.client)
+            return cls(spelling, *roles, named, params.categories, others=not params.features, optional=named)
         if not params.target:
-            raise InputError("csv needs the column to predict: set the param target=NAME")
+            raise InputError("csv needs the column to predict: set the param target=NAME, or kind=anomaly")
         numbers = (params.target,) if params.kind in ("forecast", "regress") else ()
         texts = (*params.categories, *([params.target] if params.kind == "classify" else []))
         judged = (params.target, *params.features)
@@ -41,11 +46,14 @@ class Layout:
         numbers = tuple(own["name"] for own in inputs_of(agreed) if "buckets" not in own)
         texts = tuple(own["name"] for own in inputs_of(agreed) if "buckets" in own)
         roles = agreed["target"], params.time, params.client
-        return cls(Spelling.of(params, agreed), *roles, numbers, texts, steps=not agreed["dated"])
+        layout = cls(Spelling.of(params, agreed), *roles, numbers, texts, steps=not agreed["dated"])
+        return replace(layout, target=None, optional=numbers) if agreed["kind"] == "anomaly" else layout
 
     @classmethod
     def to_learn(cls, params: CsvParams, agreed: Mapping[str, Any]) -> Self:
         layout = replace(cls.to_answer(params, agreed), spelling=Spelling.of(params, agreed, habits=False))
+        if agreed["kind"] == "anomaly":
+            return layout
         if agreed["kind"] == "classify":
             return replace(layout, texts=(*layout.texts, agreed["target"]))
         return replace(layout, numbers=(*layout.numbers, agreed["target"]))

@@ -35,9 +35,10 @@ def learner(client: ClientData, params: CsvParams, seed: int, agreed: Mapping[st
 
 
 def compare(
-    client: ClientData, models: Sequence[Model], weights: Sequence[Mapping[str, Array]]
+    client: ClientData, versions: Sequence[tuple[CsvParams, Mapping[str, Any], Mapping[str, Array]]]
 ) -> list[dict[str, Metric]]:
     """The scores of a candidate and the live version, on the rows that are test rows to both."""
+    models, weights = [model_of(*own[:2]) for own in versions], [own[2] for own in versions]
     candidate, live = models
     params, target = candidate.params, candidate.agreed["target"]
     layout = Layout.to_learn(params, candidate.agreed).joined(Layout.to_learn(live.params, live.agreed))

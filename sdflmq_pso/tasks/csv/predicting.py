@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from sdflmq_pso.errors import InputError
+from sdflmq_pso.tasks.csv.anomaly.watcher import NORMAL, Watchers
 from sdflmq_pso.tasks.csv.answering import Answerer
 from sdflmq_pso.tasks.csv.layout import Layout
 from sdflmq_pso.tasks.csv.models import model_of
@@ -29,19 +30,41 @@ def predict(
     check(parts, params, agreed)
     cells = table.cells
     del table  # and the numbers that it keeps
-    model = model_of(params, agreed)
-    parts = [*map(Part.distinct, parts)] if model.lags else parts
-    rows = rows_of(parts, model.columns)
-    lines = np.concatenate([part.rows.index for part in parts])
-    found = pd.DataFrame(Answerer(model, weights).answers(rows, np.arange(len(rows))), lines)
-    if found.isna().all(axis=None):
-        raise InputError(
-            f"the table has too few rows: a forecast needs {model.lags} times of one series, without a gap"
-        )
+    found = (_scores if agreed["kind"] == "anomaly" else _answers)(parts, weights, params, agreed)
     if isinstance(source, Path):
         return pd.concat([cells, found.reindex(cells.index)], axis=1)
     answers = found.reindex(pd.RangeIndex(1, len(source) + 1)).reset_index(drop=True)
     return pd.concat([source.reset_index(drop=True), answers], axis=1).set_axis(source.index)
+
+
+def _answers(
+    parts: list[Part], weights: Mapping[str, Array], params: CsvParams, agreed: Mapping[str, Any]
+) -> pd.DataFrame:
+    model = model_of(params, agreed)
+    parts = [*map(Part.distinct, parts)] if model.lags else parts
+    rows = rows_of(parts, model.columns)
+    found = pd.DataFrame(Answerer(model, weights).answers(rows, np.arange(len(rows))), _lines(parts))
+    if model.lags and not found.count().any():
+        raise InputError(f"too few rows: a forecast needs {model.lags} times of one series, without a gap")
+    return found
+
+
+def _scores(
+    parts: list[Part], weights: Mapping[str, Array], params: CsvParams, agreed: Mapping[str, Any]
+) -> pd.DataFrame:
+    for part in parts:
+        part.distinct()  # which refuses mixed series
+    found = Watchers(params, agreed, weights).answers(rows_of(parts, agreed["features"]))
+    if np.isnan(found["score"]).all():
+        normal = params.normal or NORMAL
+        raise InputError(
+            f"too few rows: each series' first {normal} are taken as normal (the param `normal`)"
+        )
+    return pd.DataFrame(found, _lines(parts))
+
+
+def _lines(parts: list[Part]) -> Array:
+    return np.concatenate([part.rows.index for part in parts])
 
 
 def _opened(
@@ -51,11 +74,11 @@ def _opened(
     layout = Layout.to_answer(params, agreed)
     if "scales" not in agreed:
         layout = replace(layout, client=None)
+    if agreed.get("topics") or agreed["kind"] == "anomaly":
+        # No value is judged by later ones, as at a gateway, and a leap to 9999 is worth an alarm.
+        layout = replace(layout, spelling=replace(layout.spelling, finds_markers=False))
     if agreed.get("topics"):
-        # As a gateway takes readings: any feature may be absent, and no value is judged by later ones.
-        features = tuple(own["name"] for own in agreed["features"])
-        spelling = replace(layout.spelling, finds_markers=False)
-        layout = replace(layout, time=None, spelling=spelling, optional=features)
+        layout = replace(layout, time=None, optional=tuple(own["name"] for own in agreed["features"]))
     table = read_table(source, layout.needed, layout.spelling, wanted=layout.optional)
     if layout.optional and not any(map(table.find, (*layout.numbers, *layout.texts))):
         raise InputError(f"{table.path} has none of the model's columns, such as {layout.optional[0]!r}")
@@ -65,6 +88,6 @@ def _opened(
         if not times:
             raise InputError(f"{table.path} has no column {params.time!r} with each reading's time")
         layout, client = replace(layout, time=times[0]), client or "topic"
-    if client and table.find(client) and agreed["kind"] == "forecast":
+    if client and table.find(client) and agreed["kind"] in ("forecast", "anomaly"):
         layout = replace(layout, client=client)
     return table, layout

@@ -83,10 +83,13 @@ class Rows:
     def _carried(self, values: Array) -> Array:
         missing = np.isnan(values)
         missing[self.starts] = False
-        if not missing.any():
-            return values
-        last = np.maximum.accumulate(np.where(missing, 0, np.arange(len(values))[:, None]), axis=0)
-        return np.take_along_axis(values, last, axis=0)
+        return carried(values, missing) if missing.any() else values
+
+
+def carried(values: Array, missing: Array) -> Array:
+    """With the value above in place of each one that is `missing`."""
+    last = np.maximum.accumulate(np.where(missing, 0, np.arange(len(values))[:, None]), axis=0)
+    return np.take_along_axis(values, last, axis=0)
 
 
 def _is_long(pauses: Array, steps: Array) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.tasks.base import TaskModel
+from sdflmq_pso.tasks.csv.anomaly.watcher import Watchers
 from sdflmq_pso.tasks.csv.answering import Answerer
 from sdflmq_pso.tasks.csv.models import inputs_of, model_of
 from sdflmq_pso.tasks.csv.params import CsvParams
@@ -48,7 +49,8 @@ class Predictor:
         if model.task != "csv":
             raise InputError(f"only the task csv answers readings, and this model is of {model.task!r}")
         params = TASK.checked(model.params)
-        self._memory: Memory = _Windows(params, model.agreed, model.weights)
+        kind = Watchers if model.agreed["kind"] == "anomaly" else _Windows
+        self._memory: Memory = kind(params, model.agreed, model.weights)
         self._inputs = _Inputs(inputs_of(model.agreed), Spelling.of(params, model.agreed))
         self._forecasts = model.agreed["kind"] == "forecast"
         self._latest: dict[str, float] = {}

@@ -45,11 +45,8 @@ def survey(client: ClientData, params: CsvParams) -> dict[str, Any]:
         "target": target,
         "columns": {name: {"twice": True, "count": 0} for part in parts for name in part.repeated}
         | {name: _summary(name, _column(seen, name), parts, client) for name in names},
-        "dated": all(part.times.dtype.kind == "M" for part in parts),
-        "markers": {name: values for part in parts for name, values in part.markers.items()},
-        **Habits.shared(part.habits for part in parts).record(),
+        **spelt(parts),
         **_answers(answers.dropna(), _column(seen, target), params),
-        **({"skipped": skipped} if (skipped := sum(part.skipped for part in parts)) else {}),
     }
     if forecast:
         found["series"] = _series(seen, target, params.lags, found["dated"], least_gap)
@@ -58,6 +55,22 @@ def survey(client: ClientData, params: CsvParams) -> dict[str, Any]:
     elif numeric and params.client and client.source is None:
         found["scales"] = [[alias(part.label), moments(part.rows[target].to_numpy())] for part in seen]
     return found
+
+
+def spelt(parts: Sequence[Part]) -> dict[str, Any]:
+    """The entries of a survey that tell how its tables are written."""
+    return {
+        "dated": all(part.times.dtype.kind == "M" for part in parts),
+        "markers": {name: values for part in parts for name, values in part.markers.items()},
+        **Habits.shared(part.habits for part in parts).record(),
+        **({"skipped": skipped} if (skipped := sum(part.skipped for part in parts)) else {}),
+    }
+
+
+def described(name: str, parts: Sequence[Part]) -> dict[str, bool]:
+    """Whether a column is constant, and whether it looks like an id, in the parts that have it."""
+    groups = [part.rows[name] for part in parts if len(part) > 1] or [_column(parts, name)]
+    return {"fixed": all(map(_is_constant, groups)), "id": all(name in own.ids for own in parts)}
 
 
 def coarse(survey: Mapping[str, Any]) -> dict[str, Any]:
@@ -103,9 +116,7 @@ def _summary(name: str, train: "pd.Series[Any]", parts: Sequence[Part], client: 
     units = sorted({part.units[name] for part in parts if name in part.units})
     if len(units) > 1:
         raise DataError(f"column {name!r} has several units in the files of {client.name}", f": {units}")
-    parts = [part for part in parts if name in part.rows]
-    groups = [part.rows[name] for part in parts if len(part) > 1] or [train]
-    found = {"fixed": all(map(_is_constant, groups)), "id": all(name in own.ids for own in parts)}
+    found: dict[str, Any] = described(name, [part for part in parts if name in part.rows])
     if train.dtype.kind == "f":
         return found | moments(train.to_numpy()) | ({"unit": units[0]} if units else {})
     labels: Counter[str] = Counter()

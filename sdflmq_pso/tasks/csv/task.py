@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from sdflmq_pso.errors import require_extras
 from sdflmq_pso.metrics import Metric
 from sdflmq_pso.tasks.base import ClientData, Learner, Objective, TaskModel
 from sdflmq_pso.tasks.csv.agree import agree, assume
+from sdflmq_pso.tasks.csv.anomaly import agree as anomaly
 from sdflmq_pso.tasks.csv.continuing import continued
 from sdflmq_pso.tasks.csv.layout import Layout
-from sdflmq_pso.tasks.csv.models import model_of
 from sdflmq_pso.tasks.csv.params import CsvParams
 from sdflmq_pso.tasks.learners.examples import Array
 from sdflmq_pso.tasks.params import Checked
@@ -38,9 +39,10 @@ class Csv(Checked[CsvParams]):
 
     def survey(self, client: ClientData, params: Mapping[str, Any]) -> dict[str, Any]:
         settings = _completed(self.prepared(params), client.generated, client.source is not None)
-        from sdflmq_pso.tasks.csv.survey import survey
+        from sdflmq_pso.tasks.csv import survey
+        from sdflmq_pso.tasks.csv.anomaly import learning
 
-        return survey(client, settings)
+        return (learning if settings.kind == "anomaly" else survey).survey(client, settings)
 
     def coarse(self, survey: Mapping[str, Any]) -> dict[str, Any]:
         from sdflmq_pso.tasks.csv.survey import coarse
@@ -48,10 +50,12 @@ class Csv(Checked[CsvParams]):
         return coarse(survey)
 
     def agree(self, surveys: Mapping[str, Mapping[str, Any]], params: Mapping[str, Any]) -> dict[str, Any]:
-        return agree(surveys, _completed(self.checked(params)))
+        settings = _completed(self.checked(params))
+        return (anomaly.agree if settings.kind == "anomaly" else agree)(surveys, settings)
 
     def assume(self, params: Mapping[str, Any]) -> dict[str, Any]:
-        return assume(_completed(self.checked(params)))
+        settings = _completed(self.checked(params))
+        return (anomaly.assume if settings.kind == "anomaly" else assume)(settings)
 
     def learner(
         self, client: ClientData, params: Mapping[str, Any], seed: int, agreed: Mapping[str, Any]
@@ -59,8 +63,11 @@ class Csv(Checked[CsvParams]):
         settings = _completed(
             self.prepared(params), client.generated, agreed.get("topics", client.source is not None)
         )
+        from sdflmq_pso.tasks.csv.anomaly.learning import AnomalyLearner
         from sdflmq_pso.tasks.csv.learning import learner
 
+        if settings.kind == "anomaly":
+            return AnomalyLearner(client, settings, agreed)
         return learner(client, settings, seed, agreed)
 
     def predict(
@@ -85,12 +92,19 @@ class Csv(Checked[CsvParams]):
         )
 
     def compare(self, client: ClientData, candidate: TaskModel, live: TaskModel) -> list[dict[str, Metric]]:
-        from sdflmq_pso.tasks.csv.learning import compare
+        from sdflmq_pso.tasks.csv import learning
+        from sdflmq_pso.tasks.csv.anomaly import learning as watching
 
-        models = [
-            model_of(self._trained_with(own.params, own.agreed), own.agreed) for own in (candidate, live)
+        both = [
+            (self._trained_with(own.params, own.agreed), own.agreed, own.weights) for own in (candidate, live)
         ]
-        return compare(client, models, [candidate.weights, live.weights])
+        return (watching if candidate.agreed["kind"] == "anomaly" else learning).compare(client, both)
+
+    def prepared(self, given: Mapping[str, Any]) -> CsvParams:
+        if given.get("kind") != "anomaly":
+            return super().prepared(given)
+        require_extras("this task", "tables")
+        return self.checked(given)
 
     def _trained_with(self, params: Mapping[str, Any], agreed: Mapping[str, Any]) -> CsvParams:
         return _completed(self.checked(params), agreed.get("generated", True), agreed.get("topics", False))
@@ -100,7 +114,7 @@ def _completed(params: CsvParams, generated: bool = True, topics: bool = False) 
     """With what goes without saying: that readings have a time, and the columns of the generated table."""
     if topics:
         return params.model_copy(update={"time": params.time or "time"})
-    if params.target or not generated:
+    if params.target or params.kind == "anomaly" or not generated:
         return params
     columns = {"ranges": ("load:0:100", "outside:-10:20"), "categories": ("state",), "classes": ()}
     columns |= {"classes": ("high", "low")} if params.kind == "classify" else {}

@@ -9,7 +9,7 @@ import numpy as np
 
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.metrics import Metric
-from sdflmq_pso.tasks.base import ClientData, DataError, Learner, Objective
+from sdflmq_pso.tasks.base import ClientData, DataError, Learner, Objective, TaskModel
 from sdflmq_pso.tasks.learners.examples import Array, Examples, Splits, generator, kept, split_in_order
 from sdflmq_pso.tasks.learners.networks import Recurrent
 from sdflmq_pso.tasks.learners.numpy_network import NumpyNetwork
@@ -90,6 +90,15 @@ class Traffic(Checked[TrafficParams]):
         data = splits(client, settings)
         model = TorchNetwork(Recurrent(data.train.inputs.shape[1], 1, settings))
         return TorchLearner(client.name, model, data, _scores, settings, seed)
+
+    def compare(self, client: ClientData, candidate: TaskModel, live: TaskModel) -> list[dict[str, Metric]]:
+        settings = self.prepared(candidate.params)
+        test = splits(client, settings).scored("test", settings)
+        networks = [
+            NumpyNetwork(Recurrent(test.inputs.shape[1], 1, self.checked(own.params)), own.weights)
+            for own in (candidate, live)
+        ]
+        return [_scores(network.outputs(test), test) for network in networks]
 
     def predict(
         self,

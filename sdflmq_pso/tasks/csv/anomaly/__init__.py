@@ -1,0 +1,1 @@
+"""`kind=anomaly`: learning each series' normal operation, and scoring readings against it."""
