@@ -8,10 +8,13 @@ from collections import Counter
 from tests.simulation.compact_world import CompactWorld
 from tests.simulation.live_world import LiveWorld
 from tests.simulation.masked_world import MaskedWorld
+from tests.simulation.service_world import ServiceWorld
 from tests.simulation.slow_world import SlowWorld
 from tests.simulation.world import World, play
 
-WORLDS = {world.KIND: world for world in (World, SlowWorld, MaskedWorld, LiveWorld, CompactWorld)}
+WORLDS = {
+    world.KIND: world for world in (World, SlowWorld, MaskedWorld, LiveWorld, CompactWorld, ServiceWorld)
+}
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--seeds", type=int, default=10_000)
