@@ -49,6 +49,8 @@ def parse(payload: bytes) -> Message:
         if (end := payload.find(b"\0")) >= 0:
             body = memoryview(payload)[end + 1 :]
             return Chunk(_HEADER.validate_json(payload[:end]), "binary", body, len(body))
+        if chunk := _base64_chunk(payload):
+            return chunk
         other = payload.startswith(_KIND) and not payload.startswith(_CHUNK)
         if other or not (fields := _chunk_fields(payload)):
             return _DOCUMENT.validate_json(payload)
@@ -67,6 +69,19 @@ def parse(payload: bytes) -> Message:
         raise InputError(f"{explain(error)!r:.200}") from error
     except (ValueError, RuntimeError) as error:
         raise InputError("it is not JSON") from error
+
+
+def _base64_chunk(payload: bytes) -> Chunk | None:
+    """One that ends with its values, as `dump` writes it. A JSON parser takes ten times as long over those."""
+    end = payload.find(_VALUES + b'"', 0, HEADER_BYTES)
+    if end < 0 or not (payload.startswith(_CHUNK) and payload.endswith(b'"}')):
+        return None
+    text = memoryview(payload)[end + len(_VALUES) + 1 : -2]
+    try:
+        header, body = _HEADER.validate_json(payload[:end] + b"}"), pybase64.b64decode(text, validate=True)
+    except ValueError:  # Other fields follow the values, or the text has escapes.
+        return None
+    return Chunk(header, "base64", body, len(text))
 
 
 def _chunk_fields(payload: bytes) -> dict[str, Any] | None:
