@@ -1,8 +1,9 @@
 """The types and limits of the messages' fields."""
 
-from base64 import b64decode, b64encode
+from functools import lru_cache
 from typing import Annotated, Literal
 
+from pybase64 import b64decode, b64encode
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
 
 from sdflmq_pso.protocol.topics import check_name
@@ -17,7 +18,8 @@ MAX_NEIGHBOURS, MAX_METRICS, MAX_CLASSES = 256, 1000, 2000
 # Of one client in one round. The sum over all members is still exact as a JSON number.
 MAX_EXAMPLES = 10**11
 
-Name = Annotated[str, AfterValidator(check_name)]
+# Under masks each message lists a hundred names, and always the same ones.
+Name = Annotated[str, AfterValidator(lru_cache(MAX_MEMBERS)(check_name))]
 Names = Annotated[tuple[Name, ...], Field(max_length=MAX_MEMBERS)]
 Token = Annotated[str, Field(pattern=r"^[0-9A-Za-z_-]{1,32}$")]
 Count = Annotated[int, Field(ge=0, lt=2**53)]
@@ -60,3 +62,10 @@ class MessageId(Wire):
     round: Count
     attempt: Count
     sequence: Count
+
+    # Ids are compared for each chunk, and pydantic's own way takes ten times as long.
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, MessageId) and self.__dict__ == other.__dict__
+
+    def __hash__(self) -> int:
+        return hash((self.session, self.sequence))

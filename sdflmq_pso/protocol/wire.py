@@ -38,7 +38,8 @@ def dump(message: Message | bytes) -> bytes:
         return b"".join((header[:-1], _VALUES, message.body, b"}"))
     if message.codec == "base64":
         return b"".join((header[:-1], _VALUES, b'"', message.body, b'"}'))
-    return b"".join((header, b"\0", message.body))
+    # Spaces align the values, so that the receiver can use them where they are.
+    return b"".join((header.ljust(len(header) | 7), b"\0", message.body))
 
 
 def parse(payload: bytes) -> Message:
@@ -72,7 +73,7 @@ def parse(payload: bytes) -> Message:
 
 
 def _base64_chunk(payload: bytes) -> Chunk | None:
-    """One that ends with its values, as `dump` writes it. A JSON parser takes ten times as long over those."""
+    """One that ends with its values, as `dump` writes it. A JSON parser would take ten times as long."""
     end = payload.find(_VALUES + b'"', 0, HEADER_BYTES)
     if end < 0 or not (payload.startswith(_CHUNK) and payload.endswith(b'"}')):
         return None

@@ -32,6 +32,8 @@ class QueuedDriver(Driver):
         self._busy_since: float | None = None
 
     def start(self) -> None:
+        # As in `Driver.start`, but for the copies of the model that each checkpoint makes.
+        bytes(2**24)
         threading.Thread(target=self._work, name="sdflmq-rounds", daemon=True).start()
         try:
             super().start()

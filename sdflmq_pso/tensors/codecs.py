@@ -79,11 +79,12 @@ def _width(pool: str, codec: Codec) -> Fraction | int:
     return np.dtype(pool).itemsize * (Fraction(4, 3) if codec == "base64" else 1)
 
 
-def encode(values: Array, codec: Codec) -> bytes:
+def encode(values: Array, codec: Codec) -> bytes | memoryview:
+    """Raw values are not copied, so they must not change before they are sent."""
     if codec == "base64":
         return pybase64.b64encode(_little_endian(values).data)
     if codec != "json":
-        return _little_endian(values).tobytes()
+        return _little_endian(values).data.cast("B").toreadonly()
     if values.dtype.kind == "f" and _needs_care(values):
         # orjson would write null for what is not finite. Nine digits pin down any float32, and 17 a float64.
         form = b"%.8e" if values.itemsize == 4 else b"%.16e"
@@ -142,7 +143,7 @@ def digest(total: int) -> str:
 
 
 def _little_endian(values: Array) -> Array:
-    return values.astype(_on_the_wire(values.dtype), copy=False)
+    return values if np.little_endian else values.astype(_on_the_wire(values.dtype), copy=False)
 
 
 @cache

@@ -46,20 +46,31 @@ class Splitter:
     def __init__(self, *, v5: bool, max_payload: float = math.inf) -> None:
         self._v5, self._max_payload = v5, max_payload
         self._to_skip = 0
-        self._rest: list[bytes] = []
-        # The bytes that the first packet in `_rest` still lacks, as far as that is known.
+        self._rest: list[memoryview] = []
+        # The bytes that the packet in `_rest` still lacks, or 1 while its length is not known.
         self._lacking = 0
 
     def feed(self, data: bytes) -> list[Incoming | bytes]:
         """The packets that are now whole. All but a PUBLISH at QoS 0 or 1 come as they are."""
-        if self._to_skip:
-            data, self._to_skip = data[self._to_skip :], max(0, self._to_skip - len(data))
-        self._rest.append(data)
-        self._lacking -= len(data)
-        if self._lacking > 0:
-            return []
-        data, start, self._lacking = b"".join(self._rest), 0, 0
         packets: list[Incoming | bytes] = []
+        start = 0
+        while True:
+            skipped = min(self._to_skip, len(data) - start)
+            start, self._to_skip = start + skipped, self._to_skip - skipped
+            if start == len(data):
+                return packets
+            if not self._rest:
+                return packets + self._split(data, start)
+            # Only the packet that was begun is joined, since the others can be read where they are.
+            piece = memoryview(data)[start : start + self._lacking]
+            self._rest.append(piece)
+            start, self._lacking = start + len(piece), self._lacking - len(piece)
+            if not self._lacking:
+                packets += self._split(b"".join(self._rest), 0)
+
+    def _split(self, data: bytes, start: int) -> list[Incoming | bytes]:
+        packets: list[Incoming | bytes] = []
+        self._lacking = 1
         while size := _read_length(data, start + 1, len(data)):
             body, end = size
             publish = data[start] & _KIND_AND_QOS_2 == _PUBLISH
@@ -71,7 +82,7 @@ class Splitter:
                 self._read_publish(data, data[start], body, needed) if publish else data[start:end]
             )
             start, self._to_skip = end, max(0, end - len(data))
-        self._rest = [data[start:]] if start < len(data) else []
+        self._rest = [memoryview(data)[start:]] if start < len(data) else []
         return packets
 
     def _read_publish(self, data: bytes, flags: int, start: int, end: int) -> Incoming:

@@ -60,7 +60,7 @@ class Chunks:
         body = self._bodies.get(index) or self._exact(index)
         return Chunk(header, self._codec, body, len(body))
 
-    def _exact(self, index: int) -> bytes:
+    def _exact(self, index: int) -> bytes | memoryview:
         assert self._weights
         return codecs.encode(self._weights[self._spans[index]], self._codec)
 

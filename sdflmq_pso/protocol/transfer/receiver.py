@@ -42,10 +42,7 @@ class Receiver:
             self._credit = credit_chunks(manifest.chunk_bytes)
         self._seen: set[int] = set()
         self._checksum = self._reached = 0
-
-    @property
-    def done(self) -> bool:
-        return len(self._seen) == len(self._spans)
+        self.done = not self._spans
 
     def answer(self, offer: Offer) -> Credit:
         self._reached = max(self._reached, min(offer.sent, len(self._spans)))
@@ -94,8 +91,8 @@ class Receiver:
         self._reached = max(self._reached, index + 1)
         while self.complete in self._seen:
             self.complete += 1
-        if self.done:
-            self._sink = self._base = None
+        if last:
+            self.done, self._sink, self._base = True, None, None
 
 
 def check_schema(manifest: Manifest, schema: Schema) -> None:
