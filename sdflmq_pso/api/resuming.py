@@ -13,9 +13,9 @@ from sdflmq_pso.api.sources import Given, check, completed
 from sdflmq_pso.api.tune_settings import TuneSettings
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.security.seal.key_files import must_seal
-from sdflmq_pso.store.audit import audit, resumable_summary
+from sdflmq_pso.store.audit import resumable_summary
 from sdflmq_pso.store.folder import RUNS
-from sdflmq_pso.store.reading import SUMMARY, read_summary
+from sdflmq_pso.store.reading import SUMMARY, read_checkpoint, read_summary
 from sdflmq_pso.tasks import get_task
 
 log = logging.getLogger(__name__)
@@ -73,7 +73,8 @@ def resumed(
         if key in stored and isinstance(given.get(key), dict)
     }
     if more:
-        given["rounds"] = audit(folder).round + more
+        saved = read_checkpoint(folder)
+        given["rounds"] = (saved.record.round if saved else 0) + more
     switches = [name for name, field in kind.model_fields.items() if field.default is None]
     off = {name: None for name in cleared if name in switches and name not in _NEVER_CLEARED}
     # An unsealed run is sealed from now on if it has keys, as a new one would be.

@@ -130,10 +130,12 @@ class Launch:
         path = self._folder.path
         if not self.settings.resume or read_summary(path)["status"] != "finished":
             return False
+        if self._resolved.extended and not self._tuning:
+            return False
         stored = audit(path)
         best = BestModel(self.settings, stored.summary, stored.history)
         done = stored.round >= self.settings.rounds or best.exhausted
-        over = self._tuning.over if self._tuning else done and not self._resolved.extended
+        over = self._tuning.over if self._tuning else done
         if over and len(stored.records) < stored.round:
             raise InputError(f"{path} is damaged: its run has finished, but {JOURNAL} lacks the last round")
         return over
