@@ -203,7 +203,7 @@ def _(neurons, inputs):
 
 @row("resume", 2_000, "rounds")
 def _(rounds, inputs):
-    """one more round of five clients, and the report; beside a round on paho and pandas reading the journal"""
+    """one more round, and the report; beside a round on paho and pandas reading the journal"""
     folder = inputs.long_run(rounds)
     yield "plain", scene("federation", *on_paho(5, 1), python("plain.journals", folder))
     settings = {"broker": BROKER, "min_clients": 5, "resume": True, "rounds": "+1", **OUT}
