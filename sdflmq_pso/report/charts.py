@@ -82,7 +82,7 @@ def _step(span: float, count: int) -> float:
 def _counting(values: Sequence[int]) -> Scale:
     """Each number gets an equal band, as each round does in the strips of roles."""
     first, last = min(values), max(values)
-    step = max(1, round(_step(last - first + 1, 10)))
+    step = max(1, round(_step(last - first + 1, 10 if last < 1000 else 5)))
     return Scale(first - 0.5, last + 0.5, range(math.ceil(first / step) * step, last + 1, step))
 
 

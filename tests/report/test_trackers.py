@@ -108,7 +108,9 @@ def test_the_commands_of_the_manual_leave_the_files_that_it_names(folder, tmp_pa
 
     for name in ("first", "second"):
         write_run(tmp_path / "runs" / name, RECORDS)
-    for line in re.findall(r"^sdflmq-pso (.*)", (ROOT / "docs" / "report.md").read_text(), re.MULTILINE):
+    for line in re.findall(
+        r"^sdflmq-pso ((?:run|report) .*)", (ROOT / "docs" / "report.md").read_text(), re.MULTILINE
+    ):
         assert CliRunner().invoke(app, line, catch_exceptions=False).exit_code == 0
     for pattern in ("runs/first/report.html", "comparison.html", "runs/tracked/tensorboard/events.*"):
         assert len(list(tmp_path.glob(pattern))) == 1

@@ -44,7 +44,7 @@ def _tiles(now: Snapshot) -> list[tuple[str, str]]:
         tiles.append(("live since", moment(now.live_since)))
     tiles += [(f"its latest {name}", figure(score)) for name, score in latest_live_score(now).items()]
     tiles.append(("clients present", f"{sum(own.present for own in now.clients):,} of {len(now.clients):,}"))
-    due = moment(now.next_run) if now.next_run else "when asked"
+    due = moment(now.next_run) if now.next_run else "by its schedule" if now.interval else "when asked"
     tiles.append(("next run", "none" if now.budget_spent else due))
     if now.epsilon_budget:
         tiles.append(("epsilon spent", f"{epsilon(now.epsilon or 0)} of {now.epsilon_budget:g}"))
