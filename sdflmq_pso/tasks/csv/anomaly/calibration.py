@@ -85,7 +85,7 @@ class Autoregression:
 
     def signs(self, levels: Array, counted: Array) -> Array:
         """The signs of a fault, by reading and field, from the readings that are `counted`."""
-        signs = np.zeros((len(_SIGNS), *levels.shape))
+        signs = np.zeros((len(_SIGNS), *levels.T.shape)).transpose(0, 2, 1)
         signs[_ERROR, LAGS:] = levels[LAGS:] - self.following(levels[:-1])
         signs[_CHANGE, 1:], signs[_LEVEL] = levels[1:] - levels[:-1], levels
         signs[:_SHIFT] *= counted
@@ -131,19 +131,23 @@ class Calibration:
 def calibrate(stretch: Stretch, prior: Array, least_pause: float) -> Calibration:
     """A fault begins before its alarm, so the readings around an alarm are not taken as normal either."""
     pause = max(LONG_GAP * float(np.median(np.diff(stretch.clock))), least_pause)
-    normal = _foreseeable(stretch, pause) & ~_near(stretch.alarms, before=WINDOW, after=LAGS)[:, None]
+    # With each field's values next to each other, NumPy sums them several times faster.
+    values, normal = np.asfortranarray(stretch.values), np.array(_foreseeable(stretch, pause), order="F")
+    normal[_near(stretch.alarms, before=WINDOW, after=LAGS)] = False
     normal[:LAGS] = False
-    normal[LAGS:] &= ~np.isnan(stretch.values[:-LAGS])
+    normal[LAGS:] &= ~np.isnan(values[:-LAGS])
     counts = np.maximum(normal.sum(axis=0), 1)
-    centres = np.where(normal, stretch.values, 0).sum(axis=0) / counts
-    spreads = np.sqrt(np.where(normal, np.square(stretch.values - centres), 0).sum(axis=0) / counts)
-    steps = _least_steps(stretch.values, normal, centres)
+    centres = np.where(normal, values, 0).sum(axis=0) / counts
+    spreads = np.sqrt(np.where(normal, np.square(values - centres), 0).sum(axis=0) / counts)
+    steps = _least_steps(values, normal, centres)
     model = Autoregression(centres, np.maximum(spreads, steps), prior, np.zeros(len(prior)))
-    levels, least = model.levels(stretch.values), steps / model.spreads
+    levels, least = model.levels(values), steps / model.spreads
     model = Autoregression(centres, model.spreads, *_fitted(levels, normal, prior))
-    most = np.maximum(np.abs(model.signs(levels, normal)).max(axis=1), least)
-    # Being off by the sensor's resolution is no fault.
-    most[_SHIFT:] = np.maximum(most[_SHIFT:], WINDOW * least)
+    signs = np.abs(model.signs(levels, normal))
+    most = np.maximum(signs.max(axis=1), least)
+    # Being off by the sensor's resolution is no fault. Nor is a sum that chance has not yet happened to give.
+    by_chance = 3 * np.sqrt(WINDOW * np.square(signs[_ERROR]).sum(axis=0) / counts)
+    most[_SHIFT:] = np.maximum(most[_SHIFT:], np.maximum(WINDOW * least, by_chance))
     levels *= normal
     limits = np.where(counts >= _FEWEST, most * _margins(levels, counts, prior), np.inf)
     highest, lowest = np.maximum(levels.max(axis=0), least), np.minimum(levels.min(axis=0), -least)

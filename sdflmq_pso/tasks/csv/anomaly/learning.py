@@ -20,7 +20,7 @@ from sdflmq_pso.tasks.learners.examples import KEPT, Array, kept
 from sdflmq_pso.tasks.tables.spelling import key
 
 _FEWEST = int(np.ceil(FEWEST_NORMAL / KEPT**2))  # readings of a series, so that validation has a calibration
-_PLANTED = (1.0, -2.0, 4.0, -1.0, 2.0, -4.0)  # the sizes of the faults, in a field's mean change
+_PLANTED = (1, -4, 16, -64)  # the sizes of the faults, in a field's mean change
 
 
 def survey(client: ClientData, params: CsvParams) -> dict[str, Any]:
@@ -108,17 +108,16 @@ def _tested(detector: Detector, series: Stretch, known: Array) -> dict[str, Metr
     calibration = calibrate(series[:cut][-detector.kept :], detector.prior, detector.least_pause)
     series = series[: cut + detector.kept]
     test = series[cut:]
-    sizes = np.nansum(np.abs(np.diff(series.values, axis=0)), axis=0) / np.maximum(
-        series.fresh.sum(axis=0), 1
-    )
+    changes = np.abs(np.diff(series.values, axis=0))
+    sizes = np.nansum(changes, axis=0) / np.maximum((changes > 0).sum(axis=0), 1)
     # Faults and pauses take turns, and each lasts for two windows.
-    turns = np.arange(len(test)) // (2 * WINDOW)
-    faults = np.where(turns % 2, 0, np.take(_PLANTED, turns // 2, mode="wrap"))
-    planted = replace(series, values=series.values + np.append(np.zeros(cut), faults)[:, None] * sizes)
-    clean, faulty = (calibration.scores(own, cut)[0] * known for own in (series, planted))
-    errors = Mean(0, 0)
-    for field in np.flatnonzero(sizes > 0):
-        errors += _misranked(faulty[~test.alarms & (faults != 0), field], clean[~test.alarms, field])
+    faulty, normal = np.arange(len(test)) // (2 * WINDOW) % 2 == 0, ~test.alarms
+    faults = np.append(np.zeros(cut), faulty)[:, None] * sizes
+    clean, errors = calibration.scores(series, cut)[0] * known, Mean(0, 0)
+    for size in _PLANTED:
+        scores = calibration.scores(replace(series, values=series.values + size * faults), cut)[0] * known
+        for field in np.flatnonzero(sizes > 0):
+            errors += _misranked(scores[normal & faulty, field], clean[normal, field])
     alarms = clean.max(axis=1) > 1
     by_chance = Mean(errors.count / 2, errors.count)
     return {"error": errors, "error_chance": by_chance, "alarm_rate": Mean(alarms.sum(), len(alarms))}

@@ -14,7 +14,7 @@ from sdflmq_pso.tasks.tables.spelling import key
 
 WEIGHTS = "autoregression"
 NORMAL, LASTING = 100, 1000  # readings; the defaults of the params of those names
-_MOST_BETWEEN = 250  # readings between two calibrations
+_MOST_BETWEEN = 500  # readings between two calibrations
 _HIGHEST = 1000.0  # score
 
 
