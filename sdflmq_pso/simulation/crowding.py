@@ -3,7 +3,9 @@
 import ctypes
 import os
 import sys
+from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 
 CROWD = 20
 _M_ARENA_MAX = -8
@@ -38,3 +40,14 @@ def limit_threads(threads: int) -> None:
     # With an arena for each thread, glibc would hold on to much of what the clients free.
     with suppress(AttributeError, OSError, TypeError):
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 2)
+
+
+def free_thread_buffers() -> None:
+    """The MKL in torch keeps megabytes for each thread that has multiplied matrices, until it is told."""
+    if (core := sys.modules.get("torch._C")) and (free := _mkl_free(core.__file__)):
+        free()
+
+
+@cache
+def _mkl_free(library: str) -> Callable[[], object] | None:
+    return getattr(ctypes.PyDLL(library), "MKL_Thread_Free_Buffers", None)

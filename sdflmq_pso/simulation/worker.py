@@ -14,6 +14,7 @@ from sdflmq_pso.runtime.client_driver import Connect, client_driver
 from sdflmq_pso.runtime.driver import Running
 from sdflmq_pso.settings.client import ClientSettings
 from sdflmq_pso.simulation.channel import Channel
+from sdflmq_pso.simulation.crowding import free_thread_buffers
 from sdflmq_pso.simulation.launcher import ClientFunction, LocalClient, OnEnd, Placing
 
 
@@ -113,6 +114,7 @@ class _Proxy:
         # The state machine took a model for loaded when it came.
         if not (self._ended or isinstance(event, Loaded)):
             self._channel.send("result", self._number, event)
+            free_thread_buffers()
 
     def close(self, error: Error | None = None) -> None:
         self.dispatch(Quit(error))
