@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from sdflmq_pso.errors import InputError
 
@@ -58,7 +59,7 @@ class Topics:
     def _routed(self, way: str, *levels: object) -> str:
         return self._topic(way, self.site, *levels) if self.site else self._topic(*levels)
 
-    @property
+    @cached_property
     def coordinator(self) -> str:
         return self._topic(COORDINATOR)
 
@@ -67,7 +68,7 @@ class Topics:
         """The coordinator's status at each heartbeat. Onlookers subscribe to it, and clients do not."""
         return self._topic("role", COORDINATOR)
 
-    @property
+    @cached_property
     def model(self) -> str:
         return self._routed("down", "model") if self.site else self._topic("trainer", "model")
 

@@ -72,7 +72,7 @@ class OwnModel:
         # Without a factory, all trials train one model, and each has to start where the first did.
         self._first: dict[str, Array] = {}
         if not self._is_factory:
-            models.adapt(model, self._sharing)  # A model that cannot travel is refused before any connection.
+            self._adapt(model)  # A model that cannot travel is refused before any connection.
 
     def survey(self, job: Job) -> None:
         return None
@@ -85,10 +85,10 @@ class OwnModel:
             self._adapter = None
             model = self._model(dict(job.params)) if self._is_factory else self._model
             undo_training(model)
-            self._adapter = models.adapt(model, self._sharing)
+            self._adapter = self._adapt(model)
         elif job.service:
             # Its owner may have added or replaced tensors since the last run.
-            self._adapter = models.adapt(self._adapter.model, self._sharing)
+            self._adapter = self._adapt(self._adapter.model)
         adapter = self._adapter
         if job.trial and not self._is_factory:
             self._first = self._first or adapter.copy([*adapter.schema.spans, *adapter.personal])
@@ -103,6 +103,9 @@ class OwnModel:
         scorers: dict[Split, Evaluate | None] = {"validation": validate, "test": test}
         self._scorers = {split: scorer for split, scorer in scorers.items() if scorer}
         return adapter
+
+    def _adapt(self, model: Any) -> ModelAdapter:
+        return models.adapt(model, self._sharing)
 
     @property
     def splits(self) -> tuple[Split, ...]:

@@ -15,7 +15,7 @@ from sdflmq_pso.runtime.random_state import RandomState
 from sdflmq_pso.runtime.threads import Onlooker
 
 # The holder is looked at ever more rarely while it computes.
-_SHORTEST_LOOK, _LONGEST_LOOK = 0.0001, 0.005
+_SHORTEST_LOOK, _LONGEST_LOOK = 0.0001, 0.01
 # While other threads compute, they may be working for the holder. It then keeps its turn for this long.
 _HELPED_SECONDS = 0.25
 

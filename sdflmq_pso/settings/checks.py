@@ -110,8 +110,9 @@ def bounded(name: str, value: Any) -> None:
             raise InputError(f"{name:.80} has a number that does not fit in 64 bits")
         tables = {id(own): own for own in level if isinstance(own, dict | list | tuple)}.values()
         level = [item for own in tables for item in (own.values() if isinstance(own, dict) else own)]
-    if level:
-        raise InputError(f"{name:.80} is nested more than {MAX_NESTING} levels deep")
+        if not level:
+            return
+    raise InputError(f"{name:.80} is nested more than {MAX_NESTING} levels deep")
 
 
 def storable(name: str, value: Any) -> None:

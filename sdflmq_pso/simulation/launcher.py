@@ -12,7 +12,6 @@ from typing import Any, Protocol
 import xxhash
 
 from sdflmq_pso.errors import Error, InputError, RunError
-from sdflmq_pso.protocol.messages import Job
 from sdflmq_pso.runtime import turns
 from sdflmq_pso.runtime.client_driver import Connect, client_driver
 from sdflmq_pso.runtime.member import Member
@@ -22,8 +21,6 @@ from sdflmq_pso.settings.client import ClientSettings
 from sdflmq_pso.simulation.memory import MemoryNetwork
 from sdflmq_pso.tasks import ClientData
 from sdflmq_pso.tensors.adapter import ModelAdapter
-from sdflmq_pso.tensors.models import adapt, kind_of
-from sdflmq_pso.tensors.sharing import Sharing
 
 MAX_TRACEBACK = 20_000
 # By the id of each model or array that a client in this process loads weights into: the client and model.
@@ -167,10 +164,7 @@ class LocalClient:
         about = {key: options.pop(key, None) for key in ("evaluate", "validate", "share", "local")}
         config = options.pop("config", None)
         settings = ClientSettings.gather(self._placing.settings | options, config, environment=False)
-        source = _OwnedModel(self._own, model, **about)
-        if kind_of(model):
-            self._own(adapt(model, Sharing.of(about["share"], about["local"])))
-        return self._keep(Member(settings, source, self._connect))
+        return self._keep(Member(settings, _OwnedModel(self._own, model, **about), self._connect))
 
     def dismiss(self) -> None:
         """Make the client leave the federation, also if it has yet to join. Any thread may call this."""
@@ -214,14 +208,14 @@ class LocalClient:
 
 
 class _OwnedModel(OwnModel):
-    """A function of the config may return a model that another client has."""
+    """It claims each model that it is given or builds, since another client of this process may have it."""
 
     def __init__(self, claim: Callable[[ModelAdapter], None], model: Any, **about: Any) -> None:
-        super().__init__(model, **about)
         self._claim = claim
+        super().__init__(model, **about)
 
-    def build(self, job: Job) -> ModelAdapter:
-        self._claim(adapter := super().build(job))
+    def _adapt(self, model: Any) -> ModelAdapter:
+        self._claim(adapter := super()._adapt(model))
         return adapter
 
 

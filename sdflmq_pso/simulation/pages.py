@@ -14,7 +14,7 @@ _ALIGNMENT, _LENGTH_BYTES = 64, 8
 # Bits of an entry in Linux's page map. The only higher one says that the page is in memory.
 _SWAPPED, _OF_FILE = np.uint64(1 << 62), np.uint64(1 << 61)
 # Clients keep their pages for as long as all of them have mapped no more than this.
-_SPARE_BYTES = 2**26
+_SPARE_BYTES = 2**24
 
 
 class PageWriter:

@@ -23,6 +23,8 @@ def plain(name: str) -> str:
 
 def counterparts(names: Collection[str], others: Collection[str]) -> dict[str, str]:
     """For each of `names`, the one of `others` that means the same tensor, where there is one."""
+    if set(names) == set(others):
+        return {name: name for name in names}
     by_plain = {plain(other): other for other in others}
     if len(by_plain) < len(others) or len({plain(name) for name in names}) < len(names):
         # Here `module` tells two tensors apart, so it is no wrapper.

@@ -1,10 +1,11 @@
 """The names, shapes and dtypes of a model, and where each tensor lies in the flat arrays that travel."""
 
 import math
+import pickle
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -93,10 +94,18 @@ class Schema:
             raise InputError(f"the model is over the limit of {MAX_MODEL_BYTES // 2**30} GiB")
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Schema) and self.specs == other.specs
+        return self is other or (isinstance(other, Schema) and self.specs == other.specs)
 
     def __hash__(self) -> int:
         return hash(self.specs)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Each update that a simulation's worker hands in has a schema, and nearly always the same one."""
+        return _unpickled, (self._pickled,)
+
+    @cached_property
+    def _pickled(self) -> bytes:
+        return pickle.dumps(self.specs)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -144,3 +153,8 @@ class Schema:
             if spec.dtype != wanted.dtype:
                 return f"tensor {spec.name!r} has dtype {spec.dtype}, not {wanted.dtype}"
         return f"tensor {next(iter(mine))!r} is extra" if mine else None
+
+
+@lru_cache(maxsize=8)
+def _unpickled(specs: bytes) -> Schema:
+    return Schema(pickle.loads(specs))

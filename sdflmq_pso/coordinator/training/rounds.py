@@ -188,6 +188,10 @@ class Rounds:
             self._draw(round + 1 - state.job.rounds_before)
         due = {name for name in roster.ready if phase in roster.members[name].evaluates}
         names = roster.available() if last else sorted(filter(roster.is_available, {*due, *self._choose()}))
+        if not (state.config.timed or due or policy.works_first):
+            # No strategy hears of the delay, so each client can begin as soon as it has the model.
+            self._engage(names)
+            return Evaluation()
         wanted = policy.needed(self.began) if due else self._training_quorum
         quorum = 1 if last else max(1, min(wanted, len(names)))
         request = self._request(phase if due else "sync", round, names, quorum, patient=last or patient)
@@ -254,13 +258,16 @@ class Rounds:
         return Request(phase, round, names, quorum, place, fields=fields, **options)
 
     def _gather(self, request: Request) -> Steps[Gathering]:
+        self._engage(request.names)
+        return (yield from gather(self._steps, request))
+
+    def _engage(self, names: Collection[str]) -> None:
         state, before = self._state, self._awake
-        state.engaged, self._awake = set(request.names), set(request.names)
+        state.engaged, self._awake = set(names), set(names)
         # They would otherwise hold their updates until their next heartbeat.
         for name in sorted(before - state.engaged) if state.settings.fraction < 1 else ():
             if name in state.roster.members:
                 state.stand_down(name)
-        return (yield from gather(self._steps, request))
 
     def _release(self) -> None:
         for step in self._steps:
