@@ -242,7 +242,8 @@ class Rounds:
     def _draw(self, round: int) -> None:
         policy, self.present = self._policy, self._state.roster.present()
         policy.groups.regroup(round, self.present, self._training_quorum)
-        self.attendance.overlook([name for name in self.present if not policy.groups.of(name)])
+        if len(policy.groups.whole(self.present)) < len(self.present):
+            self.attendance.overlook([name for name in self.present if not policy.groups.of(name)])
         self._ranked = policy.rank(self.drawn_before + round, self.present)
 
     def _choose(self) -> list[str]:
