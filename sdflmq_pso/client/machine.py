@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 from sdflmq_pso.aggregation.registry import AGGREGATIONS
@@ -118,6 +119,8 @@ class Client:
         effects = [*self._subscribe(now), *reaction]
         if not state:
             return effects
+        if state.job.codec == "compact":
+            effects = [replace(own, short=True) if isinstance(own, Publish) else own for own in effects]
         self._contact.timers.set(Timer.TRANSFERS, state.node.deadline if state.node and active else math.inf)
         if self._contact.leaving:
             return effects if active and state.owes_update else effects + self._end("stopped", None)

@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -353,5 +354,6 @@ class Coordinator:
             self._timers.advance(Timer.STATUS, self._announced + self._config.heartbeat / 4)
 
     def _flush(self) -> None:
-        self._effects += self._state.outbox
-        self._state.outbox.clear()
+        outbox, short = self._state.outbox, self._config.settings.codec == "compact"
+        self._effects += [replace(effect, short=True) for effect in outbox] if short else outbox
+        outbox.clear()

@@ -63,6 +63,8 @@ class Publish:
     retain: bool = False
     # QoS 0 is for what must not wait for the broker's acknowledgements, or be overtaken by chunks.
     qos: int = 1
+    # Whether every byte counts, so that the message need not stay readable.
+    short: bool = False
 
 
 @dataclass(frozen=True)

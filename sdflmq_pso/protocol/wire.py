@@ -9,6 +9,7 @@ import pybase64
 from pydantic import Field, TypeAdapter, ValidationError
 
 from sdflmq_pso.errors import InputError, explain
+from sdflmq_pso.protocol import deflated
 from sdflmq_pso.protocol.messages import VERSION, Chunk, ChunkHeader, Document, Message, OtherVersion
 
 try:
@@ -23,16 +24,19 @@ HEADER_BYTES = 300
 _DOCUMENT: TypeAdapter[Document] = TypeAdapter(Annotated[Document, Field(discriminator="kind")])
 _HEADER = TypeAdapter(ChunkHeader)
 _CHUNK_KEYS = frozenset(("id", "index", "ack_request", "digest", "values"))
+_OF_EVERY_ROUND = frozenset(("presence", "role", "offer", "credit", "update_ready"))
 _VALUES = b',"values":'
 # How `dump` begins every message, and a chunk.
 _KIND, _CHUNK = b'{"kind":"', b'{"kind":"chunk"'
 
 
-def dump(message: Message | bytes) -> bytes:
+def dump(message: Message | bytes, *, short: bool = False) -> bytes:
+    """With `short`, the kinds of message that every round repeats are deflated."""
     if isinstance(message, bytes):
         return message
     if not isinstance(message, Chunk):
-        return message.model_dump_json(exclude_none=True).encode()
+        document = message.model_dump_json(exclude_none=True).encode()
+        return deflated.deflate(document) if short and message.kind in _OF_EVERY_ROUND else document
     header = _HEADER.dump_json(message.header, exclude_none=True)
     if message.codec == "json":
         return b"".join((header[:-1], _VALUES, message.body, b"}"))
@@ -45,6 +49,8 @@ def dump(message: Message | bytes) -> bytes:
 def parse(payload: bytes) -> Message:
     if len(payload) > MAX_MESSAGE_BYTES:
         raise InputError(f"it is over the limit of {MAX_MESSAGE_BYTES:,} bytes")
+    if payload.startswith(deflated.MARK):
+        payload = deflated.inflate(payload, MAX_MESSAGE_BYTES)
     try:
         # JSON cannot hold a zero byte, so one marks the end of a binary chunk's header.
         if (end := payload.find(b"\0")) >= 0:

@@ -137,9 +137,8 @@ class Driver:
             self._alarm_changed.set()
 
     def _publish(self, effect: Publish) -> None:
-        self._connection.publish(
-            effect.topic, wire.dump(effect.message), retain=effect.retain, qos=effect.qos
-        )
+        payload = wire.dump(effect.message, short=effect.short)
+        self._connection.publish(effect.topic, payload, retain=effect.retain, qos=effect.qos)
 
     def _deliver(self, event: object) -> None:
         """Take an event from the network or the clock."""

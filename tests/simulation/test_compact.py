@@ -175,7 +175,6 @@ def test_first_weights_that_all_hold_are_not_sent_and_others_are_rounded(shared,
     assert sent == 0 if shared else 0 < sent < WHOLE / 7
 
 
-@pytest.mark.skip
 def test_a_federation_that_falls_behind_spends_more_and_learns_as_much():
     """Each client goes half of the way to an optimum of its own, which is noise, so no bit can be spared."""
     fleet, random = Watched(rounds=15), np.random.default_rng(0)

@@ -12,6 +12,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 
 from sdflmq_pso.aggregation.differences import distance
 from sdflmq_pso.errors import InputError
+from sdflmq_pso.protocol import deflated, wire
 from sdflmq_pso.protocol.fields import MessageId
 from sdflmq_pso.protocol.messages import Offer
 from sdflmq_pso.protocol.transfer.compact import CompactChunks, receiver_for
@@ -226,6 +227,16 @@ def test_a_receiver_adds_payloads_in_order_and_refuses_too_many_or_too_large():
     ]:
         with pytest.raises(InputError, match=reason):
             transfer(payloads, base, **manifest)
+
+
+def test_a_rounds_messages_are_short_and_none_inflates_past_the_limit():
+    offer = Offer(session="0123456789abcdef", id=ID, examples=640, contributors=("c0",))
+    short = wire.dump(offer, short=True)
+    assert wire.parse(short) == offer
+    assert len(short) < len(wire.dump(offer)) / 3
+    for bad in (short[:-2], deflated.MARK + b"\xff", deflated.deflate(b" " * (wire.MAX_MESSAGE_BYTES + 1))):
+        with pytest.raises(InputError, match=r"deflate stream|cut short"):
+            wire.parse(bad)
 
 
 @pytest.mark.parametrize("trained", [False, True])

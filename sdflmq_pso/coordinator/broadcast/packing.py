@@ -8,7 +8,7 @@ import numpy as np
 from sdflmq_pso.protocol.transfer.chunks import chunk_spans
 from sdflmq_pso.tensors import lossy
 from sdflmq_pso.tensors.codecs import Codec, exact
-from sdflmq_pso.tensors.compact.effort import held_back, next_effort
+from sdflmq_pso.tensors.compact.effort import next_effort
 from sdflmq_pso.tensors.compact.encoder import compact, effort_for, roundable
 from sdflmq_pso.tensors.compact.first_model import compact_first
 from sdflmq_pso.tensors.compact.payload import MAX_DIFFERENCES, ZEROS, model_id, raw_bytes
@@ -30,7 +30,9 @@ class ModelPacker:
     def __init__(self) -> None:
         # The factor on the bits that everyone spends under `compact`.
         self.effort = 1.0
+        # What the latest model lacks, and what the one before it lacked.
         self._remainder: Weights | None = None
+        self._earlier: Weights | None = None
         # They lead to the model whose id is `_latest`, and together take fewer bytes than it does.
         self._differences: list[Difference] = []
         self._latest: int | None = None
@@ -53,9 +55,9 @@ class ModelPacker:
             self._latest = model_id(rounded.weights)
             return rounded
         if self._remainder:
-            self.effort = next_effort(self.effort, held_back(weights, model, self._remainder))
+            self.effort = next_effort(self.effort, weights, model, self._remainder, self._earlier)
         packed = compact(weights, model, self.effort * effort_for(contributors), self._remainder)
-        self._remainder = packed.remainder
+        self._remainder, self._earlier = packed.remainder, self._remainder
         self._add(Difference(model_id(model), packed.payload), packed.weights)
         return lossy.Packed(packed.weights, {})
 
