@@ -9,7 +9,7 @@ MOST_EFFORT = 256.0
 # The shares of a round's change that may ask for what is still waiting, and that may undo the last rounding.
 _WAITING, _UNDOING = 0.12, 0.025
 # The bounds on one round's factor on the effort. Falling behind costs more than a few bytes too many.
-_SLOWEST_FALL, _STEEPEST_RISE = 0.85, 2.5
+_SLOWEST_FALL, _STEEPEST_RISE = 0.92, 2.5
 
 
 def next_effort(
