@@ -19,7 +19,7 @@ from sdflmq_pso.brokers.local import local_broker
 from tests.faults.link import Link
 
 RESULTS = Path(__file__).with_name("results.jsonl")
-TRAFFIC_ROUNDS = 15
+TRAFFIC = {"rounds": 15, "params": {"windows": 4096, "eval_examples": 2000}}
 # A model's score swings from round to round, so a run's is the mean of its last few.
 LAST = 3
 # The result of `binary` does not depend on the tree, and its bytes hardly do.
@@ -50,8 +50,8 @@ def images(case, url, seed, own_first_weights, **settings):
 
 
 def traffic(folder, url, seed, **settings):
-    """The task as it is: each sensor is a client, and scores every round's model."""
-    run = fl.run("traffic", data=folder, broker=url, rounds=TRAFFIC_ROUNDS, seed=seed, **settings)
+    """Each sensor is a client, and scores every round's model."""
+    run = fl.run("traffic", data=folder, broker=url, seed=seed, **TRAFFIC, **settings)
     return mean(record.metrics["rmse"] for record in run.rounds[-LAST:])
 
 

@@ -14,7 +14,7 @@ from sdflmq_pso.tensors.weights import Array
 MAX_RANK, MAX_ENTRY, MAX_WEIGHT = 256, 127, 255
 # A direction is worth its bits if the variance of its entries is this many times that of the rest of the
 # matrix, and this many times that of the rounding error.
-_ABOVE_REST, _ABOVE_ERROR = 2.5, 6.0
+_ABOVE_REST, _ABOVE_ERROR = 1.8, 3.0
 # The variances of the rounding error that are tried, as shares of the largest direction's.
 _ERRORS = 2.0 ** -np.arange(1, 26, 1 / 6)
 
