@@ -19,7 +19,7 @@ from sdflmq_pso.brokers.local import local_broker
 from tests.faults.link import Link
 
 RESULTS = Path(__file__).with_name("results.jsonl")
-TRAFFIC = {"rounds": 15, "params": {"windows": 4096, "eval_examples": 2000}}
+TRAFFIC = {"rounds": 15, "params": {"windows": 2048, "eval_examples": 2000}}
 # A model's score swings from round to round, so a run's is the mean of its last few.
 LAST = 3
 # The result of `binary` does not depend on the tree, and its bytes hardly do.
