@@ -166,7 +166,6 @@ class CoordinatorState:
             chunk_bytes=self.chunk_bytes,
             subscribe=self._gets_every_model(member) and not member.slow_download,
             committed=self.committed.get(name),
-            effort=round(self.packer.effort, 2) if self.packer.effort > 1 else None,
             **{"codec": exact(self.codec), **fields},
         )
 

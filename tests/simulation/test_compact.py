@@ -175,9 +175,10 @@ def test_first_weights_that_all_hold_are_not_sent_and_others_are_rounded(shared,
     assert sent == 0 if shared else 0 < sent < WHOLE / 7
 
 
-def test_a_federation_that_falls_behind_spends_more_and_learns_as_much():
+@pytest.mark.parametrize("roots", [1, 4])
+def test_a_federation_that_falls_behind_spends_more_and_learns_as_much(roots):
     """Each client goes half of the way to an optimum of its own, which is noise, so no bit can be spared."""
-    fleet, random = Watched(rounds=15), np.random.default_rng(0)
+    fleet, random = Watched(rounds=15, placement={"name": "random", "roots": roots}), np.random.default_rng(0)
     shape = fleet.ledger.models[0]["w"].shape
     common = random.standard_normal(shape, np.float32)
     optima = {name: common + 0.3 * random.standard_normal(shape, np.float32) for name in fleet.names}

@@ -17,6 +17,8 @@ from sdflmq_pso.tensors.weights import Array, Weights
 # The names of what a checkpoint keeps, beside the optimiser's arrays.
 SAVED = "__compact__/"
 _EFFORT, _REMAINDER = SAVED + "effort", SAVED + "remainder/"
+# The effort follows the coordinator's remainder. There would be none if a lone root's sum fitted as it is.
+_ONLY_ROOT = 1.35
 
 
 class Difference(NamedTuple):
@@ -29,13 +31,17 @@ class Difference(NamedTuple):
 class ModelPacker:
     def __init__(self) -> None:
         # The factor on the bits that everyone spends under `compact`.
-        self.effort = 1.0
+        self._effort = 1.0
         # What the latest model lacks, and what the one before it lacked.
         self._remainder: Weights | None = None
         self._earlier: Weights | None = None
         # They lead to the model whose id is `_latest`, and together take fewer bytes than it does.
         self._differences: list[Difference] = []
         self._latest: int | None = None
+
+    def effort_of(self, codec: Codec, *, only_root: bool = False) -> float | None:
+        """The `effort` of a role in this codec."""
+        return round(self._effort * (_ONLY_ROOT if only_root else 1), 2) if codec == "compact" else None
 
     def pack_first(self, weights: Weights) -> Weights:
         """Under `compact`, a first model that few clients hold, exactly as they will have it."""
@@ -55,8 +61,8 @@ class ModelPacker:
             self._latest = model_id(rounded.weights)
             return rounded
         if self._remainder:
-            self.effort = next_effort(self.effort, weights, model, self._remainder, self._earlier)
-        packed = compact(weights, model, self.effort * effort_for(contributors), self._remainder)
+            self._effort = next_effort(self._effort, weights, model, self._remainder, self._earlier)
+        packed = compact(weights, model, self._effort * effort_for(contributors), self._remainder)
         self._remainder, self._earlier = packed.remainder, self._remainder
         self._add(Difference(model_id(model), packed.payload), packed.weights)
         return lossy.Packed(packed.weights, {})
@@ -69,11 +75,11 @@ class ModelPacker:
         if not (remainder := self._remainder):
             return {}
         owed = {_REMAINDER + spec.name: remainder.view(spec) for spec in roundable(remainder.schema)}
-        return owed | {_EFFORT: np.array([self.effort])}
+        return owed | {_EFFORT: np.array([self._effort])}
 
     def restore(self, saved: Mapping[str, Array], model: Weights) -> None:
         if _EFFORT in saved:
-            self.effort, self._remainder = float(saved[_EFFORT][0]), Weights.zeros(model.schema)
+            self._effort, self._remainder = float(saved[_EFFORT][0]), Weights.zeros(model.schema)
             for spec in roundable(model.schema):
                 self._remainder.view(spec)[...] = saved.get(_REMAINDER + spec.name, 0)
 

@@ -79,6 +79,7 @@ class Attempt:
                 slot=slots.get(parent),
                 children={child: hashes[child] for child in tree.children[name]},
                 codec=codec,
+                effort=state.packer.effort_of(codec, only_root=list(tree.roots) == [name]),
                 credit=unasked_chunks(size, len(tree.children[parent] if parent else tree.roots)),
                 **fields(name),
             )

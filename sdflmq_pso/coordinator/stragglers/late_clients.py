@@ -59,7 +59,8 @@ class LateClients(Poll):
         assert state.broadcast
         if self._stand_ins:
             id, schema = state.next_id(role.id.round), state.model.schema
-            fields = {"config": role.config, "budget": role.budget, "codec": state.update_codec}
+            codec, effort = state.update_codec, state.packer.effort_of(state.update_codec)
+            fields = {"config": role.config, "budget": role.budget, "codec": codec, "effort": effort}
             role = state.role(name, id, "train", late=True, **fields)
             collector = Collector(
                 {name: contributors_hash([name])},
