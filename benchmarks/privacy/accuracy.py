@@ -1,6 +1,6 @@
 """What noise and clipping cost in accuracy on Fashion-MNIST, and what clipping saves from bad updates.
 
-python -m benchmarks.privacy.accuracy noise|clip|clip-large
+python -m benchmarks.privacy.accuracy noise|clip
 """
 
 import argparse
@@ -57,7 +57,6 @@ def clip_cases(case, clip):
 TABLES = {
     "noise": noise_cases(),
     "clip": clip_cases(Case(clients=10, hidden=(64,), rounds=60, steps=30, rate=0.1), 0.8),
-    "clip-large": clip_cases(Case(clients=10, hidden=(1250, 1250), rounds=20, steps=20, rate=0.1), 0.8),
 }
 
 

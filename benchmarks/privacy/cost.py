@@ -35,7 +35,7 @@ CASES = {
 }
 CASES |= {
     f"{kind}-{clients}": {"clients": clients, "parameters": 1000, "rounds": 2, "mask": kind == "masked"}
-    for clients in (50, 100, 200, 400)
+    for clients in (50, 100, 300)
     for kind in ("plain", "masked")
 }
 
