@@ -93,16 +93,16 @@ class FiniteCheck:
     """Refuses a NaN or infinity in any place where the global model has a finite number."""
 
     def __init__(self, model: Weights) -> None:
-        self._schema = model.schema
-        self._excused = {pool: ~np.isfinite(values) for pool, values in model.pools.items() if _odd(values)}
+        self._model = model
 
     def check(self, span: Span, values: Array) -> None:
         fine = np.isfinite(values)
-        if span.pool in self._excused:
-            fine |= self._excused[span.pool][span.start : span.stop]
-        if np.count_nonzero(fine) < len(fine):
+        if np.count_nonzero(fine) == len(fine):
+            return
+        fine |= ~np.isfinite(self._model[span])
+        if not fine.all():
             first = int(fine.argmin())
-            name = self._schema.name_at(span.pool, span.start + first)
+            name = self._model.schema.name_at(span.pool, span.start + first)
             raise InputError(f"tensor {name!r} holds {'NaN' if np.isnan(values[first]) else 'an infinity'}")
 
     def check_all(self, update: Weights) -> None:
