@@ -24,8 +24,9 @@ def trimmed_mean(updates: Sequence[Array], cut: int) -> Array:
     if not floats:
         return np.asarray((low >> 1) + (high >> 1) + (low & high & 1))
     with np.errstate(over="ignore", invalid="ignore"):
-        # Rounding must not move a value on which all agree.
-        return np.clip(np.einsum("ij->i", kept, dtype=np.float64) / kept.shape[1], low, high)
+        mean: Array = np.einsum("ij->i", kept, dtype=np.float64) / kept.shape[1]
+    # Rounding must not move a value on which all agree.
+    return mean.clip(low, high)
 
 
 def median(updates: Sequence[Array]) -> Array:

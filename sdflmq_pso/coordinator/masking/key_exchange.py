@@ -87,7 +87,7 @@ class KeyExchange(Step):
             shares = {other: given[other].shares[name] for other in sorted(neighbours[name] & given.keys())}
             return {"masking": Masking(id=id, shares=shares, metrics=shapes, exponents=exponents)}
 
-        schema = self.masking.schema(state.model)
+        schema = self.masking.vector_schema(state.model)
         gathering.narrowed |= {"names": sorted(given.keys() - gone), "quorum": quorum, "only": True}
         gathering.role_fields, gathering.reducer = fields, lambda: ModularSum(schema)
 

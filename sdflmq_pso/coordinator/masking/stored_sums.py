@@ -33,7 +33,7 @@ class MaskedSum(BaseModel):
     contributors: list[str] = []
     record: dict[str, Any] = {}
 
-    def schema(self, model: Weights) -> Schema:
+    def vector_schema(self, model: Weights) -> Schema:
         """Of the vector. Its tallies end with a range for each exponent."""
         size = model.schema.size if self.phase == "train" else 0
         return vector_schema(size, tallies.length(self.metrics) + len(self.exponents))

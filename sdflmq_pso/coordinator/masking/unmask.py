@@ -110,7 +110,7 @@ class Unmask(Step):
             return False
         job, exponents = state.job, masked.exponents
         try:
-            sums = unmasking.unmask(Weights(masked.schema(state.model), pools)).pools
+            sums = unmasking.unmask(Weights(masked.vector_schema(state.model), pools)).pools
             counts, left = np.split(sums[TALLIES], [tallies.length(masked.metrics)])
             examples, metrics = tallies.decode(counts.view(np.int64), masked.metrics, len(names))
         except InputError as error:
