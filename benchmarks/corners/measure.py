@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -38,7 +39,7 @@ class Job:
 
 @dataclass(frozen=True)
 class Cost:
-    """`megabytes` is the peak of all its processes together, without the files that they have mapped."""
+    """`megabytes` is the peak of all its processes together. Shared pages count once, and files never."""
 
     seconds: float
     cpu: float
@@ -94,7 +95,7 @@ def measure(job, scratch):
 
 
 class Watch:
-    """Samples a process and its descendants every 20 ms, and looks for new ones every 200 ms."""
+    """Samples a process and its descendants every 50 ms, and looks for new ones every 100 ms."""
 
     def __init__(self, pid, deadline):
         self.peak, self.cpu = 1, {}
@@ -117,18 +118,19 @@ class Watch:
 
     def _watch(self):
         for tick in itertools.count(1):
-            if self._ended.wait(0.02):
+            if self._ended.wait(0.05):
                 return
             if time.monotonic() > self._deadline:
                 self._kill()
-            if tick % 10 == 0:
+            if tick % 2 == 0:
                 with suppress(psutil.NoSuchProcess):
                     self._known.update(self._root.children(recursive=True))
             self.peak = max(self.peak, sum(map(self._sample, self._known)))
 
     def _sample(self, process):
         try:
-            memory, self.cpu[process.pid] = process.memory_info(), sum(process.cpu_times()[:2])
-        except psutil.NoSuchProcess:
+            self.cpu[process.pid] = sum(process.cpu_times()[:2])
+            pages = Path(f"/proc/{process.pid}/smaps_rollup").read_text()
+        except (psutil.NoSuchProcess, ProcessLookupError, FileNotFoundError):
             return 0
-        return memory.rss - memory.shared
+        return 1024 * sum(map(int, re.findall(r"Pss_(?:Anon|Shmem): +(\d+)", pages)))

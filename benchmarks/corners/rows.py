@@ -30,7 +30,7 @@ def row(name, small, unit):
     return register
 
 
-def both(name, function=None, copy=None, **settings):
+def both(name, function=None, /, copy=None, **settings):
     """The command `name`, and the function of the same name or else `function`."""
     yield "command", command(name, copy=copy, **settings)
     yield "python", python(f"fl.{function or name}", copy=copy, **settings)
@@ -71,12 +71,12 @@ def _(trials, inputs):
     yield from both("tune", **MLP, clients=3, trials=trials, space={"lr": "0.01:1:log"}, **THREE)
 
 
-@row("own-model", 20, "clients")
+@row("own-model", 10, "clients")
 def _(clients, inputs):
-    """ten rounds of logistic regression, as a dict and as a nested list; beside a loop in NumPy"""
-    yield "plain", python("plain.regression", clients, 10)
-    yield "python", python("own.run", clients=clients, rounds=10, **OUT)
-    yield "nested", python("own.run", nested=True, clients=clients, rounds=10, **OUT)
+    """five rounds of logistic regression, as a dict and as a nested list; beside a loop in NumPy"""
+    yield "plain", python("plain.regression", clients, 5)
+    yield "python", python("own.run", clients=clients, rounds=5, **OUT)
+    yield "nested", python("own.run", nested=True, clients=clients, rounds=5, **OUT)
 
 
 def on_paho(clients, rounds):
@@ -88,7 +88,7 @@ def coordinated(clients, **settings):
     return scene("federation", coordinator, python("own.join", BROKER, clients))
 
 
-@row("coordinator", 4, "clients")
+@row("coordinator", 3, "clients")
 def _(clients, inputs):
     """three rounds of that regression on Mosquitto; beside FedAvg written on paho"""
     yield "plain", scene("federation", *on_paho(clients, 3))
@@ -117,7 +117,7 @@ for name, settings in {
     "track": {"track": "tensorboard"},
 }.items():
     about = f"{' '.join(options(settings))}, on a broker and in memory; beside the same run without"
-    ROWS[name] = Row(about, 4, "clients", partial(with_settings, settings))
+    ROWS[name] = Row(about, 3, "clients", partial(with_settings, settings))
 
 
 @row("seal", 3, "rounds")
@@ -168,14 +168,14 @@ for task in ("traffic", "maintenance"):
     ROWS[task] = Row(f"a round of {task} on generated data; beside an LSTM in torch", 1, "clients", built_in)
 
 
-@row("csv", 10_000, "rows")
+@row("csv", 5_000, "rows")
 def _(rows, inputs):
     """a round of forecasting a table; beside pandas reading it and an LSTM's epoch in torch"""
     yield "plain", python("plain.recurrent", inputs.table(rows))
     yield from both("run", task="csv", data=inputs.table(rows), params=FORECAST, rounds=1, **OUT)
 
 
-@row("anomaly", 10_000, "rows")
+@row("anomaly", 5_000, "rows")
 def _(rows, inputs):
     """a round of kind=anomaly; beside pandas reading the table and NumPy fitting an autoregression"""
     yield "plain", python("plain.autoregression", inputs.table(rows))

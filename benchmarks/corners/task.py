@@ -1,8 +1,8 @@
-"""The logistic regression that stands for a user's own model: 20,000 weights, and ten steps a round."""
+"""The logistic regression that stands for a user's own model: 5,000 weights, and ten steps a round."""
 
 import numpy as np
 
-SHAPE, EXAMPLES, STEPS = (2000, 10), 64, 10
+SHAPE, EXAMPLES, STEPS = (500, 10), 256, 10
 
 
 def data(client):
