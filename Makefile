@@ -6,13 +6,16 @@ WORKERS ?= 3
 # They start hundreds of processes, which must not each compile the package again.
 PYTEST := PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest
 
-.PHONY: demo test soak lint base install
+.PHONY: demo live test soak lint base install
 
 demo: install
 	out=runs/demo-$$(date +%Y%m%d-%H%M%S) && \
 	$(BIN)/sdflmq-pso run --config examples/demo.toml --placement random --out $$out/random && \
 	$(BIN)/sdflmq-pso run --config examples/demo.toml --placement pso --out $$out/pso && \
 	$(BIN)/sdflmq-pso report $$out/random $$out/pso --out $$out/comparison.html
+
+live: install
+	$(BIN)/python examples/live.py --out runs/live-$$(date +%Y%m%d-%H%M%S)
 
 test: install
 	$(PYTEST) --numprocesses $(WORKERS) --dist loadgroup --durations 15

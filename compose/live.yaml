@@ -1,0 +1,91 @@
+# Three pumps, their gateways and a service, as in `make live`:
+#   docker compose -f compose/live.yaml up --build
+# The service's page is at http://127.0.0.1:9464. `down --volumes` removes the readings and the model.
+name: sdflmq-pso-live
+
+x-confined: &confined
+  init: true
+  read_only: true
+  tmpfs: [/tmp]
+  cap_drop: [ALL]
+  pull_policy: never
+
+x-party: &party
+  <<: *confined
+  image: sdflmq-pso
+  entrypoint: [sdflmq-pso]
+  depends_on: [broker]
+  environment:
+    SDFLMQ_BROKER: mqtt://broker:1883
+    SDFLMQ_SENSORS: mqtt://broker:1883
+    # The image's user owns this path, and so a new volume there.
+    SDFLMQ_STATE: /run/federation/state
+    SDFLMQ_HTTP: 0.0.0.0:9464
+  healthcheck:
+    test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:9464/healthz')"]
+
+x-pumps: &pumps
+  <<: *confined
+  image: sdflmq-pso
+  entrypoint: [python, /live.py]
+  healthcheck: {disable: true}
+  volumes: ["../examples/live.py:/live.py:ro"]
+
+services:
+  broker:
+    <<: *confined
+    image: sdflmq-pso-broker
+    build:
+      context: ..
+      dockerfile: compose/Dockerfile.broker
+      args:
+        BASE: ${SDFLMQ_BASE:-eclipse-mosquitto:2.0}
+    entrypoint: [mosquitto, -c, /mosquitto.conf]
+
+  north:
+    <<: *party
+    command: [client, --name, north, --topic, plant/north]
+    volumes: ["north:/run/federation"]
+
+  south:
+    <<: *party
+    command: [client, --name, south, --topic, plant/south]
+    volumes: ["south:/run/federation"]
+
+  west:
+    <<: *party
+    command: [client, --name, west, --topic, plant/west]
+    volumes: ["west:/run/federation"]
+
+  # Replays two days of readings, which the first version is trained on.
+  past:
+    <<: *pumps
+    command: [past]
+    depends_on: [north, south, west]
+
+  service:
+    <<: *party
+    build:
+      context: ..
+      dockerfile: compose/Dockerfile
+      args:
+        BASE: ${SDFLMQ_BASE:-python:3.11-slim}
+    command: >-
+      serve --out /run/federation/service --task csv --param kind=anomaly --param target=temperature
+      --every 6h --min-clients 3 --rounds 5
+    depends_on:
+      past: {condition: service_completed_successfully}
+    ports: ["127.0.0.1:${SDFLMQ_PAGE_PORT:-9464}:9464"]
+    volumes: ["service:/run/federation"]
+
+  # Replays the readings with the fault, and prints the answers.
+  present:
+    <<: *pumps
+    command: [present]
+    depends_on: [service]
+
+volumes:
+  north:
+  south:
+  west:
+  service:
