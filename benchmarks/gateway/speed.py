@@ -1,11 +1,12 @@
 """How fast a gateway stores and answers, and whether it stays so: `python -m benchmarks.gateway.speed`.
 
-The gateway is the real command, held to one core, with a live forecast of the task `csv` and its store on
+The gateway is the real command, held to one core, with a live version of the task `csv` and its store on
 this machine's disk. Mosquitto and the sensors have the other cores. Readings are Tasmota's, at QoS 1.
 """
 
 import argparse
 import json
+import math
 import os
 import re
 import socket
@@ -43,11 +44,11 @@ def reading(step, power):
     return f'{{"Time":"{(START + timedelta(minutes=step)).isoformat()}","ENERGY":{{{energy}}}}}'
 
 
-def readings():
+def readings(first=0):
     """Each series in turn, without end. They share their values, so the sensors cost next to nothing."""
     rng = np.random.default_rng(0)
     topics = [f"tele/plug-{number}/SENSOR".encode() for number in range(SERIES)]
-    for step in count():
+    for step in count(first):
         payload = reading(step, 500 + 200 * np.sin(step / 30) + rng.normal(0, 5)).encode()
         yield from ((topic, payload) for topic in topics)
 
@@ -55,11 +56,11 @@ def readings():
 class Sensors:
     """A bare MQTT 3.1.1 publisher, since a library's would be slower than the gateway."""
 
-    def __init__(self, url):
+    def __init__(self, url, first=0):
         node = Address.parse(url).nodes[0]
         self.socket, self.readings, self.sent = (
             socket.create_connection((node.host, node.port)),
-            readings(),
+            readings(first),
             0,
         )
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -125,24 +126,26 @@ def gateway(state, model=None):
             running = Gateway(process, port)
             while not (running.metric("connected") and (running.metric("live_version") or not model)):
                 time.sleep(0.1)
-            yield running, Sensors(broker.url), broker.url
+            # The series go on from where the store ends.
+            first = math.ceil(running.metric("kept_readings") / SERIES)
+            yield running, Sensors(broker.url, first), broker.url
 
 
-def train(folder):
+def train(folder, kind):
     import sdflmq_pso as fl
     from sdflmq_pso.tasks.saved import load_model
 
     (folder / "data").mkdir()
     lines = [payload.decode() for _, payload in islice(readings(), 0, 500 * SERIES, SERIES)]
     (folder / "data" / "plug.jsonl").write_text("\n".join(lines))
-    params = {"target": "ENERGY.Power", "time": "Time"}
+    params = {"target": "ENERGY.Power", "time": "Time", "kind": kind}
     fl.run("csv", data=folder / "data", params=params, rounds=1, out=folder / "run")
     return load_model(folder / "run", "predict")
 
 
 def keep_live(state, model):
     """Leave the version where a gateway keeps the one that its service has sent."""
-    (state / "live").mkdir(parents=True)
+    (state / "live").mkdir(parents=True, exist_ok=True)
     version = LiveVersion(1, model.task, model.params, model.agreed, model.weights)
     (state / "live" / "default.safetensors").write_bytes(version.dump())
 
@@ -198,41 +201,48 @@ def glue_rate(path):
             return [sensors.flood(3000, lambda: db.execute(stored).fetchone()[0]) for _ in range(3)]
 
 
-def speeds(folder, model):
-    yield "stored a second, by paho and SQLite", glue_rate(folder / "glue.sqlite")
-    with gateway(folder / "storing") as (running, sensors, _):
-        yield "stored a second", [sensors.flood(40_000, running.stored) for _ in range(3)]
-    with gateway(folder / "answering", model) as (running, sensors, url):
-        # The first readings of a series have no forecast, which would be too easy.
-        sensors.flood(15 * SERIES, running.answered)
-        yield "stored and answered a second", [sensors.flood(25_000, running.answered) for _ in range(3)]
-        yield "milliseconds to answer", latency(sensors, url, 30)
+def speeds(folder, model, large):
+    if forecasts := model.agreed["kind"] == "forecast":
+        yield "stored a second, by paho and SQLite", glue_rate(folder / "glue.sqlite")
+        with gateway(folder / "storing") as (running, sensors, _):
+            yield "stored a second", [sensors.flood(40_000, running.stored) for _ in range(3)]
+    for state in filter(None, [folder / "answering", large]):
+        with gateway(state, model) as (running, sensors, url):
+            yield "readings in the store", int(running.metric("kept_readings"))
+            # The first readings of a series have no forecast or score, which would be too easy.
+            sensors.flood((15 if forecasts else 105) * SERIES, running.answered)
+            rates = [sensors.flood(25_000, running.answered) for _ in range(3)]
+            yield "  stored and answered a second", rates
+            yield "  milliseconds to answer", latency(sensors, url, 20)
 
 
-def growth(folder, model, total):
-    with gateway(folder / "growing", model) as (running, sensors, url):
+def growth(model, total, state):
+    with gateway(state, model) as (running, sensors, _):
         for mark in (total // 100, *range(total // 10, total + 1, total // 10)):
-            rate = sensors.flood(mark - sensors.sent, running.answered)
-            figures = {"a second": rate, "MiB": running.process.memory_info().rss >> 20}
-            if mark in (total // 100, total):
-                figures["milliseconds to answer"] = latency(sensors, url, 10)
-            yield f"at {mark:,} readings", figures
-        yield "bytes on disk for a reading", (folder / "growing" / "readings.sqlite").stat().st_size // total
+            sensors.flood(mark - sensors.sent, running.answered)
+            yield f"MiB of memory after {mark:,} answers", running.process.memory_info().rss >> 20
+        yield "bytes on disk for a reading", (state / "readings.sqlite").stat().st_size // total
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition(":")[0])
+    parser.add_argument("--grow", type=int, metavar="READINGS", help="Only follow memory over so many.")
     parser.add_argument(
-        "--growth", type=int, metavar="READINGS", help="Follow memory and delay over so many."
+        "--store", type=Path, help="Where --grow leaves its store. Without that, time it too."
     )
+    parser.add_argument("--kind", choices=["forecast", "anomaly"], default="forecast")
     parser.add_argument("--glue", nargs=2, help=argparse.SUPPRESS)
     given = parser.parse_args()
     if given.glue:
         glue(*given.glue)
     with tempfile.TemporaryDirectory() as name:
-        model = train(folder := Path(name))
+        model = train(folder := Path(name), given.kind)
         os.sched_setaffinity(0, CORES[1:] or CORES)
-        for what, figures in growth(folder, model, given.growth) if given.growth else speeds(folder, model):
+        if given.grow:
+            results = growth(model, given.grow, given.store or folder / "growing")
+        else:
+            results = speeds(folder, model, given.store)
+        for what, figures in results:
             print(f"{what}: {figures}", flush=True)
 
 

@@ -31,7 +31,7 @@ class Discovery:
         """A series is announced with its first answer that has a value, so a topic without any never is."""
         values = {name: own for name, own in answer.message.items() if name not in ("time", "version")}
         earlier = self._configs.get(answer.series, {})
-        if earlier.keys() == values.keys() or all(value is None for value in values.values()):
+        if earlier.keys() == values.keys() or all(own is None or own is False for own in values.values()):
             return []
         configs = {column: self._config(answer, column, value) for column, value in values.items()}
         self._configs[answer.series] = configs
@@ -56,7 +56,7 @@ class Discovery:
             "origin": {"name": "sdflmq-pso"},
         }
         if alarm := column == "alarm":
-            state = f"{{{{ none if {cell} is none else 'ON' if {cell} else 'OFF' }}}}"
+            state = f"{{{{ 'ON' if {cell} else 'OFF' }}}}"
             config |= {"device_class": "problem", "value_template": state}
         elif isinstance(value, float) or column == "score" or column.startswith("next_"):
             config["state_class"] = "measurement"

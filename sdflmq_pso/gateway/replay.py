@@ -27,6 +27,7 @@ from sdflmq_pso.transport.connection import Connection
 log = logging.getLogger(__name__)
 
 _PARAMS = ("time", "client", *PARAMS)
+_TIME_COLUMNS = (*TIME_KEYS, "datetime", "date")
 # So many rows are sent before the broker must confirm them.
 _UNCONFIRMED = 200
 _PATIENCE_SECONDS = 60
@@ -76,7 +77,9 @@ def read_rows(file: Path, topic: str, given: dict[str, Any]) -> list[Row]:
         raise InputError(f"replay has no param {others[0]!r:.80}: it takes {', '.join(_PARAMS)}")
     params = CsvParams(**get_task("csv").params(given))
     spelling = Spelling.of(params)
-    table = read_table(file, [name for name in (params.time, params.client) if name], spelling)
+    table = read_table(
+        file, [name for name in (params.time, params.client) if name], spelling, wanted=_TIME_COLUMNS
+    )
     column = params.time or _time_column(table)
     parts = parts_of(table, Layout(spelling, None, column, params.client, (), (), others=True))
     if parts[0].repeated:
@@ -98,7 +101,7 @@ def read_rows(file: Path, topic: str, given: dict[str, Any]) -> list[Row]:
 def _time_column(table: Table) -> str | None:
     if table.find("date") and table.find("time"):
         return "date+time"
-    return next(filter(None, map(table.find, (*TIME_KEYS, "datetime", "date"))), None)
+    return next(filter(None, map(table.find, _TIME_COLUMNS)), None)
 
 
 def _rows(part: Part, topic: str, time_names: list[str], first: Any) -> Iterator[Row]:

@@ -36,7 +36,7 @@ def model_of(tmp_path_factory):
     def train(**params):
         with pytest.MonkeyPatch.context() as patch, ThreadPoolExecutor(2) as executor:
             patch.setattr(
-                local, "ProcessLauncher", lambda client: local.ExecutorLauncher(executor, client, 60)
+                local, "ProcessLauncher", lambda client, *_: local.ExecutorLauncher(executor, client, 60)
             )
             return trained(tmp_path_factory.mktemp("model"), **params)
 

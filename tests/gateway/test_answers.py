@@ -89,3 +89,16 @@ def test_the_live_error_of_classes_is_the_share_of_wrong_ones(bench, model_of):
     readings, live = list(pump(50, 9)), answerer(bench, model_of(target="Valve", kind="classify")[1])
     found = values(messages(live, [bench.hear("a", own) for own in readings]), "predicted_Valve")
     assert 0 < live.error.value == np.mean(found != as_table(readings)["Valve"])
+
+
+def test_alarms_are_those_of_predict_with_the_stored_readings_as_normal(bench, model_of):
+    (run, model), readings = model_of(kind="anomaly"), list(pump(220, 9))
+    for reading in readings[200:]:
+        reading["ENERGY"]["Power"] += 200
+    taken = [bench.hear("a", own) for own in readings]
+    found, expected = (
+        messages(answerer(bench, model), taken[150:]),
+        predict(run, as_table(readings), {"normal": 150}),
+    )
+    np.testing.assert_allclose(values(found, "score"), expected["score"][150:], atol=2e-3)
+    assert [own["alarm"] for own in found[:51]] == [False] * 50 + [True]

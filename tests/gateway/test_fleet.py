@@ -11,12 +11,13 @@ import pytest
 import sdflmq_pso as fl
 from sdflmq_pso.brokers.local import local_broker
 from sdflmq_pso.errors import InputError
+from sdflmq_pso.runtime.task_client import TaskHost
 from sdflmq_pso.settings.gateway import GatewaySettings
 from tests.brokers.servers import Party, background, until
 from tests.gateway.models import as_table, pump
 from tests.gateway.rig import send, unique
 from tests.needs import ROOT
-from tests.runs.commands import started
+from tests.runs.commands import in_process, started
 
 NEXT = "next_ENERGY.Power"
 
@@ -31,13 +32,22 @@ def gateway(hub, **settings):
         running.result(60)
 
 
-def test_gateways_learn_from_their_sensors_and_answer_with_the_hub_gone(mosquitto, tmp_path, caplog):
+def test_gateways_learn_and_answer_during_training_and_with_the_hub_gone(
+    mosquitto, tmp_path, caplog, monkeypatch
+):
     caplog.set_level("INFO")
     own, out, readings = unique(), tmp_path / "service", list(pump(420))
     settings = {
         name: {"name": name, "sensors": mosquitto, "topic": f"{own}/{name}", "state": tmp_path / name}
         for name in "ab"
     }
+
+    training, answered, train = threading.Event(), threading.Event(), TaskHost.train
+
+    def train_slowly(*arguments):
+        training.set()
+        answered.wait(100)
+        return train(*arguments)
 
     def answers(some):
         send(sensor, f"{own}/a", some)
@@ -54,7 +64,12 @@ def test_gateways_learn_from_their_sensors_and_answer_with_the_hub_gone(mosquitt
             task = "--task", "csv", "--param", "target=ENERGY.Power", "--rounds", 2, "--min-clients", 2
             with started("serve", "--broker", hub.url, "--out", out, "--every", "6h", *task):
                 until(lambda: caplog.text.count("version 1 answers") == 2, 200)
-                found = answers(readings[400:410])
+                found = answers(readings[400:405])
+                monkeypatch.setattr(TaskHost, "train", train_slowly)
+                in_process("models", out, "--train")
+                assert training.wait(100)
+                found += answers(readings[405:410])
+            answered.set()
             heard = [listener.hear() for _ in range(listener.messages.qsize())]
         assert heard
         assert all(topic.startswith("sdflmq/") and own.encode() not in payload for topic, payload in heard)
