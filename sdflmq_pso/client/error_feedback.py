@@ -13,6 +13,10 @@ from sdflmq_pso.tensors.lossy import Packer
 from sdflmq_pso.tensors.schema import Span
 from sdflmq_pso.tensors.weights import Array, Weights
 
+# A remainder weighs at most this many times all examples of the round that repays it. Otherwise a small
+# client that once aggregated large ones would throw the model far off in a round without those.
+MOST_REPAID = 2
+
 
 class _Remainder(NamedTuple):
     """What a sum over so many `examples` lacked. With that weight it is right under any later role."""
@@ -41,7 +45,10 @@ class ErrorFeedback:
         weights, owed, share = update.weights, None, 1.0
         assert weights
         if self._remainder and self._remainder.values.schema == base.schema:
-            owed, share = self._remainder.values, self._remainder.examples / update.examples
+            owed, examples = self._remainder
+            if role.round_examples is not None:
+                examples = min(examples, MOST_REPAID * max(role.round_examples, update.examples))
+            share = examples / update.examples
         if role.codec == "compact":
             effort = (role.effort or 1) * effort_for(len(update.contributors))
             packed = compact(weights, base, effort, owed, share, clip)

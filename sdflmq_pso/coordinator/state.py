@@ -54,6 +54,8 @@ class CoordinatorState:
         # By client, the sequence number of the latest committed attempt that it was in. It outlasts a loss of
         # the client and a resume, since the client's remainder does.
         self.committed: dict[str, int] = {}
+        # By client, its examples in the latest round that it was in.
+        self.examples: dict[str, int] = {}
         self.warn = Warnings().give
         self.chunk_bytes, self.slow_seconds = config.chunk_bytes, links.SLOW_SECONDS
         # The clients that the present phase needs. Any other is told to be silent.

@@ -246,6 +246,8 @@ class Role(Wire):
     mean_examples: Count | None = None
     # The sequence number of the latest committed attempt that this client was in.
     committed: Count | None = None
+    # Under a lossy codec, the examples that the clients of this tree had when they last trained.
+    round_examples: Count | None = None
     # Under `compact`, the factor on the bits that an update usually gets.
     effort: Annotated[float, Field(ge=1, le=1000)] | None = None
     # With `train_only` the client does the work, says so, and keeps the update for a later role.

@@ -16,7 +16,7 @@ class Conserving:
     """For a fleet. At each commit, all that was trained is in the model or in some sender's remainder."""
 
     def run(self):
-        # The remainder of each update that left, and of each process's latest committed one, times examples.
+        # The remainder of each update that left, and of each process's latest committed one, with examples.
         self._left, self._owed = {}, {}
         self._undelivered = self._held_back = 0
         self.ledger._tolerance = lambda record: math.inf
@@ -27,8 +27,10 @@ class Conserving:
         if isinstance(offer, Offer) and party.name != COORDINATOR and party.machine._state:
             sequence, remainder = party.machine._state._feedback._pending or (None, None)
             if sequence == offer.id.sequence:
-                owed = remainder.values.arrays()["w"] * remainder.examples
-                self._left[party.name, offer.id.session, sequence] = party, owed
+                expected = party.machine._state.role.round_examples
+                most = math.inf if expected is None else 2 * max(expected, offer.examples)
+                owed = remainder.values.arrays()["w"], offer.examples
+                self._left[party.name, offer.id.session, sequence] = party, owed, most
         super().publish(party, effect)
 
     def commit(self, coordinator, checkpoint):
@@ -43,8 +45,13 @@ class Conserving:
             self._undelivered += examples * change
             attempt = name, coordinator.machine._config.session, checkpoint.state["committed"][name]
             if attempt in self._left:
-                party, self._owed[party] = self._left[attempt]
-        error = np.abs(self._undelivered - sum(self._owed.values())).max()
+                party, owed, most = self._left[attempt]
+                # A remainder that would outweigh its round is repaid only in part.
+                values, weight = self._owed.get(party, (0, 0))
+                self._undelivered -= values * max(0, weight - most)
+                self._owed[party] = owed
+        owed = sum(values * weight for values, weight in self._owed.values())
+        error = np.abs(self._undelivered - owed).max()
         require(error < 1e-3, f"after round {record.round}, {error:.3g} is lost or counted twice")
 
 

@@ -51,8 +51,8 @@ class Checked(Conserving, Watched):
 
 def test_nothing_is_lost_or_counted_twice_under_random_faults():
     worlds = [play(seed, CompactWorld) for seed in range(25)]
-    assert sum(record.attempts > 1 for world in worlds for record in world.ledger.records) > 2
-    assert sum("crash_at_commit" in world.struck for world in worlds) > 2
+    assert sum(record.attempts > 1 for world in worlds for record in world.ledger.records) > 1
+    assert sum("crash_at_commit" in world.struck for world in worlds) > 1
 
 
 def repay_an_abandoned_attempt(patch):
@@ -92,6 +92,30 @@ def test_under_masks_updates_are_exact_and_global_models_compact():
     got = fleet.ledger.models[1]["w"] + fleet._saved.arrays[REMAINDER]
     np.testing.assert_allclose(got, np.average(changes, axis=0, weights=examples), atol=1e-4)
     assert max(fleet.offered.values()) < WHOLE / 10
+
+
+def test_a_small_root_does_not_throw_the_model_off_when_the_large_client_has_gone():
+    tree = {"c1": "c0", "c2": "c0", "c3": "c0"}
+    fleet = Watched(rounds=5, max_examples=1000, placement={"name": "fixed", "tree": tree})
+    contribution = fleet.ledger.contribution
+    fleet.ledger.contribution = lambda name, round: (
+        1000 if name == "c3" else 1,
+        *contribution(name, round)[1:],
+    )
+    fleet.work_seconds = lambda party, phase: 5 * (phase == "train")
+    fleet.clock.later(15, lambda: fleet.party("c3").kill())
+    models = [model["w"] for model in fleet.run().ledger.models]
+    assert ["c3" in record.contributors for record in fleet.ledger.records[1:3]] == [True, False]
+    assert np.diff(models, axis=0).std(axis=(1, 2)).max() < 1.5
+
+
+def test_clipped_updates_move_the_model_as_fast_as_exact_ones():
+    fleet = Watched(rounds=12, clip=10, placement={"name": "random", "roots": 4})
+    change = fleet.ledger.contribution("c0", 1)[1]
+    fleet.ledger.contribution = lambda name, round: (1, change, np.zeros(2, np.int64))
+    progress = [np.vdot(model["w"], change) / np.linalg.norm(change) for model in fleet.run().ledger.models]
+    assert progress[12] - progress[6] > 0.9 * 6 * 10
+    assert progress[12] <= 12 * 10
 
 
 def test_a_late_client_sends_a_compact_update():

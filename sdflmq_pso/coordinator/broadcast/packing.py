@@ -1,5 +1,6 @@
 """A job's global models under a lossy codec: each is rounded, and kept as its difference from the last."""
 
+import logging
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -13,6 +14,8 @@ from sdflmq_pso.tensors.compact.encoder import compact, effort_for, roundable
 from sdflmq_pso.tensors.compact.first_model import compact_first
 from sdflmq_pso.tensors.compact.payload import MAX_DIFFERENCES, ZEROS, model_id, raw_bytes
 from sdflmq_pso.tensors.weights import Array, Weights
+
+log = logging.getLogger(__name__)
 
 # The names of what a checkpoint keeps, beside the optimiser's arrays.
 SAVED = "__compact__/"
@@ -30,8 +33,8 @@ class Difference(NamedTuple):
 
 class ModelPacker:
     def __init__(self) -> None:
-        # The factor on the bits that everyone spends under `compact`.
-        self._effort = 1.0
+        # The factor on the bits that everyone spends under `compact`, and the last that the user was told.
+        self._effort = self._told = 1.0
         # What the latest model lacks, and what the one before it lacked.
         self._remainder: Weights | None = None
         self._earlier: Weights | None = None
@@ -62,6 +65,11 @@ class ModelPacker:
             return rounded
         if self._remainder:
             self._effort = next_effort(self._effort, weights, model, self._remainder, self._earlier)
+            if self._effort >= 2 * self._told:
+                log.info(
+                    "compact now spends %.0f times its usual bits, so as not to fall behind", self._effort
+                )
+                self._told = self._effort
         packed = compact(weights, model, self._effort * effort_for(contributors), self._remainder)
         self._remainder, self._earlier = packed.remainder, self._remainder
         self._add(Difference(model_id(model), packed.payload), packed.weights)

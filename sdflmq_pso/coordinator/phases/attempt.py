@@ -17,7 +17,7 @@ from sdflmq_pso.protocol.topics import COORDINATOR
 from sdflmq_pso.protocol.transfer.collector import MAX_OPEN_TRANSFERS, Collector, Expected
 from sdflmq_pso.protocol.transfer.separate import SeparateCollector
 from sdflmq_pso.protocol.transfer.window import unasked_chunks
-from sdflmq_pso.tensors.codecs import exact, room_for
+from sdflmq_pso.tensors.codecs import LOSSY, exact, room_for
 
 # The coordinator's link is the wide one. Each of its senders is held to its own link by its window.
 MAX_OPEN_ROOTS = 4 * MAX_OPEN_TRANSFERS
@@ -68,6 +68,7 @@ class Attempt:
             self.collector = Collector(senders, expected, reducer, **ends)
         slots: dict[str | None, int] = {name: slot for slot, name in enumerate(tree.aggregators)}
         size = max(1, min(state.chunk_bytes, room_for(expected.schema, codec)))
+        examples = sum(state.examples.get(name, 0) for name in tree.order)
 
         def role(name: str) -> Role:
             parent = tree.parent[name]
@@ -79,6 +80,7 @@ class Attempt:
                 slot=slots.get(parent),
                 children={child: hashes[child] for child in tree.children[name]},
                 codec=codec,
+                round_examples=examples if codec in LOSSY and state.examples else None,
                 effort=state.packer.effort_of(codec, only_root=list(tree.roots) == [name]),
                 credit=unasked_chunks(size, len(tree.children[parent] if parent else tree.roots)),
                 **fields(name),

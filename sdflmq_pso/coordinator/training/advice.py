@@ -5,6 +5,7 @@ import logging
 import numpy as np
 
 from sdflmq_pso.tensors.codecs import Choice, Codec, chosen
+from sdflmq_pso.tensors.compact.encoder import effort_for, usual_bytes
 from sdflmq_pso.tensors.schema import Schema, Spec
 from sdflmq_pso.tensors.weights import Weights
 
@@ -23,20 +24,21 @@ class Advice:
         self._choice, self._masked = choice, masked
         self._described = self._hinted = self._unchanged = False
 
-    def describe(self, schema: Schema, clients: int) -> None:
+    def describe(self, schema: Schema, clients: int, update_codec: Codec) -> None:
         codec = chosen(self._choice, schema)
         wire = wire_bytes(schema, codec)
         if not self._described:
-            up = (
-                wire_bytes(Schema([Spec("masked", (schema.size,), "uint32")]), codec)
-                if self._masked
-                else wire
-            )
-            ways = f"{_size(up)} up and {_size(wire)} down" if self._masked else f"{_size(wire)} each way"
+            update = Schema([Spec("masked", (schema.size,), "uint32")]) if self._masked else schema
+            up, down = wire_bytes(update, update_codec), wire
+            if codec == "compact":
+                down = round(wire * effort_for(clients))
+            ways = f"{_size(up)} each way"
+            if self._masked or up != down:
+                ways = f"{_size(up)} up and {_size(down)} down"
             log.info(
                 "the model has %s values, %s; as %s, a round moves about %s a client, %s in all",
                 *(f"{schema.size:,}", _size(wire_bytes(schema, "binary")), codec),
-                *(ways, _size((up + wire) * clients)),
+                *(ways, _size((up + down) * clients)),
             )
         if codec == "json" and wire > LARGE_JSON_BYTES and not self._hinted:
             log.warning(
@@ -62,6 +64,8 @@ class Advice:
 
 def wire_bytes(schema: Schema, codec: Codec) -> int:
     """An estimate, since the length of a number in JSON depends on its value."""
+    if codec == "compact":
+        return usual_bytes(schema)
 
     def each(pool: str) -> int:
         if codec == "json":

@@ -171,7 +171,7 @@ class TrainingLoop:
         members = self._state.roster.members
         if self.settings.aggregators and not any(member.trusted for member in members.values()):
             self._state.warn(f"--aggregators matches none of {', '.join(sorted(members)):.200}")
-        self._advice.describe(self.model.schema, len(self._state.roster.ready))
+        self._advice.describe(self.model.schema, len(self._state.roster.ready), self._state.update_codec)
         self._optimiser.restore({n: own for n, own in moments.items() if not n.startswith((_EXACT, SAVED))})
         self._state.packer.restore(moments, self.model)
         self._state.restore_committed(committed)

@@ -29,6 +29,7 @@ class Placement:
             {n: at - summed.began for n, at in times.items()} for times in (attempt.notices, attempt.arrivals)
         )
         self._measure(attempt)
+        state.examples |= summed.total.counts
         warm &= state.config.timed
         self._strategy.tell(
             attempt.tree,

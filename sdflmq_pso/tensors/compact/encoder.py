@@ -24,6 +24,8 @@ _SMALLEST, _LARGEST = 1e-18, 1e30
 _LEFT_OUT = 0.7
 # No bits are spent on an error whose energy is below this share of the change's.
 _CLOSE_ENOUGH = 2e-3
+# An update at its bound cannot make up for what earlier ones left out, so it has to leave out little.
+_EFFORT_AT_BOUND = 8
 
 
 @dataclass(frozen=True)
@@ -71,34 +73,53 @@ def compact(
 
     With `longest`, the change that a receiver sees in the parameters has at most that L2 norm.
     """
-    schema, wanted, moved = base.schema, weights.copy(), {}
-    with np.errstate(all="ignore"):
-        for spec in roundable(schema):
-            span = schema.spans[spec.name]
-            if remainder:
-                wanted[span][:] += share * remainder[span]
-            change = wanted[span] - base[span]
-            if _SMALLEST < (peak := float(max(change.max(), -change.min()))) < _LARGEST:
-                moved[spec] = peak
-    shares, bits = bit_shares(moved), effort * _BITS * sum(spec.size for spec in moved) ** _GROWTH
-    changes = {}
-    for spec, peak in moved.items():
-        span = schema.spans[spec.name]
-        # In units of the peak, no square leaves the range of float32.
-        change = ((wanted[span] - base[span]) / peak).astype(np.float32, copy=False)
-        energy = float(np.vdot(change, change))
-        most = energy * max(_LEFT_OUT**effort, _CLOSE_ENOUGH / effort)
-        goal = Goal(bits * shares[spec], most, energy * _CLOSE_ENOUGH / effort)
-        rounded = _round(change.reshape(payload.matrix_shape(spec)), goal).times(peak)
-        changes[spec.name] = replace(rounded, floor=_floor(weights[span], base[span]))
+    schema, wanted = base.schema, weights.copy()
+    if remainder:
+        with np.errstate(all="ignore"):
+            for spec in roundable(schema):
+                wanted.view(spec)[...] += share * remainder.view(spec)
+    changes = _changes(weights, wanted, base, effort)
     result = payload.changed(wanted, base, changes)
-    if longest and (gain := _gain(result, base, changes, longest)) < 1:
+    if longest and _gain(result, base, changes, longest) < 1:
+        changes = _changes(weights, wanted, base, effort * _EFFORT_AT_BOUND)
+        gain = min(1, _gain(payload.changed(wanted, base, changes), base, changes, longest))
         changes = {name: change.times(gain) for name, change in changes.items()}
         result = payload.changed(wanted, base, changes)
     left = Weights.zeros(schema)
     for span in map(schema.spans.__getitem__, changes):
         np.subtract(wanted[span], result[span], out=left[span])
     return Compacted(payload.write(result, base, changes), result, left)
+
+
+def usual_bytes(schema: Schema) -> int:
+    """About the size of a payload at an effort of 1."""
+    rounded = roundable(schema)
+    exact = Schema(others) if (others := set(schema.specs).difference(rounded)) else None
+    return int(_bits(rounded) / 8) + (payload.raw_bytes(exact) if exact else 0)
+
+
+def _bits(specs: Collection[Spec]) -> float:
+    return float(_BITS * sum(spec.size for spec in specs) ** _GROWTH)
+
+
+def _changes(weights: Weights, wanted: Weights, base: Weights, effort: float) -> dict[str, Change]:
+    """Those that take `base` towards `wanted`, which is `weights` plus what was owed."""
+    peaks, changes = {}, {}
+    with np.errstate(all="ignore"):
+        for spec in roundable(base.schema):
+            change = wanted.view(spec) - base.view(spec)
+            if _SMALLEST < (peak := float(max(change.max(), -change.min()))) < _LARGEST:
+                peaks[spec] = peak
+    bits = effort * _bits(peaks)
+    for spec, share in bit_shares(peaks).items():
+        # In units of the peak, no square leaves the range of float32.
+        change = ((wanted.view(spec) - base.view(spec)) / peaks[spec]).astype(np.float32, copy=False)
+        energy = float(np.vdot(change, change))
+        least = energy * _CLOSE_ENOUGH / effort
+        goal = Goal(bits * share, max(energy * _LEFT_OUT**effort, least), least)
+        rounded = _round(change.reshape(payload.matrix_shape(spec)), goal).times(peaks[spec])
+        changes[spec.name] = replace(rounded, floor=_floor(weights.view(spec), base.view(spec)))
+    return changes
 
 
 def _round(matrix: Array, goal: Goal) -> Change:
