@@ -110,6 +110,8 @@ def main():
             ]
         for kind in KINDS:
             jobs[f"predict, {kind}"] = ["-m", "sdflmq_pso", "predict", work / kind, file]
+        roles = ["--param=target=load", "--param=time=time", "--out", work / "run"]
+        jobs["run, forecast"] = ["-m", "sdflmq_pso", "run", "--task=csv", "--data", file, *roles]
         print(
             f"{Path(file).stat().st_size / 1e6:.0f} MB\n\n| job | CPU s | ratio | MB | ratio |\n{'|---' * 5}|"
         )

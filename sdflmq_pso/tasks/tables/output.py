@@ -22,16 +22,29 @@ def as_csv(rows: pd.DataFrame) -> Iterator[str]:
     yield ",".join(_cell(str(name)) for name in rows.columns)
     for start in range(0, len(rows), _ROWS_AT_ONCE):
         cells = [_cells(own) for _, own in rows.iloc[start : start + _ROWS_AT_ONCE].items()]
-        yield "\n".join(pc.binary_join_element_wise(*cells, pa.scalar(",", columns.TEXT)).to_pylist())
+        yield _joined(pc.binary_join_element_wise(*cells, pa.scalar(",", columns.TEXT)), "\n")
+
+
+def _joined(column: columns.Column, separator: str) -> str:
+    whole = pa.LargeListArray.from_arrays([0, len(column)], column)
+    return str(pc.binary_join(whole, pa.scalar(separator, columns.TEXT))[0].as_py())
 
 
 def _cells(values: "pd.Series[Any]") -> columns.Column:
     if values.dtype.kind in "iuf":
-        return pc.fill_null(pc.cast(pa.array(values), columns.TEXT), "")
-    text = values.astype(pd.StringDtype("pyarrow")).fillna("")
-    if (odd := ~columns.matching(columns.arrow(text), _ORDINARY)).any():
-        text[odd] = text[odd].map(_cell)
-    return columns.arrow(text)
+        return pc.fill_null(pc.cast(_whole(pa.array(values)), columns.TEXT), "")
+    column = pc.fill_null(_whole(columns.arrow(values.astype(pd.StringDtype("pyarrow")))), "")
+    # Most columns have no odd cell, which a search through all their text shows fastest.
+    text = _joined(column, "")
+    if not any(sign in text for sign in '",\r\n=@+') and not pc.any(pc.starts_with(column, "-")).as_py():
+        return column
+    odd = ~columns.matching(column, _ORDINARY)
+    safe = pa.array(map(_cell, column.filter(odd).to_pylist()), columns.TEXT)
+    return pc.replace_with_mask(column, pa.array(odd), safe)
+
+
+def _whole(column: columns.Column) -> columns.Column:
+    return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
 
 
 def _cell(text: str) -> str:
