@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from pydantic import ValidationError
 
-# For each extra of pyproject.toml that a command can need, a module that shows whether it is installed.
+# For each extra of pyproject.toml that a command can need, the modules that show whether it is installed.
 EXTRAS = {
     "torch": "torch",
-    "tables": "pandas",
+    "tables": "pandas pyarrow",
     "data": "pooch",
     "docker": "docker",
     "onnx": "onnx",
@@ -49,8 +49,9 @@ def calling(what: str) -> Iterator[None]:
 
 def require_extras(purpose: str, *extras: str) -> None:
     """Call this before importing an optional library. The error has one pip line for what is missing."""
-    if missing := [extra for extra in extras if not find_spec(EXTRAS[extra])]:
-        libraries = " and ".join(EXTRAS[extra] for extra in missing)
+    absent = {name: extra for extra in extras for name in EXTRAS[extra].split() if not find_spec(name)}
+    if absent:
+        libraries, missing = " and ".join(absent), dict.fromkeys(absent.values())
         raise InputError(f"{purpose} needs {libraries}: pip install 'sdflmq-pso[{','.join(missing)}]'")
 
 

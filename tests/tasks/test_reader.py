@@ -1,7 +1,9 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 from sdflmq_pso.errors import InputError
+from sdflmq_pso.tasks.tables import columns
 from sdflmq_pso.tasks.tables.files import read_table
 from sdflmq_pso.tasks.tables.spelling import Spelling
 
@@ -75,3 +77,50 @@ def test_a_param_or_another_column_settles_what_is_ambiguous(read):
 def test_a_fault_is_named(read, text, cause):
     with pytest.raises(InputError, match=cause):
         read(text)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_whole_columns_are_read_as_their_cells_are(read, monkeypatch, seed):
+    rng = np.random.default_rng(seed)
+    form = rng.choice(
+        ["%Y-%m-%d %H:%M", "%Y-%m-%dT%H:%M:%S+02:00", "%d/%m/%Y %H:%M:%S", "%m/%d/%y %H:%M", ""]
+    )
+    times = pd.date_range("2024-03-12 22:00", periods=8, freq="50min")
+    separator, mark = [",.", ";,", ";.", "\t,"][rng.integers(4)]
+    rows = [
+        [
+            at.strftime(form) or str(int(at.timestamp())),
+            f"{rng.normal(0, 500):.{seed % 4}f}".replace(".", mark),
+        ]
+        for at in times
+    ]
+    odd = [
+        "",
+        " 7 ",
+        "NA",
+        "nan",
+        "inf",
+        "1e3",
+        "+.5",
+        "0x1",
+        "1_0",
+        "1 000",
+        '"4"',
+        '"4\n"',
+        "-",
+        "2024-03-13",
+    ]
+    rows[rng.integers(8)][int(rng.random() < 0.8)] = rng.choice(odd)
+    rows.insert(rng.integers(9), [[], ["", ""], ["time", "net load"]][rng.integers(3)])
+    text = rng.choice(["\n", "\r\n"]).join(map(separator.join, [["time", "net load"], *rows]))
+
+    def outcome():
+        try:
+            return read(text)
+        except InputError as error:
+            return str(error)
+
+    quick = outcome()
+    for name in ("split", "floats", "iso_times", "days_and_clocks"):
+        monkeypatch.setattr(columns, name, lambda *_: None)
+    np.testing.assert_equal(quick, outcome())

@@ -31,8 +31,8 @@ class Layout:
         if params.kind == "anomaly":
             # Clients may have different sensors, and text is not watched.
             named = (*params.features, *filter(None, [params.target]))
-            spelling, roles = Spelling.of(params), (None, params.time, params.client)
-            return cls(spelling, *roles, named, params.categories, others=not params.features, optional=named)
+            layout = cls(Spelling.of(params), None, params.time, params.client, named, params.categories)
+            return replace(layout, others=not params.features, optional=named)
         if not params.target:
             raise InputError("csv needs the column to predict: set the param target=NAME, or kind=anomaly")
         numbers = (params.target,) if params.kind in ("forecast", "regress") else ()

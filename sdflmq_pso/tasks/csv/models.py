@@ -70,7 +70,7 @@ class Model(ABC):
     def width(self) -> int:
         """How many inputs one row gives the network."""
         row = Rows([""], np.ones(1, int), np.zeros(1), np.zeros((1, len(self.columns))))
-        return self.examples(row, np.arange(1)).inputs.shape[1]
+        return int(self.examples(row, np.arange(1)).inputs.shape[1])
 
     def answerable(self, rows: Rows) -> Array:
         """Whether each row can have an answer."""

@@ -24,10 +24,10 @@ _YEARS = np.datetime64("1600"), np.datetime64("2200")
 _CLOCK = r"^(?P<day>[^:]+ )(?P<hour>[01]?\d|2[0-3]):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d))?$"
 
 
-def frame(columns: Sequence[Column], lines: "Sequence[int] | pd.Index[int]") -> pd.DataFrame:
+def frame(columns: Sequence[Column], lines: "list[int] | pd.Index[int]") -> pd.DataFrame:
     """A table's cells, by line and by the number of their column."""
     arrays = {at: pd.array(own, pd.StringDtype("pyarrow", np.nan)) for at, own in enumerate(columns)}
-    return pd.DataFrame(arrays, pd.Index(lines, np.int64), copy=False)
+    return pd.DataFrame(arrays, pd.Index(lines, dtype="int64"), copy=False)
 
 
 def arrow(cells: "pd.Series[str]") -> Column:

@@ -49,6 +49,7 @@ class Watcher:
         self._detector = detector
         self._calibration: Calibration | None = None
         self._leapt: Array | float = 0.0
+        self._kept, self._count = earlier, len(earlier)
         self._start(earlier[-detector.kept :])
 
     def watch(self, clock: Array, values: Array, out: Array) -> None:
