@@ -48,7 +48,8 @@ class LiveVersion:
     @classmethod
     def parse(cls, content: bytes) -> Self:
         try:
-            weights = {name: _array(**tensor) for name, tensor in safetensors.deserialize(content)}
+            tensors = safetensors.deserialize(content)  # type: ignore[no-untyped-call]
+            weights = {name: _array(**tensor) for name, tensor in tensors}
             header = orjson.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
             about = _About.model_validate_json(header["__metadata__"]["version"])
         except UNREADABLE as error:

@@ -340,3 +340,12 @@ def test_clients_that_share_a_ledger_spend_the_cap_once(tmp_path):
         assert sum(pool.map(spend, range(16))) == 10
     spent = json.loads((tmp_path / "privacy/ledger.json").read_text())["spent"]
     assert spent == {"a": pytest.approx(10 / shared.noise**2)}
+
+
+def test_under_a_service_a_spent_budget_ends_the_training_and_not_the_client(driver, tmp_path):
+    noisy = job(service=True, noise=5.0, clip=1.0)
+    driver.run(noisy, load(1), TRAIN, load(2), TRAIN, job(idle=True), max_epsilon=1, state=tmp_path)
+    trained, refused = driver.updates
+    assert (w(trained), refused.weights) == (2, None)
+    assert "past max_epsilon" in refused.failure
+    assert driver.prepared[-1] == Prepared()

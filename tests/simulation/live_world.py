@@ -48,7 +48,7 @@ class LiveWorld(World):
     """`disks` has each client's stored version, and `used` what each process has installed, in order."""
 
     KIND, ROUNDS, SIZE = "live", 2, 200
-    CODECS = ("json", "binary")
+    CODECS = ("json", "binary", "compact")
     stays = True
 
     def __init__(self, seed, faults=True, **settings):
