@@ -51,7 +51,7 @@ class PrivacyBudget:
                 # The margin is for rounding, so that a run whose ε equals the cap can finish.
                 if self._cap and accounting.epsilon(total**-0.5, 1, self._delta) > self._cap * (1 + 1e-9):
                     raise InputError(
-                        f"client {self._name!r} leaves, since another round would take its ε over all runs "
+                        f"client {self._name!r} stops, since another round would take its ε over all runs "
                         f"past max_epsilon {self._cap:g}"
                     )
                 if commit:
