@@ -279,6 +279,8 @@ class Client:
         self._contact.stays |= job.service
         self._nonce += not same_coordinator
         self._called(now)
+        # The first model may come before the first heartbeat, and that must not pass for a queue.
+        self._heartbeat_heard = now
         if old and same_coordinator and job.number <= old.job.number:
             asked = assignment if job.number == old.job.number else old.assignment
             return (
