@@ -57,21 +57,21 @@ def _(_, inputs):
     yield "python", scene("until_connected", python("own.connect", BROKER))
 
 
-@row("run", 3, "clients")
+@row("run", 2, "clients")
 def _(clients, inputs):
     """three rounds of mlp on one machine; beside a loop in torch"""
     yield "plain", python("plain.perceptron", clients * 3)
     yield from both("run", **MLP, clients=clients, seed=inputs.seed, **THREE)
 
 
-@row("tune", 2, "trials")
+@row("tune", 1, "trials")
 def _(trials, inputs):
     """a search over mlp's rate with three clients; beside a loop in torch over as many rounds"""
     yield "plain", python("plain.perceptron", trials * 3 * 3)
     yield from both("tune", **MLP, clients=3, trials=trials, space={"lr": "0.01:1:log"}, **THREE)
 
 
-@row("own-model", 10, "clients")
+@row("own-model", 5, "clients")
 def _(clients, inputs):
     """five rounds of logistic regression, as a dict and as a nested list; beside a loop in NumPy"""
     yield "plain", python("plain.regression", clients, 5)
@@ -162,20 +162,20 @@ def _(clients, inputs):
 for task in ("traffic", "maintenance"):
 
     def built_in(clients, inputs, task=task):
-        yield "plain", python("plain.recurrent", None, windows=clients * 2048)
-        yield from both("run", task=task, clients=clients, params={"windows": 2048}, rounds=1, **OUT)
+        yield "plain", python("plain.recurrent", None, windows=clients * 512)
+        yield from both("run", task=task, clients=clients, params={"windows": 512}, rounds=1, **OUT)
 
     ROWS[task] = Row(f"a round of {task} on generated data; beside an LSTM in torch", 1, "clients", built_in)
 
 
-@row("csv", 5_000, "rows")
+@row("csv", 3_000, "rows")
 def _(rows, inputs):
     """a round of forecasting a table; beside pandas reading it and an LSTM's epoch in torch"""
     yield "plain", python("plain.recurrent", inputs.table(rows))
     yield from both("run", task="csv", data=inputs.table(rows), params=FORECAST, rounds=1, **OUT)
 
 
-@row("anomaly", 5_000, "rows")
+@row("anomaly", 3_000, "rows")
 def _(rows, inputs):
     """a round of kind=anomaly; beside pandas reading the table and NumPy fitting an autoregression"""
     yield "plain", python("plain.autoregression", inputs.table(rows))
@@ -227,7 +227,7 @@ def _(runs, inputs):
     yield "command", command("report", *folders, out="out.html")
 
 
-@row("serve", 2, "runs")
+@row("serve", 1, "runs")
 def _(runs, inputs):
     """a service with --http, and three clients; beside one run of as many rounds"""
     clients = python("own.join", BROKER, 3)

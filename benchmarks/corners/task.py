@@ -2,7 +2,7 @@
 
 import numpy as np
 
-SHAPE, EXAMPLES, STEPS = (500, 10), 256, 10
+SHAPE, EXAMPLES, STEPS = (500, 10), 128, 10
 
 
 def data(client):
