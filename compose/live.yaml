@@ -1,6 +1,7 @@
 # Three pumps, their gateways and a service, as in `make live`:
 #   docker compose -f compose/live.yaml up --build
-# The service's page is at http://127.0.0.1:9464. `down --volumes` removes the readings and the model.
+# The service's page is at http://127.0.0.1:9464. Each start is a fresh one, since the readings and the model are
+# in /tmp. A real gateway needs a volume for its state, and a real service one for its folder.
 name: sdflmq-pso-live
 
 x-confined: &confined
@@ -18,8 +19,7 @@ x-party: &party
   environment:
     SDFLMQ_BROKER: mqtt://broker:1883
     SDFLMQ_SENSORS: mqtt://broker:1883
-    # The image's user owns this path, and so a new volume there.
-    SDFLMQ_STATE: /run/federation/state
+    SDFLMQ_STATE: /tmp/state
     SDFLMQ_HTTP: 0.0.0.0:9464
   healthcheck:
     test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:9464/healthz')"]
@@ -45,17 +45,14 @@ services:
   north:
     <<: *party
     command: [client, --name, north, --topic, plant/north]
-    volumes: ["north:/run/federation"]
 
   south:
     <<: *party
     command: [client, --name, south, --topic, plant/south]
-    volumes: ["south:/run/federation"]
 
   west:
     <<: *party
     command: [client, --name, west, --topic, plant/west]
-    volumes: ["west:/run/federation"]
 
   # Replays two days of readings, which the first version is trained on.
   past:
@@ -71,21 +68,14 @@ services:
       args:
         BASE: ${SDFLMQ_BASE:-python:3.11-slim}
     command: >-
-      serve --out /run/federation/service --task csv --param kind=anomaly --param target=temperature
+      serve --out /tmp/service --task csv --param kind=anomaly --param target=temperature
       --every 6h --min-clients 3 --rounds 5
     depends_on:
       past: {condition: service_completed_successfully}
     ports: ["127.0.0.1:${SDFLMQ_PAGE_PORT:-9464}:9464"]
-    volumes: ["service:/run/federation"]
 
   # Replays the readings with the fault, and prints the answers.
   present:
     <<: *pumps
     command: [present]
     depends_on: [service]
-
-volumes:
-  north:
-  south:
-  west:
-  service:
