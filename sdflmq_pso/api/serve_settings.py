@@ -1,24 +1,39 @@
 """The settings of a service: those of a coordinator, and its own."""
 
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import AfterValidator
 
 from sdflmq_pso.api.settings import Settings
 from sdflmq_pso.api.sources import Given, check, completed, gather
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.security.seal.key_files import must_seal
-from sdflmq_pso.settings.checks import Positive, UserPath
-from sdflmq_pso.settings.group import TRAINING, option
+from sdflmq_pso.settings import checks
+from sdflmq_pso.settings.checks import Members, Positive, Seconds, UserPath
+from sdflmq_pso.settings.group import REMOTE, ROUNDS, SERVICE, TRAINING, option
 from sdflmq_pso.settings.monitoring import MonitoringSettings
-from sdflmq_pso.settings.service import SERVICE, ServiceSettings
+from sdflmq_pso.settings.service import ServiceSettings
 from sdflmq_pso.tasks.versions import service_params
 
 
 class ServeSettings(Settings, MonitoringSettings, ServiceSettings):
-    """Each is a keyword, a config key and a variable. docs/service.md describes those of the service."""
+    """Those of a coordinator that mean something else here are declared again, with their own help."""
 
     rounds: Positive = option(10, TRAINING, "Rounds in each run.")
     out: UserPath | None = option(None, SERVICE, "The service's folder: new, empty, or its own from before.")
+    best: Annotated[str, AfterValidator(checks.best)] | None = option(
+        None,
+        SERVICE,
+        "The figure that versions are compared by, as METRIC:min or METRIC:max.",
+        shown="the task's own; for your model, one named like loss or accuracy",
+    )
+    min_clients: Members | None = option(
+        None, REMOTE, "Clients that a run needs before it begins.", shown="1, or 3 under masks"
+    )
+    start_timeout: Seconds | None = option(
+        None, ROUNDS, "Seconds after which a run that lacks --min-clients fails.", shown="the next run's time"
+    )
     resume: bool = option(False, SERVICE, "Has no effect: a service always goes on where it was.")
 
     def of_each_run(self) -> Settings:

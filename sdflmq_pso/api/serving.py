@@ -88,7 +88,7 @@ class _Coordination(BaseCoordination[ServiceFolder, _News]):
         match entry:
             case Pruned():
                 self._observer.remember(entry.run)
-            case Record() if run:
+            case Record() if run and not self.folder.run_error:
                 return _News(run, entry)
             case RunOver() if run and run.exists:
                 draw(run.path)  # Before the commit, so that every version has its report.
@@ -125,7 +125,7 @@ class Service:
             folder = stack.enter_context(closing(ServiceFolder(settings.out.absolute())))
             catalog = folder.open()
             self._check(catalog, folder.path)
-            catalog = catalog.changed(starts=catalog.starts + 1)
+            catalog = catalog.changed(starts=catalog.starts + 1, masked=settings.masked)
             loop = self._loop(folder, catalog)
             versions, failures = read_history(folder.path, catalog)
             past = [own for own in (*versions, *failures) if own.pruned]
@@ -144,6 +144,12 @@ class Service:
             raise InputError(
                 f"the service in {path} has spent epsilon {catalog.spent.get('epsilon', 0):.3g} of a budget "
                 f"that holds for its life: give it --epsilon again, with --delta {catalog.spent.get('delta')}"
+            )
+        if catalog.masked and not (
+            settings.masked or "mask" in {*settings.unset, *settings.model_fields_set}
+        ):
+            raise InputError(
+                f"the service in {path} has masked its updates: give it --mask again, or --unset mask"
             )
         if settings.init and not catalog.live:
             InitialModel(settings.init)

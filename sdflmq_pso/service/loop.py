@@ -7,6 +7,7 @@ when the plan next waits, so a `ReadClock` comes before anything that reads them
 import logging
 import math
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from dataclasses import asdict, dataclass, field, replace
 from typing import Literal, TypeVar
 
@@ -138,7 +139,8 @@ class ServiceLoop:
             yield from self._fail(state, error, again=self._runs.was_begun(self._current.run))
             return
         try:
-            version = yield from self._watch(self._make_version(state, inputs), inputs)
+            with closing(self._make_version(state, inputs)) as steps:
+                version = yield from self._watch(steps, inputs)
             live = self._runs.load(version) if version.promoted else None
         except Exception as error:
             log.debug("the run failed", exc_info=True)
@@ -226,7 +228,7 @@ class ServiceLoop:
         return judge(settings, comparison.candidate, comparison.live, live.version, same=live.hash == digest)
 
     def _watch(self, steps: Steps[T], inputs: RunInputs) -> Steps[T]:
-        """Pass a run's steps on, each after what the catalog has to know of it."""
+        """Pass a run's steps on, each after what the catalog has to know of it. A failed write ends them."""
         error: Error | None = None
         while True:
             try:
@@ -240,6 +242,8 @@ class ServiceLoop:
                 yield step
             except Error as thrown:
                 error = thrown
+            if unwritten := self._runs.write_error:
+                raise unwritten
 
     def _note(self, step: object, inputs: RunInputs) -> Iterator[Entry]:
         match step:

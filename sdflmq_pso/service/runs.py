@@ -8,7 +8,7 @@ from typing import Any
 
 from sdflmq_pso.coordinator.training.hooks import Hooks
 from sdflmq_pso.coordinator.training.inputs import RunInputs
-from sdflmq_pso.errors import InputError
+from sdflmq_pso.errors import InputError, RunError
 from sdflmq_pso.placement import Strategy
 from sdflmq_pso.runtime.run_inputs import inputs_of
 from sdflmq_pso.settings.run import RunSettings
@@ -69,6 +69,11 @@ class Recipe:
 class Runs:
     def __init__(self, folder: ServiceFolder, recipe: Recipe) -> None:
         self._folder, self._recipe, self.settings = folder, recipe, recipe.settings
+
+    @property
+    def write_error(self) -> RunError | None:
+        """Why an entry of the current run could not be stored."""
+        return self._folder.run_error
 
     def was_begun(self, run: int) -> bool:
         return (run_path(self._folder.path, run) / SUMMARY).exists()

@@ -12,6 +12,7 @@ from sdflmq_pso.settings import checks
 
 # The headings of `--help`, in its order. Any other comes after them.
 TOPICS = (
+    SERVICE := "Service",
     TRAINING := "Training",
     MODELS := "Models to start from and to keep",
     LOCAL := "Clients on this machine",

@@ -9,9 +9,7 @@ from pydantic import AfterValidator, model_validator
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.settings.checks import Positive
 from sdflmq_pso.settings.durations import Duration
-from sdflmq_pso.settings.group import PRIVACY, Group, option
-
-SERVICE = "Service"
+from sdflmq_pso.settings.group import PRIVACY, SERVICE, Group, option
 
 _TIME = re.compile(r"([01]?[0-9]|2[0-3]):([0-5][0-9])(?::([0-5][0-9]))?")
 
@@ -42,9 +40,13 @@ class ServiceSettings(Group):
         text=True,
     )
     keep_runs: Positive = option(
-        30, SERVICE, "Run folders to keep. The live version's and the one's before it are kept besides."
+        30,
+        SERVICE,
+        "How many of the latest run folders to keep. The live version and the one before it always stay.",
     )
-    epsilon_runs: Positive = option(10, PRIVACY, "The runs that the service's --epsilon has to last for.")
+    epsilon_runs: Positive = option(
+        10, PRIVACY, "How many runs --epsilon has to last for. It is one budget for the service's life."
+    )
 
     @model_validator(mode="after")
     def _check_schedule(self) -> Self:

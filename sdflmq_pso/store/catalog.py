@@ -89,6 +89,7 @@ class Catalog(_Stored):
     train_requested: bool = False
     schedule: dict[str, Any] = {}
     absences: dict[str, int] = {}
+    masked: bool = False
     # As in a run's summary: `epsilon`, `delta` and the ledger `privacy`.
     spent: dict[str, Any] = {}
     answers: dict[str, Answer] = {}

@@ -87,11 +87,15 @@ class RunOver(ServiceEntry):
 
 
 class ServiceFolder:
-    """Only the holder of its lock writes to it. `run` is the folder of the run under way."""
+    """Only the holder of its lock writes to it. `run` is the folder of the run under way.
+
+    If that folder cannot be written, `run_error` says why, and the rest of the run's entries are dropped.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self.run: RunFolder | None = None
+        self.run_error: RunError | None = None
         self._lock = FileLock(path / LOCK, thread_local=False)
 
     def lock(self, patience: float = 0) -> bool:
@@ -126,12 +130,11 @@ class ServiceFolder:
 
     def write(self, item: Entry) -> None:
         if not isinstance(item, ServiceEntry):
-            assert self.run
-            self.run.write(item)
+            self._write_to_run(item)
             return
         with self._writing(RunError):
             if isinstance(item, RunOver) and (run := self.run):
-                self.run = None
+                self.run = self.run_error = None
                 run.close("failed" if item.error else "finished", item.error)
                 if run.exists:
                     files.sync_folder(run.path)
@@ -145,6 +148,14 @@ class ServiceFolder:
                 run.close("stopped", error)
         finally:
             self._lock.release()
+
+    def _write_to_run(self, item: Entry) -> None:
+        assert self.run
+        try:
+            if not self.run_error:
+                self.run.write(item)
+        except RunError as error:
+            self.run_error = error
 
     @contextmanager
     def _writing(self, kind: type[Error]) -> Iterator[None]:

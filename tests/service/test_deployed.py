@@ -55,3 +55,5 @@ def test_versions_are_compared_and_given_out_under_seal_and_masks_across_a_site(
         plant.models("--rollback")
         plant.await_live(places, 1, 2)
     assert "nobody, as masks show" in service.log
+    service.kill()
+    assert "give it --mask again" in plant.serve().failure(2)

@@ -119,6 +119,19 @@ def test_a_changed_model_is_trained_afresh_and_a_damaged_run_is_replaced(plant):
     plant.await_live("a", 2, 10)
 
 
+def test_a_run_that_cannot_be_stored_fails_alone(plant):
+    service = plant.serve("--min-clients", 1)
+    plant.client("a", size=20_000)
+    plant.version(1)
+    service.limit_file_size(50_000)
+    plant.models("--train")
+    (failure,) = until(lambda: plant.listed["failures"], "the run fails")
+    assert "File too large" in failure["reason"]
+    plant.models("--train")
+    until(lambda: plant.listed["failures"][1:], "the service goes on")
+    assert (plant.listed["live"], plant.used("a"), service.status) == (1, [(1, 2)], None)
+
+
 @pytest.mark.parametrize("syncs", [[9, 14], pytest.param(range(3, 40), marks=pytest.mark.soak)], ids=len)
 def test_a_kill_at_any_write_costs_no_round_and_leaves_one_live_version(plant, syncs):
     service = plant.serve("--min-clients", 1)
