@@ -18,6 +18,7 @@ from sdflmq_pso.protocol.topics import COORDINATOR
 from sdflmq_pso.runtime.driver import Running
 from sdflmq_pso.runtime.probe import largest_chunk
 from sdflmq_pso.runtime.queued_driver import BeatingMachine, QueuedDriver
+from sdflmq_pso.runtime.queues import next_of
 from sdflmq_pso.security.seal.key_files import Revocations, load_keys
 from sdflmq_pso.store.folder import RunFolder
 from sdflmq_pso.store.records import Entry, Record
@@ -103,7 +104,7 @@ class BaseCoordination(ABC, Generic[Folder, News]):
         return Coordinator(state, self._plan(state))
 
     def _follow(self, driver: Running, on_news: Callable[[News], None]) -> End:
-        while not isinstance(news := self._news.get(), End):
+        while not isinstance(news := next_of(self._news), End):
             if isinstance(news, Quit):
                 driver.dispatch(news)
             else:

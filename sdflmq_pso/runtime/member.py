@@ -23,6 +23,7 @@ from sdflmq_pso.runtime.client_driver import Connect, client_driver
 from sdflmq_pso.runtime.live_keeper import LiveKeeper, OnLive
 from sdflmq_pso.runtime.pace import paced
 from sdflmq_pso.runtime.privacy_budget import PrivacyBudget
+from sdflmq_pso.runtime.queues import next_of
 from sdflmq_pso.runtime.step import Metrics, Step, as_count, as_metrics
 from sdflmq_pso.settings.client import ClientSettings
 from sdflmq_pso.store.live_version import LiveVersion
@@ -160,7 +161,7 @@ class Member:
             while not (self._end and self._commands.empty()):
                 self._model_in_use.close()
                 with turns.waiting() if self._commands.empty() else nullcontext():
-                    command = self._commands.get()
+                    command = next_of(self._commands)
                 self._model_in_use.enter_context(self._model_lock)
                 if step := self._carry_out(command):
                     return step
