@@ -33,7 +33,8 @@ def failed(catalog: Catalog, failure: Failure) -> Catalog:
 
 def prunable(catalog: Catalog, keep: int) -> list[Version | Failure]:
     """All but the latest `keep` runs, the live version, and the one that a rollback would bring back."""
-    runs = sorted([*catalog.versions, *catalog.failures], key=lambda own: own.run)
+    runs: list[Version | Failure] = [*catalog.versions, *catalog.failures]
+    runs.sort(key=lambda own: own.run)
     needed = [catalog.version(number) for number in (catalog.live, *catalog.earlier[-1:])]
     return [own for own in runs[:-keep] if own not in needed]
 
