@@ -4,7 +4,7 @@ import logging
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeGuard
+from typing import Any
 
 from sdflmq_pso.aggregation.optimisers import OPTIMISERS
 from sdflmq_pso.api.protections import weakens
@@ -60,10 +60,9 @@ def resumed(
         raise InputError(
             f"the run in {folder} needs its optimiser again: pass optimiser={stored['optimiser']}(...)"
         )
-    if _is_function(rule := stored.get("aggregate")) and "aggregate" not in given:
-        raise InputError(
-            f"the run in {folder} needs its function again: pass aggregate={rule[:-2]}, or a rule"
-        )
+    named = {*given, *kind.checked({"unset": given.get("unset", [])}).unset}
+    if str(rule := stored.get("aggregate")).endswith("()") and "aggregate" not in named:
+        raise InputError(f"the run in {folder} needs its function {rule} again: pass it as aggregate=")
     if given.get("task", stored["task"]) != stored["task"]:
         # Another task has other params, and naming those would hide the cause.
         raise _refusal(folder, [("task", stored["task"], given["task"])])
@@ -138,10 +137,6 @@ def stored_settings(kind: type[Settings], folder: Path) -> dict[str, Any]:
     except InputError as error:
         raise InputError(f"the settings in {folder / SUMMARY} are damaged: {error}") from None
     return stored
-
-
-def _is_function(aggregate: object) -> TypeGuard[str]:
-    return isinstance(aggregate, str) and aggregate.endswith("()")
 
 
 def _differences(before: dict[str, Any], now: dict[str, Any]) -> list[tuple[str, Any, Any]]:

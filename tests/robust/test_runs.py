@@ -39,8 +39,9 @@ def test_a_function_gets_each_update_once_and_is_needed_again_to_resume(plant):
     ]
     assert run.weights()["w"] == 5
     plant.run(resume=True, rounds="+1", aggregate=median, **FIVE)
-    with pytest.raises(InputError, match="needs its function again: pass aggregate=median"):
+    with pytest.raises(InputError, match=r"needs its function median\(\) again"):
         plant.alone(resume=True, rounds="+1")
+    assert plant.run(resume=True, rounds="+1", unset="aggregate", **FIVE).weights()["w"] < -400
 
 
 def test_a_function_that_raises_fails_the_run(plant):
