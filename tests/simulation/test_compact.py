@@ -200,15 +200,16 @@ def test_first_weights_that_all_hold_are_not_sent_and_others_are_rounded(shared,
 
 
 @pytest.mark.parametrize("roots", [1, 4])
-def test_a_federation_that_falls_behind_spends_more_and_learns_as_much(roots):
-    """Each client goes half of the way to an optimum of its own, which is noise, so no bit can be spared."""
+@pytest.mark.parametrize(("step", "spread"), [(0.5, 0.3), (1, 0)])
+def test_a_federation_that_falls_behind_spends_more_and_learns_as_much(roots, step, spread):
+    """Each client takes a step to an optimum of its own, which is noise, so no bit can be spared."""
     fleet, random = Watched(rounds=15, placement={"name": "random", "roots": roots}), np.random.default_rng(0)
     shape = fleet.ledger.models[0]["w"].shape
     common = random.standard_normal(shape, np.float32)
-    optima = {name: common + 0.3 * random.standard_normal(shape, np.float32) for name in fleet.names}
+    optima = {name: common + spread * random.standard_normal(shape, np.float32) for name in fleet.names}
     fleet.ledger.contribution = lambda name, round: (
         1,
-        (optima[name] - fleet.ledger.models[round - 1]["w"]) / 2,
+        (optima[name] - fleet.ledger.models[round - 1]["w"]) * step,
         np.zeros(2, np.int64),
     )
     error = fleet.run().ledger.models[-1]["w"] - np.mean(list(optima.values()), axis=0)
