@@ -77,6 +77,6 @@ class Case:
 SGD, ADAM = partial(torch.optim.SGD, lr=0.1), partial(torch.optim.Adam, lr=1e-3, fused=True)
 CASES = {
     "small": Case("perceptron, SGD", partial(perceptron, 200), SGD, 15_000, 32, 30),
-    "large": Case("perceptron, Adam", partial(perceptron, 1000), ADAM, 6_000, 64, 20),
+    "large": Case("perceptron, Adam", partial(perceptron, 1000), ADAM, 6_000, 64, 30),
     "convolutional": Case("convolutional, with BatchNorm", convolutional, SGD, 6_000, 32, 20),
 }

@@ -29,6 +29,7 @@ from sdflmq_pso.protocol.messages import (
 from sdflmq_pso.protocol.topics import COORDINATOR, Topics
 from sdflmq_pso.protocol.transfer.window import UNASKED_BYTES, UNASKED_CHUNKS, Window
 from sdflmq_pso.tensors import layout
+from sdflmq_pso.tensors.compact.first_model import as_seeded
 from sdflmq_pso.tensors.weights import Weights
 
 # What an update answers: a global model's sequence number, a phase, and the version that it is compared with.
@@ -125,7 +126,7 @@ class JobState:
         if isinstance(result, Prepared):
             self.prepared = replace(result, weights=None)
             if schema := result.schema:
-                own = result.weights and layout.settle(result.weights, schema, [schema])
+                own = result.weights and as_seeded(layout.settle(result.weights, schema, [schema]))
                 known, self._former_model = filter(None, (own, self._former_model)), None
                 self.model = GlobalModel(self._name, self._session, self._topics, self.job, schema, known)
         elif isinstance(result, Worked) and model and key and key[0] == model.sequence:

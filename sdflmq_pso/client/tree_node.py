@@ -164,7 +164,7 @@ class TreeNode:
             return Chunks(update.weights, role.id, role.codec, role.chunk_bytes)
         if base:
             return self._feedback.chunks(update, base, role, self._expected.bounds.clip)
-        first = compact_first(update.weights)
+        first = compact_first(update.weights, role.effort or 1)
         return CompactChunks(first.payload, first.weights.schema, role.id, role.chunk_bytes)
 
     def _ready(self, about: str | None = None, size: int = 0) -> Publish:

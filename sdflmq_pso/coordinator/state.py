@@ -211,15 +211,14 @@ class CoordinatorState:
         self.chunk_bytes = links.chunk_bytes(members, schema, codec, self.config)
         links.single_out_slow(self.roster.members.values(), self.slow_seconds)
 
-    def rounds_first_model(self, ids: Collection[int]) -> bool:
-        """Whether a first model with one of these ids has to reach most clients, and so may be rounded."""
+    def most_hold(self, ids: Collection[int]) -> bool:
+        """Whether most clients hold a model with one of these ids."""
         ready = [self.roster.members[name] for name in self.roster.ready]
-        holders = sum(not {*ids}.intersection(member.holds) <= {ZEROS} for member in ready)
-        return self.codec == "compact" and 2 * holders <= len(ready)
+        return 2 * sum(bool({*ids}.intersection(member.holds) - {ZEROS}) for member in ready) > len(ready)
 
-    def pack(self, weights: Weights, contributors: int) -> lossy.Packed:
+    def pack(self, weights: Weights, total: Update) -> lossy.Packed:
         """The next global model exactly as the clients will have it, which is the one to store."""
-        return self.packer.pack(weights, self.model, self.codec, self.chunk_bytes, contributors)
+        return self.packer.pack(weights, self.model, total, self.codec, self.chunk_bytes)
 
     def publish(self, model: lossy.Packed, round: int) -> None:
         """Make this the global model. Each client gets it when it is next engaged."""

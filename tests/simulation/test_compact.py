@@ -10,6 +10,7 @@ from sdflmq_pso.client.error_feedback import ErrorFeedback
 from sdflmq_pso.coordinator.broadcast.packing import ModelPacker
 from sdflmq_pso.protocol.messages import Chunk, Offer
 from sdflmq_pso.protocol.topics import COORDINATOR
+from sdflmq_pso.tensors.compact import first_model
 from sdflmq_pso.tensors.weights import Weights
 from tests.security.sealed_world import Sealing
 from tests.simulation.compact_world import REMAINDER, CompactWorld, Conserving
@@ -171,8 +172,9 @@ def test_a_client_that_gets_damaged_differences_loads_only_the_whole_model():
     assert [record.attempts for record in fleet.ledger.records] == [1, 1, 1]
 
 
-@pytest.mark.parametrize("shared", [True, False])
-def test_first_weights_that_all_hold_are_not_sent_and_others_are_rounded(shared, monkeypatch):
+@pytest.mark.parametrize(("shared", "large"), [(True, False), (True, True), (False, False)])
+def test_first_weights_that_all_hold_are_not_sent_and_others_are_rounded(shared, large, monkeypatch):
+    monkeypatch.setattr(first_model, "_LARGE", SIZE // 2 if large else SIZE * 2)
     fleet, work = Watched(rounds=1), Party.work
     first = fleet.ledger.models[0]
     first["w"] = np.random.default_rng(0).standard_normal((200, 200), np.float32)
@@ -195,12 +197,13 @@ def test_first_weights_that_all_hold_are_not_sent_and_others_are_rounded(shared,
     fleet.run()
     sent = max(size for (round, _), size in fleet.offered.items() if round == 0)
     assert all(np.array_equal(own, loaded[0]) for own in loaded[:4])
-    assert np.array_equal(loaded[0], first["w"]) == shared
+    assert np.array_equal(loaded[0], first["w"]) == (shared and not large)
+    assert not shared or abs(loaded[0] - first["w"]).max() < 0.02
     assert sent == 0 if shared else 0 < sent < WHOLE / 7
 
 
 @pytest.mark.parametrize("roots", [1, 4])
-@pytest.mark.parametrize(("step", "spread"), [(0.5, 0.3), (1, 0)])
+@pytest.mark.parametrize(("step", "spread"), [(0.5, 0.3), (0.5, 0), (1, 0)])
 def test_a_federation_that_falls_behind_spends_more_and_learns_as_much(roots, step, spread):
     """Each client takes a step to an optimum of its own, which is noise, so no bit can be spared."""
     fleet, random = Watched(rounds=15, placement={"name": "random", "roots": roots}), np.random.default_rng(0)

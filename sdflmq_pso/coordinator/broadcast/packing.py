@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sdflmq_pso.aggregation.differences import distance
+from sdflmq_pso.aggregation.update import Update
 from sdflmq_pso.protocol.transfer.chunks import chunk_spans
 from sdflmq_pso.tensors import lossy
 from sdflmq_pso.tensors.codecs import Codec, exact
@@ -53,9 +55,9 @@ class ModelPacker:
         return packed.weights
 
     def pack(
-        self, weights: Weights, model: Weights, codec: Codec, chunk_bytes: int, contributors: int
+        self, weights: Weights, model: Weights, total: Update, codec: Codec, chunk_bytes: int
     ) -> lossy.Packed:
-        """The model after `model`, exactly as the clients will have it."""
+        """The model after `model`, which the sum `total` has led to, exactly as the clients will have it."""
         if codec == exact(codec):
             return lossy.Packed(weights, {})
         if codec != "compact":
@@ -64,13 +66,14 @@ class ModelPacker:
             self._latest = model_id(rounded.weights)
             return rounded
         if self._remainder:
-            self._effort = next_effort(self._effort, weights, model, self._remainder, self._earlier)
+            stride = _stride(total, model)
+            self._effort = next_effort(self._effort, stride, weights, model, self._remainder, self._earlier)
             if self._effort >= 2 * self._told:
                 log.info(
                     "compact now spends %.0f times its usual bits, so as not to fall behind", self._effort
                 )
                 self._told = self._effort
-        packed = compact(weights, model, self._effort * effort_for(contributors), self._remainder)
+        packed = compact(weights, model, self._effort * effort_for(len(total.contributors)), self._remainder)
         self._remainder, self._earlier = packed.remainder, self._remainder
         self._add(Difference(model_id(model), packed.payload), packed.weights)
         return lossy.Packed(packed.weights, {})
@@ -97,3 +100,11 @@ class ModelPacker:
         while kept and (size >= raw_bytes(model.schema) or len(kept) > MAX_DIFFERENCES):
             size -= len(kept.pop(0).payload)
         self._differences, self._latest = kept, model_id(model)
+
+
+def _stride(total: Update, model: Weights) -> float:
+    """The length of the mean change as it arrived, over the mean of the lengths that the clients trained."""
+    if not (total.weights and (examples := sum(total.counts.get(name, 0) for name in total.norms))):
+        return 0
+    trained = sum(norm * total.counts.get(name, 0) for name, norm in total.norms.items()) / examples
+    return distance(total.weights, model) / max(trained, 1e-30)

@@ -18,6 +18,7 @@ from sdflmq_pso.protocol.transfer.collector import MAX_OPEN_TRANSFERS, Collector
 from sdflmq_pso.protocol.transfer.separate import SeparateCollector
 from sdflmq_pso.protocol.transfer.window import unasked_chunks
 from sdflmq_pso.tensors.codecs import LOSSY, exact, room_for
+from sdflmq_pso.tensors.compact.first_model import seed_effort
 
 # The coordinator's link is the wide one. Each of its senders is held to its own link by its window.
 MAX_OPEN_ROOTS = 4 * MAX_OPEN_TRANSFERS
@@ -46,8 +47,10 @@ class Attempt:
         self._state = state
         topics = {root: members[root].topics for root in tree.roots}
         codec = state.update_codec if phase == "train" else exact(state.codec)
-        if phase == "seed" and state.rounds_first_model(members[tree.root].holds):
-            codec = state.codec
+        seeding = None
+        if phase == "seed" and state.codec == "compact":
+            seeding = seed_effort(roster.schema, shared=state.most_hold(members[tree.root].holds))
+            codec = state.codec if seeding else codec
         if masked:
             expected = Expected(masked.weights.schema, codec, state.chunk_bytes)
         else:
@@ -81,7 +84,7 @@ class Attempt:
                 children={child: hashes[child] for child in tree.children[name]},
                 codec=codec,
                 round_examples=examples if codec in LOSSY and state.examples else None,
-                effort=state.packer.effort_of(codec, only_root=list(tree.roots) == [name]),
+                effort=seeding or state.packer.effort_of(codec, only_root=list(tree.roots) == [name]),
                 credit=unasked_chunks(size, len(tree.children[parent] if parent else tree.roots)),
                 **fields(name),
             )

@@ -31,7 +31,7 @@ class Advice:
             update = Schema([Spec("masked", (schema.size,), "uint32")]) if self._masked else schema
             up, down = wire_bytes(update, update_codec), wire
             if codec == "compact":
-                down = round(wire * effort_for(clients))
+                down = usual_bytes(schema, effort_for(clients))
             ways = f"{_size(up)} each way"
             if self._masked or up != down:
                 ways = f"{_size(up)} up and {_size(down)} down"

@@ -114,7 +114,7 @@ class Rounds:
         # A checkpoint does not say which tensors are buffers or tied, but the clients do.
         model = layout.settle(weights, roster.schema, roster.ready.values())
         roster.schema = model.schema
-        if fresh and state.codec == "compact" and state.rounds_first_model([model_id(model)]):
+        if fresh and state.codec == "compact" and not state.most_hold([model_id(model)]):
             model = state.packer.pack_first(model)
         state.publish(Packed(model, {}), round)
         for step in self._steps:
@@ -156,7 +156,7 @@ class Rounds:
                 dict((of_tree | gathering.record)["weights"]),
                 total.examples,
             )
-            outgoing = state.pack(optimise(state.model, total.weights, info), len(total.contributors))
+            outgoing = state.pack(optimise(state.model, total.weights, info), total)
         record = Record(
             round=number,
             delay=state.now - gathering.began,

@@ -16,6 +16,8 @@ from sdflmq_pso.tensors.weights import Array, Weights
 # At an effort of 1, a change to N values gets _BITS * N ** _GROWTH bits: a small model has less to spare.
 # Its tensors share the bits by the same power of their sizes.
 _BITS, _GROWTH = 32.0, 0.6
+# However large the model, a value gets this many in the mean.
+_FEWEST_BITS = 0.165
 # Rounding would save next to nothing in a model or a tensor of so few values.
 _EXACT_MODEL, _EXACT_TENSOR = 1000, 16
 # Outside this range, steps would not be ordinary float32 numbers.
@@ -91,15 +93,16 @@ def compact(
     return Compacted(payload.write(result, base, changes), result, left)
 
 
-def usual_bytes(schema: Schema) -> int:
-    """About the size of a payload at an effort of 1."""
+def usual_bytes(schema: Schema, effort: float = 1) -> int:
+    """About the size of a payload."""
     rounded = roundable(schema)
     exact = Schema(others) if (others := set(schema.specs).difference(rounded)) else None
-    return int(_bits(rounded) / 8) + (payload.raw_bytes(exact) if exact else 0)
+    return int(_bits(rounded, effort) / 8) + (payload.raw_bytes(exact) if exact else 0)
 
 
-def _bits(specs: Collection[Spec]) -> float:
-    return float(_BITS * sum(spec.size for spec in specs) ** _GROWTH)
+def _bits(specs: Collection[Spec], effort: float) -> float:
+    size = sum(spec.size for spec in specs)
+    return float(max(effort * _BITS * size**_GROWTH, _FEWEST_BITS * size))
 
 
 def _changes(weights: Weights, wanted: Weights, base: Weights, effort: float) -> dict[str, Change]:
@@ -110,7 +113,7 @@ def _changes(weights: Weights, wanted: Weights, base: Weights, effort: float) ->
             change = wanted.view(spec) - base.view(spec)
             if _SMALLEST < (peak := float(max(change.max(), -change.min()))) < _LARGEST:
                 peaks[spec] = peak
-    bits = effort * _bits(peaks)
+    bits = _bits(peaks, effort)
     for spec, share in bit_shares(peaks).items():
         # In units of the peak, no square leaves the range of float32.
         change = ((wanted.view(spec) - base.view(spec)) / peaks[spec]).astype(np.float32, copy=False)
