@@ -13,7 +13,7 @@ from sdflmq_pso.errors import InputError
 
 MAX_NESTING = 64
 # Thirty years: as good as for ever, and a time that every platform can wait for.
-_MAX_SECONDS = 1e9
+MAX_SECONDS = 1e9
 
 
 def checked_by(function: str, *arguments: Any) -> AfterValidator:
@@ -157,7 +157,7 @@ def _stored_path(path: Path) -> str:
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 Positive = Annotated[int, Field(ge=1, le=10**9)]
 Members = Annotated[int, Field(ge=1), at_most("protocol.fields:MAX_MEMBERS")]
-Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False), AfterValidator(lambda s: min(s, _MAX_SECONDS))]
+Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False), AfterValidator(lambda s: min(s, MAX_SECONDS))]
 UserPath = Annotated[
     Path,
     BeforeValidator(_from_uri),

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, ValidationInfo
 
 from sdflmq_pso.errors import InputError
+from sdflmq_pso.settings.checks import MAX_SECONDS
 
 _UNITS = {
     name: seconds
@@ -22,8 +23,6 @@ _UNITS = {
 }
 _NUMBER = r"[0-9]{1,12}(?:\.[0-9]{1,9})?"
 _PART = re.compile(rf"({_NUMBER}) ?([a-z]+) ?")
-# Thirty years: as good as for ever, and a time that every platform can wait for.
-_LONGEST = 1e9
 
 
 def seconds_in(given: Any, name: str) -> float:
@@ -31,13 +30,13 @@ def seconds_in(given: Any, name: str) -> float:
     if isinstance(given, timedelta):
         given = given.total_seconds()
     if isinstance(given, int | float) and not isinstance(given, bool) and given >= 0:
-        return min(given, _LONGEST)
+        return min(given, MAX_SECONDS)
     text = given.strip().lower() if isinstance(given, str) and len(given) < 100 else ""
     text += "s" if re.fullmatch(_NUMBER, text) else ""
     parts = _PART.findall(text)
     if not parts or _PART.sub("", text) or any(unit not in _UNITS for _, unit in parts):
         raise InputError(f"{name} must be a length of time, such as 30s, 10m, 6h or 7d, got {given!r:.80}")
-    return min(sum(float(number) * _UNITS[unit] for number, unit in parts), _LONGEST)
+    return min(sum(float(number) * _UNITS[unit] for number, unit in parts), MAX_SECONDS)
 
 
 def _duration(given: Any, info: ValidationInfo) -> float:
