@@ -6,7 +6,7 @@ WORKERS ?= 3
 # They start hundreds of processes, which must not each compile the package again.
 PYTEST := PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest
 
-.PHONY: demo live test soak lint base install
+.PHONY: demo live test soak lint manual reference base install
 
 demo: install
 	out=runs/demo-$$(date +%Y%m%d-%H%M%S) && \
@@ -28,6 +28,12 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+manual: install
+	$(BIN)/mkdocs build
+
+reference: install
+	$(BIN)/python docs/generate.py
 
 base:
 	compose/base.sh
