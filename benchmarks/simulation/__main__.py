@@ -49,7 +49,7 @@ parser.add_argument("--pfl", type=Path, help="a Python that has pfl and torch, t
 parser.add_argument("--data", type=Path, default=Path("/usr/share/datasets/fashion-mnist"))
 parser.add_argument("--clients", type=int, nargs="+", default=[1000])
 parser.add_argument("--rounds", type=int, default=40)
-parser.add_argument("--channels", type=int, default=6, help="of the first layer; the others grow with it")
+parser.add_argument("--channels", type=int, default=2, help="of the first layer; the others grow with it")
 parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
 args = parser.parse_args()
 

@@ -1,4 +1,4 @@
-"""What every system is given: Fashion-MNIST in parts of one size, the quickstart's LeNet and its training."""
+"""What every system is given: Fashion-MNIST in parts of one size, a LeNet and its training."""
 
 import gzip
 from pathlib import Path
@@ -11,7 +11,7 @@ from torch.nn.functional import cross_entropy
 DRAWN, IMAGES, BATCH, LR = 50, 60, 20, 0.1
 
 
-def network(channels=6):
+def network(channels):
     """With 6 channels it has 61,706 values, and with 2 it has 7,174."""
     c = channels
     features = [nn.Conv2d(1, c, 5, padding=2), nn.ReLU(), nn.MaxPool2d(2)]
