@@ -22,6 +22,7 @@ def measure(codec, options):
     with tempfile.TemporaryDirectory() as out:
         began, sent, peak = time.monotonic(), loopback(), 0
         words = [sys.executable, "-m", "sdflmq_pso", "run", "--codec", codec, "--out", out, *options]
+        words += ["--engine", "mosquitto"]
         process = psutil.Popen(words, stdout=subprocess.DEVNULL)
         while process.poll() is None:
             with suppress(psutil.NoSuchProcess):

@@ -3,7 +3,6 @@
 import argparse
 import os
 import socket
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -11,8 +10,7 @@ import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-import psutil
-
+from benchmarks.quickstart.figures import resident, spread
 from sdflmq_pso.brokers.local import free_port
 
 HERE = Path(__file__).parent
@@ -34,14 +32,6 @@ def listens(port):
     with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
         return True
     return False
-
-
-def resident():
-    total = 0
-    for process in psutil.Process().children(recursive=True):
-        with suppress(psutil.Error):
-            total += process.memory_info().rss
-    return total
 
 
 def measure(system, seed, args):
@@ -76,10 +66,6 @@ def measure(system, seed, args):
         if main.poll() != 0:
             sys.exit((folder / "log").read_text()[-3000:])
         return float(main.stdout.read().split()[-1]), time.monotonic() - began, peak / 1e9
-
-
-def spread(values, form):
-    return f"{statistics.median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
 
 
 parser = argparse.ArgumentParser(description=__doc__)

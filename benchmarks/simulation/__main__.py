@@ -3,25 +3,15 @@
 import argparse
 import json
 import os
-import statistics
 import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
 
-import psutil
+from benchmarks.quickstart.figures import resident, spread
 
 COLUMNS = {"time, s": ".1f", "to the first round's end, s": ".1f", "a later round, s": ".3f"}
 COLUMNS |= {"accuracy": ".3f", "memory, GB": ".2f"}
-
-
-def resident():
-    """Of all processes of the run. Memory that they share counts once for each."""
-    total = 0
-    for process in psutil.Process().children(recursive=True):
-        with suppress(psutil.Error):
-            total += process.memory_info().rss
-    return total
 
 
 def measure(system, clients, seed, args):
@@ -37,10 +27,6 @@ def measure(system, clients, seed, args):
         if run.returncode:
             sys.exit(f"{system} failed")
         return *json.loads(run.communicate()[0].splitlines()[-1]), peak / 1e9
-
-
-def spread(values, form):
-    return f"{statistics.median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
 
 
 parser = argparse.ArgumentParser(description=__doc__)

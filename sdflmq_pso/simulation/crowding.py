@@ -44,7 +44,8 @@ def limit_threads(threads: int) -> None:
 
 def free_thread_buffers() -> None:
     """The MKL in torch keeps megabytes for each thread that has multiplied matrices, until it is told."""
-    if (core := sys.modules.get("torch._C")) and (free := _mkl_free(core.__file__)):
+    library = getattr(sys.modules.get("torch._C"), "__file__", None)
+    if library and (free := _mkl_free(library)):
         free()
 
 

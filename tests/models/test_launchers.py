@@ -1,19 +1,23 @@
 """The contract of the launcher, which processes and every executor pass."""
 
+import math
 import multiprocessing
 import os
 import queue
+import sys
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import contextmanager
 
 import numpy as np
+import psutil
 import pytest
 from distributed import Client
 
 import sdflmq_pso as fl
 from sdflmq_pso.errors import InputError
+from sdflmq_pso.simulation import pages
 from sdflmq_pso.simulation.clients import ProcessLauncher
 from sdflmq_pso.simulation.clients_executor import ExecutorLauncher
 from sdflmq_pso.simulation.forking import Forked, can_fork
@@ -120,6 +124,21 @@ def test_each_client_gets_its_own_copy_of_what_the_function_refers_to(tmp_path):
     lock = threading.Lock()
     with pytest.raises(InputError, match=r"cannot be sent.*lock"):
         Stored.write(lambda site: lock, tmp_path / "function")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells which pages were written")
+def test_a_client_sheds_the_pages_that_it_has_read_and_keeps_those_that_it_has_written(tmp_path, monkeypatch):
+    monkeypatch.setattr(pages, "_SPARE_BYTES", -math.inf)
+    data = np.ones(2**20)
+    stored = Stored.write(lambda site: data, tmp_path / "function")
+    reader, writer = stored.load(0), stored.load(1)
+    writer.function(None)[5] = 2
+    assert reader.function(None).sum() == len(data)
+    mapped = psutil.Process().memory_info().shared
+    reader.pages.shed()
+    writer.pages.shed()
+    assert mapped - psutil.Process().memory_info().shared > data.nbytes / 2
+    assert [own.function(None).sum() for own in (reader, writer)] == [len(data), len(data) + 1]
 
 
 def test_a_class_s_methods_see_their_own_client_s_copies(tmp_path):
