@@ -52,8 +52,9 @@ class LocalFederation:
         names = self._names = [check_name(own.name) for own in self.clients]
         _check_names(settings, names)
         self._slowdowns = _slowdowns(settings, names)
+        uses_torch = settings.task in BUILT_IN and settings.params.get("kind") != "anomaly"
         self._launcher: Launcher = (
-            ProcessLauncher(client, settings.workers, [_LEARNER] if settings.task in BUILT_IN else [])
+            ProcessLauncher(client, settings.workers, [_LEARNER] if uses_torch else [])
             if executor is None
             else ExecutorLauncher(executor, client, settings.start_timeout, settings.workers)
         )
