@@ -30,10 +30,10 @@ lint: install
 	$(BIN)/lint-imports
 
 manual: install
-	$(BIN)/mkdocs build
+	$(BIN)/zensical build --clean --strict
 
 reference: install
-	$(BIN)/python docs/generate.py
+	$(BIN)/python docs/reference/generate.py
 
 base:
 	compose/base.sh

@@ -1,4 +1,4 @@
-# One federation: a broker, a coordinator and ten limited clients. docs/docker.md lists the variables.
+# One federation: a broker, a coordinator and ten limited clients. docs/guides/docker.md lists the variables.
 x-confined: &confined
   init: true
   read_only: true

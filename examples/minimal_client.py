@@ -1,4 +1,4 @@
-"""A client that only trains, written from docs/protocol.md with nothing but paho.
+"""A client that only trains, written from docs/reference/protocol.md with nothing but paho.
 
 python examples/minimal_client.py localhost:1883 NAME [FEDERATION]
 """

@@ -1,4 +1,4 @@
-# Alerts for `sdflmq-pso serve --http`. docs/metrics.md says what to do about each.
+# Alerts for `sdflmq-pso serve --http`. docs/reference/metrics.md says what to do about each.
 groups:
   - name: sdflmq-pso
     rules:

@@ -1,4 +1,4 @@
-# Scrapes a service that was started with --http 127.0.0.1:9464. See docs/monitoring.md.
+# Scrapes a service that was started with --http 127.0.0.1:9464. See docs/guides/monitoring.md.
 rule_files:
   - alerts.yml
 

@@ -1,4 +1,4 @@
-"""Replays pso-race and its rivals on the tables of curves, and prints the figures of docs/tuning.md.
+"""Replays pso-race and its rivals on the tables of curves, and prints the figures of docs/guides/tuning.md.
 
 python -m benchmarks.tuning.compare [--again] [--development] [--seeds N] [SEARCH ...]
 

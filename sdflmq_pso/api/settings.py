@@ -25,7 +25,7 @@ def _broker_url(url: str) -> str:
 
 
 class Settings(RunSettings):
-    """Each is a keyword, a config key and a variable. docs/generate.py makes their reference."""
+    """Each is a keyword, a config key and a variable. docs/reference/generate.py makes their reference."""
 
     # What a checkpoint depends on, so that a resume cannot change it. api/resuming.py exempts some params.
     kept: ClassVar[tuple[str, ...]] = ("task", "params", "placement", "optimiser", "seed", "init", "delta")

@@ -1,4 +1,4 @@
-"""The messages. docs/protocol.md tells how they follow each other."""
+"""The messages. docs/reference/protocol.md tells how they follow each other."""
 
 # Pydantic copies a mutable default, which ruff cannot tell from a base class in another file.
 # ruff: noqa: RUF012

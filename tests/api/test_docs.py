@@ -16,14 +16,14 @@ def first_block(page, language):
 def test_the_python_page(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
-    exec(first_block("python.md", "python"), names)
+    exec(first_block("reference/python.md", "python"), names)
     assert (names["run"].status, len(names["run"].rounds)) == ("finished", 2)
     assert names["search"].best.score == max(trial.score for trial in names["search"].trials)
 
 
 @pytest.mark.usefixtures("clients_on_threads")
 def test_the_config_of_a_search(tmp_path):
-    (tmp_path / "tune.toml").write_text(first_block("tuning.md", "toml"))
+    (tmp_path / "tune.toml").write_text(first_block("guides/tuning.md", "toml"))
     small = {"clients": 2, "rounds": 1, "trials": 1, "neurons": 2, "params": {"windows": 64}}
     run = fl.tune(config=tmp_path / "tune.toml", out=tmp_path / "run", **small)
     assert run.best.config.keys() == {"layers", "neurons", "lr", "batch_size", "mu"}
@@ -33,7 +33,7 @@ def test_the_config_of_a_search(tmp_path):
 def test_the_page_on_hooks(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
-    exec(first_block("research.md", "python"), names)
+    exec(first_block("guides/research.md", "python"), names)
     # Round n closes 1 / 2n of the gap to the clients' mean.
     assert names["run"].metrics["error"] == pytest.approx(1 / 2 * 3 / 4 * 5 / 6 * 7 / 8)
     assert names["run"].best_round == 4

@@ -10,7 +10,7 @@ from tests.needs import ROOT
 
 
 def test_the_study_shows_what_the_tutorial_says(tmp_path):
-    page = (ROOT / "docs" / "simulation-study.md").read_text()
+    page = (ROOT / "docs" / "tutorials/simulation-study.md").read_text()
     script, commands = (
         "\n".join(re.findall(f"```{kind}\n(.*?)```", page, re.S)) for kind in ("python", "sh")
     )

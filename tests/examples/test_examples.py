@@ -1,4 +1,4 @@
-"""Every file in examples/, and all that docs/own-model.md and docs/simulate.md show."""
+"""Every file in examples/, and all that docs/tutorials/own-model.md and docs/guides/simulate.md show."""
 
 import difflib
 import re
@@ -13,7 +13,7 @@ from tests.needs import ROOT
 EXAMPLES = ROOT / "examples"
 
 
-def blocks(language, page="own-model.md"):
+def blocks(language, page="tutorials/own-model.md"):
     return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.DOTALL | re.M)
 
 
@@ -84,7 +84,7 @@ def test_sklearn_digits(tmp_path, monkeypatch, capsys):
 
 @pytest.mark.soak
 def test_the_simulation_in_the_manual_on_dask(start, tmp_path):
-    function, on_dask = blocks("python", "simulate.md")
+    function, on_dask = blocks("python", "guides/simulate.md")
     script = function[: function.index("run = fl.run(")] + on_dask
     (tmp_path / "script.py").write_text(script)
     finish(start("python script.py"))

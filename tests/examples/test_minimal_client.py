@@ -1,4 +1,4 @@
-"""The client that was written from docs/protocol.md, in real federations."""
+"""The client that was written from docs/reference/protocol.md, in real federations."""
 
 import ast
 import json

@@ -42,7 +42,7 @@ def finish(process):
 
 
 def test_the_tutorial(start):  # noqa: F811
-    page, port = "sensors-to-alarms.md", {"1883": free_port()}
+    page, port = "tutorials/sensors-to-alarms.md", {"1883": free_port()}
     for name, code in zip(("pump.py", "watch.py"), blocks(page, "python", **port), strict=True):
         Path(name).write_text(code)
     broker, client, past, serve, watch = blocks(page, "sh", **port)
@@ -87,7 +87,7 @@ def test_the_guide_with_two_brokers_and_tls(start, monkeypatch):  # noqa: F811
         "--host hub.example.org": f"--host localhost --port {hub}",
         "//hub.example.org": f"//localhost:{hub}",
     }
-    look, serve, client, train = blocks("first-gateway.md", "sh", **swaps)
+    look, serve, client, train = blocks("guides/first-gateway.md", "sh", **swaps)
     as_table(pump(600, 1)).to_csv("washer.csv", index=False)
     with running(server := servers.mosquitto(home.configuration.absolute(), port)):
         until(lambda: " running" in server.log.read_text())

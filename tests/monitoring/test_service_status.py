@@ -54,7 +54,7 @@ def test_the_alerts_and_the_manual_name_the_metrics_that_there_are(busy):
     served = {name for name in served if name.startswith("sdflmq_")}
     rules, manual = (
         set(re.findall(r"sdflmq_(?!gateway)\w+", path.read_text()))
-        for path in (RULES / "alerts.yml", ROOT / "docs/metrics.md")
+        for path in (RULES / "alerts.yml", ROOT / "docs/reference/metrics.md")
     )
     assert rules < served == manual
 

@@ -13,7 +13,7 @@ from sdflmq_pso.protocol.messages import ChunkHeader, Document
 from tests.needs import ROOT
 from tests.runs.commands import in_process
 
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
 SHOWN = [
     shlex.split(line, comments=True)
     for page in PAGES
@@ -44,7 +44,7 @@ def test_a_command_shown_works(words, tmp_path, monkeypatch):
     assert in_process(*words)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_every_link_leads_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / file if file else page
@@ -55,13 +55,15 @@ def test_every_link_leads_somewhere(page):
 
 
 def test_the_generated_pages_are_current():
-    pages = runpy.run_path(str(ROOT / "docs" / "generate.py"))["pages"]()
+    pages = runpy.run_path(str(ROOT / "docs" / "reference/generate.py"))["pages"]()
     stale = [page.name for page, text in pages.items() if page.read_text(encoding="utf-8") != text]
     assert not stale, "run `make reference`"
 
 
 def test_every_setting_and_every_field_of_a_message_is_described():
-    settings, protocol = ((ROOT / "docs" / name).read_text() for name in ("settings.md", "protocol.md"))
+    settings, protocol = (
+        (ROOT / "docs" / name).read_text() for name in ("reference/settings.md", "reference/protocol.md")
+    )
     assert [name for name in Settings.model_fields if f"`{name}`" not in settings] == []
     fields = {key for message in (*Document.__args__, ChunkHeader) for key in message.model_fields}
     assert [key for key in fields if f"`{key}`" not in protocol] == []

@@ -109,7 +109,7 @@ def test_the_commands_of_the_manual_leave_the_files_that_it_names(folder, tmp_pa
     for name in ("first", "second"):
         write_run(tmp_path / "runs" / name, RECORDS)
     for line in re.findall(
-        r"^sdflmq-pso ((?:run|report) .*)", (ROOT / "docs" / "report.md").read_text(), re.MULTILINE
+        r"^sdflmq-pso ((?:run|report) .*)", (ROOT / "docs" / "guides/report.md").read_text(), re.MULTILINE
     ):
         assert CliRunner().invoke(app, line, catch_exceptions=False).exit_code == 0
     for pattern in ("runs/first/report.html", "comparison.html", "runs/tracked/tensorboard/events.*"):

@@ -51,7 +51,7 @@ def test_a_function_that_raises_fails_the_run(plant):
 
 def test_the_manuals_function(plant):
     names = {}
-    exec(first_block("robust.md", "python").partition("run = ")[0], names)
+    exec(first_block("guides/robust.md", "python").partition("run = ")[0], names)
     run = plant.run(rounds=1, aggregate=names["closest_half"], **FIVE)
     assert run.weights()["w"] == pytest.approx(np.mean([1, 2, 2.5]))
 

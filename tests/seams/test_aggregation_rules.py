@@ -19,7 +19,7 @@ from tests.simulation.test_masks import Noisy
 
 
 class MeanDifference(WeightedMean):
-    """The example of docs/architecture.md."""
+    """The example of ARCHITECTURE.md."""
 
     def encode(self, update, model):
         pools = {pool: values - model.pools[pool] for pool, values in update.weights.pools.items()}

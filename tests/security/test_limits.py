@@ -1,4 +1,4 @@
-"""The limits that docs/security.md states: at each, things work, and past it comes a cheap refusal."""
+"""The limits that docs/reference/access.md states: each works, and past it comes a cheap refusal."""
 
 import tracemalloc
 from contextlib import contextmanager

@@ -14,7 +14,7 @@ from tests.needs import ROOT, need
 
 
 def blocks(language):
-    return re.findall(f"```{language}\n(.*?)```", (ROOT / "docs/deploy.md").read_text(), re.DOTALL)
+    return re.findall(f"```{language}\n(.*?)```", (ROOT / "docs/guides/deploy.md").read_text(), re.DOTALL)
 
 
 def test_systemd_takes_the_guides_units(tmp_path):

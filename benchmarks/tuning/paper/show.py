@@ -1,4 +1,4 @@
-"""Prints the tables of docs/tuning.md and draws its pictures, from the stored curves alone.
+"""Prints the tables of docs/guides/tuning.md and draws its pictures, from the stored curves alone.
 
 python -m benchmarks.tuning.paper.show
 """

@@ -1,4 +1,4 @@
-"""The wire format of a sealed message: a cleartext part, and a box. docs/sealing.md describes it."""
+"""A sealed message: a cleartext part, and a box. docs/reference/sealing.md describes it."""
 
 import re
 import struct
