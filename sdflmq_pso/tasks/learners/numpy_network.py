@@ -1,8 +1,10 @@
 """A trained built-in network in NumPy, to answer without torch."""
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from sdflmq_pso.tasks.learners.examples import Array, Examples
 from sdflmq_pso.tasks.learners.networks import Lstm, Network, check_shapes
@@ -11,6 +13,8 @@ from sdflmq_pso.tasks.learners.networks import Lstm, Network, check_shapes
 # one shape an answer is the same to the last bit, whichever others are computed beside it.
 _BLOCK = 16
 _INPUTS_AT_ONCE = 1 << 16  # so that a batch stays in the processor's cache
+# Finding the libraries takes milliseconds, and limiting them microseconds.
+_thread_pools = cache(ThreadpoolController)
 
 
 class NumpyNetwork:
@@ -26,7 +30,9 @@ class NumpyNetwork:
 
     def outputs(self, examples: Examples) -> Array:
         blocks = _INPUTS_AT_ONCE // (_BLOCK * max(examples.lags, 1) * max(self._network.inputs, 32))
-        return examples.outputs(self._forward, _BLOCK * max(blocks, 1))
+        # On a busy machine, threads that meet after each of these small products take ten times as long.
+        with _thread_pools().limit(limits=1, user_api="blas"):
+            return examples.outputs(self._forward, _BLOCK * max(blocks, 1))
 
     def _forward(self, inputs: Array) -> Array:
         whole = np.zeros((len(inputs) + -len(inputs) % _BLOCK, *inputs.shape[1:]), np.float32)
