@@ -97,6 +97,24 @@ def test_a_lossy_codec_keeps_all_on_the_stored_model(each_broker, federation, tm
         np.testing.assert_array_equal(client.result().model["w"], stored)
 
 
+def test_compact_brings_every_kind_of_tensor_to_all_clients_alike(broker, federation, tmp_path):
+    """Each client has first weights of its own, and all train towards one model."""
+    goal, models = network(9).state_dict(), {name: network(seed) for seed, name in enumerate(EXAMPLES)}
+
+    def train(name, step):
+        step.model.load_state_dict(goal)
+        step.submit(EXAMPLES[name])
+
+    with joined(broker, federation, EXAMPLES, train, lambda name: {"model": models[name]}):
+        settings = {"federation": federation, "min_clients": 5, "rounds": 12, "codec": "compact", **UNEVEN}
+        run = fl.coordinate(broker, out=tmp_path, **settings)
+    stored = safetensors.torch.load_file(tmp_path / "model.safetensors")
+    torch.testing.assert_close(stored, dict(goal), rtol=0, atol=0.02)
+    for model in models.values():
+        torch.testing.assert_close(dict(model.state_dict()), stored, rtol=0, atol=0)
+    assert run.rounds[0].bytes["c"]["up"] < 4 * 30_000 / 10
+
+
 def test_a_client_with_other_shapes_is_refused_and_the_others_go_on(broker, federation, tmp_path):
     run, clients = count_up(broker, federation, tmp_path, 1, "xabc", {"x": (40, 41)}, rounds=50)
     assert isinstance(error := clients["x"].exception(), fl.InputError)

@@ -76,14 +76,17 @@ def compact(
     With `longest`, the change that a receiver sees in the parameters has at most that L2 norm.
     """
     schema, wanted = base.schema, weights.copy()
+    floors = {spec: _floor(weights.view(spec), base.view(spec)) for spec in roundable(schema)}
     if remainder:
         with np.errstate(all="ignore"):
-            for spec in roundable(schema):
-                wanted.view(spec)[...] += share * remainder.view(spec)
-    changes = _changes(weights, wanted, base, effort)
+            for spec, floor in floors.items():
+                # What is owed below the floor could never be delivered, and would hold the value down there.
+                due = wanted.view(spec)
+                np.maximum(due + share * remainder.view(spec), floor, out=due)
+    changes = _changes(wanted, base, floors, effort)
     result = payload.changed(wanted, base, changes)
     if longest and _gain(result, base, changes, longest) < 1:
-        changes = _changes(weights, wanted, base, effort * _EFFORT_AT_BOUND)
+        changes = _changes(wanted, base, floors, effort * _EFFORT_AT_BOUND)
         gain = min(1, _gain(payload.changed(wanted, base, changes), base, changes, longest))
         changes = {name: change.times(gain) for name, change in changes.items()}
         result = payload.changed(wanted, base, changes)
@@ -105,11 +108,11 @@ def _bits(specs: Collection[Spec], effort: float) -> float:
     return float(max(effort * _BITS * size**_GROWTH, _FEWEST_BITS * size))
 
 
-def _changes(weights: Weights, wanted: Weights, base: Weights, effort: float) -> dict[str, Change]:
-    """Those that take `base` towards `wanted`, which is `weights` plus what was owed."""
+def _changes(wanted: Weights, base: Weights, floors: dict[Spec, float], effort: float) -> dict[str, Change]:
+    """Those that take `base` towards `wanted`, for the tensors that have `floors`."""
     peaks, changes = {}, {}
     with np.errstate(all="ignore"):
-        for spec in roundable(base.schema):
+        for spec in floors:
             change = wanted.view(spec) - base.view(spec)
             if _SMALLEST < (peak := float(max(change.max(), -change.min()))) < _LARGEST:
                 peaks[spec] = peak
@@ -121,7 +124,7 @@ def _changes(weights: Weights, wanted: Weights, base: Weights, effort: float) ->
         least = energy * _CLOSE_ENOUGH / effort
         goal = Goal(bits * share, max(energy * _LEFT_OUT**effort, least), least)
         rounded = _round(change.reshape(payload.matrix_shape(spec)), goal).times(peaks[spec])
-        changes[spec.name] = replace(rounded, floor=_floor(weights.view(spec), base.view(spec)))
+        changes[spec.name] = replace(rounded, floor=floors[spec])
     return changes
 
 
@@ -143,8 +146,8 @@ def _rank(bits: float, error: float, goal: Goal) -> tuple[float, ...]:
 
 def _floor(values: Array, base: Array) -> float:
     """Rounding must not make a variance or a probability negative."""
-    floor = min(float(values.min()), float(base.min())) / 2
-    return -math.inf if floor < 0 else min(floor, _LARGEST) * (floor > _SMALLEST)
+    floor = float(np.minimum(values.min(), base.min())) / 2
+    return min(floor, _LARGEST) * (floor > _SMALLEST) if floor >= 0 else -math.inf
 
 
 def _gain(result: Weights, base: Weights, changes: dict[str, Change], longest: float) -> float:
