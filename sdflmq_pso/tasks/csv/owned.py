@@ -86,7 +86,9 @@ def _heard(name: str, heard: Sequence[Series], layout: Layout) -> list[Part]:
 
 
 def _part(series: Series, names: dict[str, str], texts: set[str], layout: Layout) -> Part:
-    spelling, columns, found = layout.spelling, dict[str, "Array | pd.Categorical"](), {}
+    spelling = layout.spelling
+    columns: dict[str, Array | pd.Categorical] = {}
+    found: dict[str, list[float]] = {}
     for field, column in series.columns.items():
         if not (name := names.get(key(field))):
             continue

@@ -42,7 +42,7 @@ class Csv(Checked[CsvParams]):
         from sdflmq_pso.tasks.csv import survey
         from sdflmq_pso.tasks.csv.anomaly import learning
 
-        return (learning if settings.kind == "anomaly" else survey).survey(client, settings)
+        return (learning.survey if settings.kind == "anomaly" else survey.survey)(client, settings)
 
     def coarse(self, survey: Mapping[str, Any]) -> dict[str, Any]:
         from sdflmq_pso.tasks.csv.survey import coarse
@@ -98,7 +98,7 @@ class Csv(Checked[CsvParams]):
         both = [
             (self._trained_with(own.params, own.agreed), own.agreed, own.weights) for own in (candidate, live)
         ]
-        return (watching if candidate.agreed["kind"] == "anomaly" else learning).compare(client, both)
+        return (watching.compare if candidate.agreed["kind"] == "anomaly" else learning.compare)(client, both)
 
     def prepared(self, given: Mapping[str, Any]) -> CsvParams:
         if given.get("kind") != "anomaly":

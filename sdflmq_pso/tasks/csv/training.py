@@ -16,7 +16,8 @@ _CLASS_PRIOR = 30  # the most that cost no accuracy on small tables with curved 
 
 
 def torch_learner(name: str, model: Model, data: Splits, seed: int) -> TorchLearner:
-    network, loss = TorchNetwork(model.network), plain_loss
+    network = TorchNetwork(model.network)
+    loss: Loss = plain_loss
     if isinstance(model, Classes) and "counts" in model.agreed:
         loss = _class_loss(model, data.train, network)
     elif isinstance(model, Changes):
