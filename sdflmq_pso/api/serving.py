@@ -127,9 +127,8 @@ class Service:
             self._check(catalog, folder.path)
             catalog = catalog.changed(starts=catalog.starts + 1, masked=settings.masked)
             loop = self._loop(folder, catalog)
-            versions, failures = read_history(folder.path, catalog)
-            past = [own for own in (*versions, *failures) if own.pruned]
-            observer = Observer(loop, self._each_run, settings.federation, past, time.time)
+            observer = Observer(loop, self._each_run, settings.federation, time.time)
+            observer.recall(*read_history(folder.path, catalog))
             stack.enter_context(self._showing(observer))
             folder.write(Commit(catalog))
             coordination = _Coordination(self._config(catalog), folder, loop, observer, bool(on_round))

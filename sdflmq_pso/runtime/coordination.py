@@ -33,7 +33,8 @@ class _Closing(Protocol):
     def close(self, status: Ending, error: Error | None = None) -> None: ...
 
 
-Folder, News = TypeVar("Folder", bound=_Closing), TypeVar("News")
+Folder = TypeVar("Folder", bound=_Closing)
+News = TypeVar("News")
 
 
 class BaseCoordination(ABC, Generic[Folder, News]):

@@ -10,21 +10,17 @@ from sdflmq_pso.store.catalog import Catalog, Failure, Version
 
 
 class Observer:
-    """`past` has the runs that were pruned before the service started, oldest first."""
-
     def __init__(
-        self,
-        loop: ServiceLoop,
-        settings: RunSettings,
-        federation: str,
-        past: Iterable[Version | Failure],
-        now: Callable[[], float],
+        self, loop: ServiceLoop, settings: RunSettings, federation: str, now: Callable[[], float]
     ) -> None:
         self._loop, self._settings, self._federation, self._now = loop, settings, federation, now
         self._versions: deque[Version] = deque(maxlen=SHOWN)
         self._failures: deque[Failure] = deque(maxlen=SHOWN)
-        for run in past:
-            self.remember(run)
+
+    def recall(self, versions: Iterable[Version], failures: Iterable[Failure]) -> None:
+        """The runs from before the service started, oldest first."""
+        self._versions.extend(own for own in versions if own.pruned)
+        self._failures.extend(own for own in failures if own.pruned)
 
     def remember(self, run: Version | Failure) -> None:
         """This run is leaving the catalog."""
