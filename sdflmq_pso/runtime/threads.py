@@ -92,10 +92,11 @@ else:
         ("_PyEval_SetTrace", ctypes.pythonapi)
     )
 
-    @_TraceFunction
-    def _spring(trap: "_Trap", *_: object) -> int:
+    def _trace(trap: "_Trap", *_: object) -> int:
         trap.spring()
         return 0
+
+    _TRACE = _TraceFunction(_trace)
 
     class _Trap:
         def __init__(self, action: Callable[[], None]) -> None:
@@ -103,7 +104,7 @@ else:
 
         def set(self, frame: FrameType) -> None:
             frame.f_trace_opcodes = True
-            _set_trace(self._state, _spring, self)
+            _set_trace(self._state, _TRACE, self)
 
         def spring(self) -> None:
             sys.settrace(self._tracer)

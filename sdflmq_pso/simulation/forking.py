@@ -79,9 +79,9 @@ def _part_from_parent() -> None:
     for link in list(Path("/proc/self/fd").iterdir()):
         with suppress(OSError):
             if stat.S_ISREG(link.stat().st_mode) and not link.lstat().st_mode & stat.S_IWUSR:
-                place = os.lseek(number := int(link.name), 0, os.SEEK_CUR)
-                _reopen(number, link)
-                os.lseek(number, place, os.SEEK_SET)
+                place = os.lseek(descriptor := int(link.name), 0, os.SEEK_CUR)
+                _reopen(descriptor, link)
+                os.lseek(descriptor, place, os.SEEK_SET)
 
 
 def _reopen(descriptor: int, path: Path | str) -> None:

@@ -172,9 +172,12 @@ def test_a_signal_leaves_a_stopped_run_that_can_be_resumed(rig, number):
     assert rig.contributors == [NAMES] * 3
 
 
+@pytest.mark.parametrize("engine", ["auto", "mosquitto"])
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=lambda number: number.name)
-def test_a_local_run_takes_its_broker_and_clients_with_it(rig, number):
-    words = ["run", "--out", str(rig.out), "--task", "maintenance", "--clients", "3"]
+def test_a_local_run_takes_its_broker_and_clients_with_it(rig, number, engine):
+    # This task needs no torch, whose import can take minutes beside the other tests of faults.
+    words = ["run", "--out", str(rig.out), "--task", "csv", "--param", "kind=anomaly", "--clients", "3"]
+    words += ["--workers", "2", "--engine", engine]
     rig.coordinator = rig.spawn("run", command_line, words=[*words, "--rounds", "100000"])
     rig.until(lambda: len(rig.rounds) >= 2, "two rounds are done")
     children = rig.coordinator.children
