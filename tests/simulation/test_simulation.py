@@ -88,12 +88,13 @@ def stale_update(patch):
 
 def half_an_update(patch):
     """An update counts as whole once its last chunk is in."""
-    whole = Receiver.done.fget
+    accept = Receiver._accept
 
-    def planted(self):
-        return whole(self) or (self.offer.examples > 0 and len(self._spans) - 1 in self._seen)
+    def planted(self, chunk):
+        accept(self, chunk)
+        self.done |= self.offer.examples > 0 and len(self._spans) - 1 in self._seen
 
-    patch.setattr(Receiver, "done", property(planted))
+    patch.setattr(Receiver, "_accept", planted)
 
 
 @pytest.mark.parametrize("plant", [double_count, stale_update, half_an_update])
