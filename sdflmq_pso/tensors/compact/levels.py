@@ -32,9 +32,9 @@ class Goal:
 
     def choose(self, bits: Array, errors: Array) -> int:
         """Among estimates in the order of rising bits."""
-        affordable = max(0, np.count_nonzero(bits <= self.bits) - 1)
-        needed, enough = (np.count_nonzero(errors > bound) for bound in (self.most, self.least))
-        return int(min(max(min(affordable, enough), needed), len(bits) - 1))
+        affordable = max(0, int(np.count_nonzero(bits <= self.bits)) - 1)
+        needed, enough = (int(np.count_nonzero(errors > bound)) for bound in (self.most, self.least))
+        return min(max(min(affordable, enough), needed), len(bits) - 1)
 
 
 @dataclass(frozen=True)

@@ -41,8 +41,9 @@ class Change:
 
     def add_to(self, values: Array) -> None:
         with np.errstate(all="ignore"):
-            for part in filter(None, (self.factors, self.levels)):
-                values += part.values().reshape(-1)
+            for part in (self.factors, self.levels):
+                if part:
+                    values += part.values().reshape(-1)
             if self.floor > -math.inf:
                 np.maximum(values, np.float32(self.floor), out=values)
             # Some processes treat these as 0, so all must.
