@@ -11,7 +11,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Self
@@ -74,10 +74,9 @@ class Sensors:
             self.history = History(self.store, topics, TimeReader(form=settings.time_format))
             self.intake = Intake(self.store, self.history, topics, self.tally)
             self.writer = Writer(self.store, settings.keep, self.intake.last_id, self._acknowledge)
-            client_id, earlier = self.store.session()
+            client_id, self._held_filters = self.store.session()
             optional = [DISCOVERY_STATUS] if settings.home_assistant else []
             self._filters = [*topics.filters, *optional]
-            self._outdated = [topic for topic in earlier if topic not in self._filters]
             self._connection = Connection(
                 self.address,
                 topics.filters,
@@ -106,14 +105,14 @@ class Sensors:
         self._held.close()
 
     def connect(self) -> None:
-        self._connection.open()
-        # A connection leaves only the filters that it has followed itself.
-        for topic in self._outdated:
-            self._connection.subscribe(topic)
-            self._connection.unsubscribe(topic)
-        self.store.set_filters(self._filters)
-        name, filters = self.topics.name, ", ".join(self.topics.filters)
-        log.info("%s reads %s at %s, and has %d readings", name, filters, self.address, self.store.count)
+        """At a gateway's first start an absent broker is likely a wrong URL, and later an outage."""
+        try:
+            self._connection.open()
+        except RunError as error:
+            if not self._held_filters:
+                raise
+            log.warning("%s; still trying", error)
+            self._connection.open_in_background()
 
     def use(self, version: int, model: TaskModel) -> None:
         """Answer with this version from the next reading on."""
@@ -138,7 +137,21 @@ class Sensors:
         if self.connected and not up:
             log.warning("the sensors' broker at %s is gone; trying again until it is back", self.address)
         self.connected = up
-        if up and self._settings.home_assistant:
+        if up:
+            self._resume()
+
+    def _resume(self) -> None:
+        name, filters = self.topics.name, ", ".join(self.topics.filters)
+        log.info("%s reads %s at %s, and has %d readings", name, filters, self.address, self.store.count)
+        # A connection leaves only the filters that it has followed itself.
+        for topic in set(self._held_filters).difference(self._filters):
+            self._connection.subscribe(topic)
+            self._connection.unsubscribe(topic)
+        # The writer reports a store that cannot be written.
+        with suppress(RunError):
+            self.store.set_filters(self._filters)
+            self._held_filters = self._filters
+        if self._settings.home_assistant:
             self._connection.publish(self.topics.availability, ONLINE, retain=True)
             self.responder.announce_again()
 

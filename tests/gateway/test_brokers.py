@@ -11,10 +11,11 @@ import pytest
 
 import sdflmq_pso as fl
 from sdflmq_pso.brokers.local import free_port
-from sdflmq_pso.errors import InputError
+from sdflmq_pso.errors import InputError, RunError
 from sdflmq_pso.gateway.metrics import status
-from sdflmq_pso.gateway.store import FILE
+from sdflmq_pso.gateway.store import FILE, Store
 from sdflmq_pso.security.provision import provision
+from sdflmq_pso.transport import connection
 from tests.brokers import servers
 from tests.brokers.servers import Party, running, until
 from tests.gateway.models import as_table, pump
@@ -112,6 +113,19 @@ def test_it_goes_on_after_the_brokers_restart_and_leaves_filters_that_are_gone(t
             with Party(server.url, []) as party:
                 send(party, "new/a", [b"1"])
             until(lambda: sensors.store.count == 1)
+
+
+def test_only_at_its_first_start_does_it_give_up_on_an_absent_broker(tmp_path, monkeypatch):
+    monkeypatch.setattr(connection, "CONNECT_SECONDS", 0.5)
+    server, state = servers.plain(tmp_path), tmp_path / "state"
+    with pytest.raises(RunError, match="no broker at"), sensors_side(server.url, state, "a"):
+        pass
+    with closing(Store(state)) as store:
+        store.set_filters(["a"])
+    with sensors_side(server.url, state, "a") as sensors:
+        assert not sensors.connected
+        with running(server):
+            until(lambda: sensors.connected)
 
 
 @pytest.fixture
