@@ -48,7 +48,8 @@ def race(system, python, seed):
         began = time.time()
         for client in clients:
             print(file=client.stdin, flush=True)
-        return [(round(at - began, 2), round(score, 2)) for at, score in json.loads(server.stdout.read())]
+        curve = json.loads(server.stdout.readlines()[-1])
+        return [(round(at - began, 2), round(score, 2)) for at, score in curve]
 
 
 def reached(curve, goal):
@@ -74,7 +75,7 @@ def draw(results):
     ):
         for number, curve in enumerate(results[system].values()):
             axes.plot(*zip(*curve, strict=True), color=colour, alpha=0.8, label=None if number else label)
-    axes.set_title("Fashion-MNIST on ten links of 2 Mbit/s, a line for each seed", fontsize=10)
+    axes.set_title("Fashion-MNIST on ten links of 2 Mbit/s", fontsize=10)
     axes.set(xlabel="seconds", ylabel="test accuracy, %", xlim=(0, None), ylim=(60, None))
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False, loc="lower right")
@@ -85,7 +86,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("systems", nargs="*", help="ours, flower; with none, show the stored results")
     parser.add_argument("--flower", default=sys.executable)
-    parser.add_argument("--seeds", nargs="+", default=["11", "12", "13"])
+    parser.add_argument("--seeds", nargs="+", default=["11"])
     parser.add_argument("--out", type=Path, default=HERE / "race.json")
     parser.add_argument("--chart", type=Path, default=HERE.parents[1] / "docs/images/compact-race.png")
     given = parser.parse_args()
