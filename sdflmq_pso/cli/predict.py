@@ -19,8 +19,8 @@ def predict(
         list[str] | None,
         typer.Option(
             metavar="KEY=VALUE",
-            help="decimal, date_format, missing, encoding or sheet, where FILE differs from the run's; "
-            "bad_rows=skip; and for kind=anomaly, normal=N: each series' first N rows are normal operation.",
+            help="time, client, decimal, date_format, missing, encoding or sheet, where FILE differs from "
+            "the run's; bad_rows=skip; and for kind=anomaly, normal=N: each series' first N rows are normal.",
         ),
     ] = None,
 ) -> None:

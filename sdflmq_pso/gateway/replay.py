@@ -12,13 +12,13 @@ import orjson
 
 from sdflmq_pso.errors import Error, InputError, RunError
 from sdflmq_pso.gateway.sensors import address_of
-from sdflmq_pso.gateway.times import TIME_KEYS
 from sdflmq_pso.protocol.sensor_topics import check_topic
 from sdflmq_pso.settings.gateway import ReplaySettings
 from sdflmq_pso.tasks import get_task
 from sdflmq_pso.tasks.csv.layout import Layout
 from sdflmq_pso.tasks.csv.params import CsvParams
 from sdflmq_pso.tasks.csv.parts import Part, parts_of
+from sdflmq_pso.tasks.series import TIME_COLUMNS, TIME_KEYS
 from sdflmq_pso.tasks.tables.files import read_table
 from sdflmq_pso.tasks.tables.spelling import PARAMS, Spelling, key
 from sdflmq_pso.tasks.tables.table import Table
@@ -27,7 +27,6 @@ from sdflmq_pso.transport.connection import Connection
 log = logging.getLogger(__name__)
 
 _PARAMS = ("time", "client", *PARAMS)
-_TIME_COLUMNS = (*TIME_KEYS, "datetime", "date")
 # So many rows are sent before the broker must confirm them.
 _UNCONFIRMED = 200
 _PATIENCE_SECONDS = 60
@@ -78,7 +77,7 @@ def read_rows(file: Path, topic: str, given: dict[str, Any]) -> list[Row]:
     params = CsvParams(**get_task("csv").params(given))
     spelling = Spelling.of(params)
     table = read_table(
-        file, [name for name in (params.time, params.client) if name], spelling, wanted=_TIME_COLUMNS
+        file, [name for name in (params.time, params.client) if name], spelling, wanted=TIME_COLUMNS
     )
     column = params.time or _time_column(table)
     parts = parts_of(table, Layout(spelling, None, column, params.client, (), (), others=True))
@@ -101,7 +100,7 @@ def read_rows(file: Path, topic: str, given: dict[str, Any]) -> list[Row]:
 def _time_column(table: Table) -> str | None:
     if table.find("date") and table.find("time"):
         return "date+time"
-    return next(filter(None, map(table.find, _TIME_COLUMNS)), None)
+    return next(filter(None, map(table.find, TIME_COLUMNS)), None)
 
 
 def _rows(part: Part, topic: str, time_names: list[str], first: Any) -> Iterator[Row]:

@@ -7,11 +7,11 @@ from functools import lru_cache
 from sdflmq_pso.gateway.payloads import Fields, Value
 from sdflmq_pso.gateway.rejects import Reject, RejectedError
 from sdflmq_pso.settings.gateway import ARRIVAL
+from sdflmq_pso.tasks.series import TIME_KEYS
 from sdflmq_pso.tasks.tables.spelling import key
 
 SECOND = 1_000_000
 MINUTE, DAY, YEAR = 60 * SECOND, 86_400 * SECOND, 365 * 86_400 * SECOND
-TIME_KEYS = ("time", "timestamp", "ts")
 
 _EPOCH, _TICK = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
 # A step that is so many times the usual one is a leap.

@@ -35,7 +35,8 @@ def as_written(run: Path, table: "pd.DataFrame | Path | str", params: Mapping[st
     if not isinstance(table, str | os.PathLike | pd.DataFrame):
         raise InputError(f"predict takes a pandas DataFrame or a path, got {type(table).__name__}")
     saved = load_model(run, "predict")
-    taken = (*PARAMS, "normal", "lasting") if saved.agreed.get("kind") == "anomaly" else PARAMS
+    taken = [*PARAMS, *(("time", "client") if saved.task == "csv" else ())]
+    taken += ["normal", "lasting"] if saved.agreed.get("kind") == "anomaly" else []
     if others := [name for name in params if name not in taken]:
         raise InputError(f"the param {others[0]!r} is fixed by the run: predict takes {', '.join(taken)}")
     apply = getattr(get_task(saved.task), "predict", None)

@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 
 Fields = Mapping[str, float | str]
 
-TIME_FIELDS = ("time", "Time", "timestamp", "ts")
+# Where a reading has its time, in any letter case, and where a file of readings may have it.
+TIME_KEYS = ("time", "timestamp", "ts")
+TIME_COLUMNS = (*TIME_KEYS, "datetime", "date")
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,14 @@
 """`kind=anomaly`: what raises an alarm, what is learnt as normal, and what stays at the client."""
 
 import json
+import logging
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 
+import sdflmq_pso as fl
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.metrics import figures
 from sdflmq_pso.tasks.csv.stream import Predictor
@@ -164,6 +166,26 @@ def test_clients_need_not_have_the_same_fields(tmp_path):
     )
     rows = predict(tmp_path, pd.DataFrame({"leak": ["OFF"] * 150 + ["ON"] * 50}))
     assert rows.alarm.tolist() == [False] * 150 + [True] * 50
+
+
+def test_a_file_may_name_its_time_and_its_series_otherwise(scored):
+    rows = pd.concat([pump(450), pump(450, 1, "other")], ignore_index=True)[::-1]
+    expected = scored(rows).score
+    assert expected.count() == 100
+    assert scored(rows.rename(columns={"time": "DateTime"})).score.equals(expected)
+    renamed = rows.rename(columns={"time": "at", "topic": "machine"})
+    assert scored(renamed, time="at", client="machine").score.equals(expected)
+    with pytest.raises(InputError, match="param `time`"):
+        scored(renamed)
+
+
+def test_a_model_that_has_converged_is_no_cause_for_a_warning(tmp_path, caplog):
+    caplog.set_level(logging.INFO, "sdflmq_pso")
+    data = save(tmp_path / "a.csv", pump(2000)[["flow"]])
+    run = fl.run("csv", data=data, clients=1, params={"kind": "anomaly"}, keep_every=1, out=tmp_path / "run")
+    np.testing.assert_equal(run.weights(9), run.weights(10))
+    assert "the model has 3 values" in caplog.text
+    assert "unchanged" not in caplog.text
 
 
 def test_what_cannot_be_watched_says_why(tmp_path, scored):

@@ -20,8 +20,8 @@ _LOSSY_BYTES = {"fp16": 2, "int8": 1}
 class Advice:
     """Says each thing once, and not in every round or trial."""
 
-    def __init__(self, choice: Choice, masked: bool = False) -> None:
-        self._choice, self._masked = choice, masked
+    def __init__(self, choice: Choice, masked: bool = False, own_training: bool = True) -> None:
+        self._choice, self._masked, self._own_training = choice, masked, own_training
         self._described = self._hinted = self._unchanged = False
 
     def describe(self, schema: Schema, clients: int, update_codec: Codec) -> None:
@@ -49,6 +49,8 @@ class Advice:
         self._described = True
 
     def compare(self, round: int, before: Weights, after: Weights, examples: int) -> None:
+        if not self._own_training and (examples or self._masked):
+            return  # a task that has examples and stands still has converged
         # Running statistics move with every forward pass, even if nothing is learnt.
         specs = [spec for spec in before.schema.specs if not spec.buffer] or before.schema.specs
         unchanged = all(_same(spec, before, after) for spec in specs)

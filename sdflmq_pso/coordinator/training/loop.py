@@ -67,7 +67,7 @@ class TrainingLoop:
         # The best model's weights, and its latest evaluation by this coordinator.
         self._best_model = inputs.best_model
         self._best_evaluation: Evaluation | None = None
-        self._advice = Advice(settings.codec, settings.masked)
+        self._advice = Advice(settings.codec, settings.masked, own_training=not settings.task)
         # The names of an evaluation's figures, once there has been one.
         self._score_names: list[str] | None = saved.state.get("score_names") if saved else None
         self._first_round = 1

@@ -16,7 +16,7 @@ from sdflmq_pso.tasks.csv.models import model_of
 from sdflmq_pso.tasks.csv.params import CsvParams
 from sdflmq_pso.tasks.csv.parts import Part, check, parts_of, rows_of
 from sdflmq_pso.tasks.learners.examples import Array
-from sdflmq_pso.tasks.series import TIME_FIELDS
+from sdflmq_pso.tasks.series import TIME_COLUMNS
 from sdflmq_pso.tasks.tables.files import parsed, read_table
 from sdflmq_pso.tasks.tables.table import Table
 
@@ -84,9 +84,11 @@ def _opened(
         raise InputError(f"{table.path} has none of the model's columns, such as {layout.optional[0]!r}")
     client = params.client
     if agreed.get("topics"):
-        times = [name for name in (params.time, *TIME_FIELDS) if name and table.has(name)]
+        times = [name for name in (params.time, *TIME_COLUMNS) if name and table.has(name)]
         if not times:
-            raise InputError(f"{table.path} has no column {params.time!r} with each reading's time")
+            raise InputError(
+                f"{table.path} has no column {params.time!r}: name the column of times in the param `time`"
+            )
         layout, client = replace(layout, time=times[0]), client or "topic"
     if client and table.find(client) and agreed["kind"] in ("forecast", "anomaly"):
         layout = replace(layout, client=client)
