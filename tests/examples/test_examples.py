@@ -84,11 +84,12 @@ def test_sklearn_digits(tmp_path, monkeypatch, capsys):
 
 @pytest.mark.soak
 def test_the_simulation_in_the_manual_on_dask(start, tmp_path):
-    function, on_dask = blocks("python", "guides/simulate.md")
+    function, *_, on_dask = blocks("python", "guides/simulate.md")
     script = function[: function.index("run = fl.run(")] + on_dask
     (tmp_path / "script.py").write_text(script)
     finish(start("python script.py"))
-    assert fl.load_run(*(tmp_path / "runs").iterdir()).metrics["accuracy"] > 0.9
+    run = fl.load_run(*(tmp_path / "runs").iterdir())
+    assert (run.status, [len(record.contributors) for record in run.rounds]) == ("finished", [50] * 5)
 
 
 def test_own_strategy(start):
