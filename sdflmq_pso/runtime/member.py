@@ -76,6 +76,8 @@ class Member:
     """
 
     _job: Job
+    # True while the loop waits for a command.
+    _idle = False
 
     def __init__(
         self,
@@ -119,6 +121,11 @@ class Member:
         """The model of the latest step. After the loop it holds the last global weights."""
         return self._adapter.model if self._adapter else None
 
+    @property
+    def _waking(self) -> bool:
+        """Whether a command has woken the loop's thread, which has yet to run."""
+        return self._idle and not self._commands.empty()
+
     def __enter__(self) -> Self:
         return self
 
@@ -161,7 +168,9 @@ class Member:
             while not (self._end and self._commands.empty()):
                 self._model_in_use.close()
                 with turns.waiting() if self._commands.empty() else nullcontext():
+                    self._idle = True
                     command = next_of(self._commands)
+                    self._idle = False
                 self._model_in_use.enter_context(self._model_lock)
                 if step := self._carry_out(command):
                     return step

@@ -12,7 +12,7 @@ from typing import Any
 
 from sdflmq_pso.protocol import wire
 from sdflmq_pso.protocol.events import Connected, End, Publish, Received, Subscribe, Tick
-from sdflmq_pso.protocol.messages import Chunk, JobAssignment, Message, Presence
+from sdflmq_pso.protocol.messages import Chunk, Credit, JobAssignment, Message, Presence
 from sdflmq_pso.runtime.driver import StateMachine, last_effects
 from sdflmq_pso.tensors.codecs import is_text
 
@@ -41,7 +41,7 @@ class Bus:
 
     def __init__(self, coordinator: StateMachine, perform: Callable[[Any], None]) -> None:
         # The clients' time stands still while the bus settles, or their pace would order their chunks.
-        self.now = time.monotonic()
+        self.now = self._coordinator_time = time.monotonic()
         self._subscribers = _Subscribers()
         self._retained: dict[str, Received] = {}
         self._line: deque[Party] = deque()
@@ -71,7 +71,10 @@ class Bus:
         self.now, line, coordinator = time.monotonic(), self._line, self.coordinator
         while coordinator.inbox or line:
             if coordinator.inbox:
-                self._handle(coordinator, time.monotonic())
+                # Credits take no time, or a broadcast would stop waiting for the last of many to subscribe.
+                if not isinstance(getattr(coordinator.inbox[0], "message", None), Credit):
+                    self._coordinator_time = time.monotonic()
+                self._handle(coordinator, self._coordinator_time)
             elif (party := line[0]).inbox:
                 self._handle(party, self.now)
             else:

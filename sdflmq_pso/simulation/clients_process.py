@@ -14,7 +14,7 @@ from typing import NoReturn
 
 from sdflmq_pso.brokers.children import allow_many_files, read_commands
 from sdflmq_pso.simulation.channel import Channel, Ticket
-from sdflmq_pso.simulation.crowding import limit_threads, make_room
+from sdflmq_pso.simulation.crowding import limit_threads, make_room, widen_futex_table
 from sdflmq_pso.simulation.launcher import Placing
 from sdflmq_pso.simulation.shipping import Stored
 from sdflmq_pso.simulation.worker import Worker
@@ -55,6 +55,7 @@ def work(orders: Orders) -> NoReturn:
     log.setLevel(logging.ERROR)
     allow_many_files()
     limit_threads(orders.threads)
+    widen_futex_table(len(orders.placings))
     if orders.placings[0].broker:
         make_room(len(orders.placings), orders.index, orders.count)
     with suppress(OSError):  # The run may be over already.

@@ -9,6 +9,8 @@ from functools import cache
 
 CROWD = 20
 _M_ARENA_MAX = -8
+# PR_FUTEX_HASH and PR_FUTEX_HASH_SET_SLOTS. An older kernel refuses them.
+_SET_FUTEX_SLOTS = 78, 1
 
 
 def usable_cores() -> list[int]:
@@ -40,6 +42,12 @@ def limit_threads(threads: int) -> None:
     # With an arena for each thread, glibc would hold on to much of what the clients free.
     with suppress(AttributeError, OSError, TypeError):
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 2)
+
+
+def widen_futex_table(clients: int) -> None:
+    """Recent Linux sizes a process's table of waiting threads by its cores, which slows every lock."""
+    if sys.platform == "linux" and clients >= CROWD:
+        ctypes.CDLL(None).prctl(*map(ctypes.c_ulong, (*_SET_FUTEX_SLOTS, 2 << clients.bit_length(), 0, 0)))
 
 
 def free_thread_buffers() -> None:

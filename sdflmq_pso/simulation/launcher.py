@@ -136,6 +136,10 @@ class LocalClient:
         self._connect, self._dismissed = connect, False
         self._places: set[int] = set()
 
+    @property
+    def waking(self) -> bool:
+        return any(member._waking for member in self._members)
+
     def run(self) -> Error | None:
         """Returns when the client has ended, with what went wrong."""
         try:

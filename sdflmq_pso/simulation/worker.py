@@ -1,6 +1,8 @@
 """A worker: it runs a group of clients, each on a thread, in a child process or in an executor's task."""
 
 import threading
+import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from itertools import count
@@ -17,6 +19,9 @@ from sdflmq_pso.simulation.channel import Channel
 from sdflmq_pso.simulation.crowding import free_thread_buffers
 from sdflmq_pso.simulation.launcher import ClientFunction, LocalClient, OnEnd, Placing
 
+# Each thread that waits for the GIL wakes every 5 ms, and hundreds of them leave no time for anything else.
+_MOST_WAKING, _PAUSE_SECONDS = 8, 0.0002
+
 
 class Group:
     """A worker's clients. `on_end` is called on each one's own thread."""
@@ -28,12 +33,13 @@ class Group:
         on_end: OnEnd,
         connect: Connect = client_driver,
     ) -> None:
-        self._clients = [LocalClient(placing, function, connect) for placing in placings]
+        self._clients = {own.data.name: LocalClient(own, function, connect) for own in placings}
+        self._woken: deque[LocalClient] = deque()
         self._on_end = on_end
 
     def run(self) -> None:
         """The first client runs on this thread, where an executor keeps its context. Returns when it ends."""
-        first, *others = self._clients
+        first, *others = self._clients.values()
         for client in others:
             try:
                 threading.Thread(target=self._run, args=(client,), name=client.name, daemon=True).start()
@@ -42,8 +48,18 @@ class Group:
         self._run(first)
 
     def dismiss(self) -> None:
-        for client in self._clients:
+        for name, client in self._clients.items():
             client.dismiss()
+            self.pace(name)
+
+    def pace(self, name: str) -> None:
+        """This client has been woken. Wait until those that were woken some way before it have run."""
+        if client := self._clients.get(name):
+            self._woken.append(client)
+        if len(self._woken) > _MOST_WAKING:
+            earlier = self._woken.popleft()
+            while earlier.waking:
+                time.sleep(_PAUSE_SECONDS)
 
     def _run(self, client: LocalClient) -> None:
         self._on_end(client.name, client.run())
@@ -75,6 +91,7 @@ class Worker:
                         load = Load(weights)
                     case ("command", number, loads, command):
                         self._proxies[number].perform([load, command] if loads else [command])
+                        self._group.pace(self._proxies[number].name)
                     case ("go",):
                         self._wanted = True
                         self._decided.set()
@@ -105,6 +122,7 @@ class _Proxy:
         self, channel: Channel, number: int, settings: ClientSettings, perform: Callable[[Any], None]
     ) -> None:
         self._channel, self._number, self._settings, self._perform = channel, number, settings, perform
+        self.name = settings.name
         self._ended, self._lock = False, threading.Lock()
 
     def start(self) -> None:
