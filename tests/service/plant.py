@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,9 @@ import sdflmq_pso as fl
 from sdflmq_pso.api.models import listing
 from tests.faults.processes import Process, command_line, until
 from tests.runs.commands import in_process
+
+# A command that runs in this process swaps its standard streams, and clients' threads give commands too.
+_ONE_COMMAND = threading.Lock()
 
 
 def train(url, name, size=4, **options):
@@ -59,7 +63,8 @@ class Plant:
         )
 
     def models(self, *words):
-        return in_process("models", self.out, *words)
+        with _ONE_COMMAND:
+            return in_process("models", self.out, *words)
 
     @property
     def listed(self):
