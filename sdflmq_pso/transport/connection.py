@@ -83,7 +83,9 @@ class Connection:
             credentials=credentials,
             keepalive=KEEPALIVE_SECONDS,
             pace=Pace(
-                FAILOVER_SECONDS if several else SILENCE_SECONDS, Throttle(*rates) if any(rates) else None
+                FAILOVER_SECONDS if several else SILENCE_SECONDS,
+                Throttle(*rates) if any(rates) else None,
+                hosted=bool(address.tls or address.client_id or any(rates)),
             ),
             clustered=several,
             echoes=echoes,

@@ -49,6 +49,8 @@ class Pace:
     # A link is given up after so many seconds in which a ping is unanswered and no backlog drains.
     silence: float
     throttle: Throttle | None
+    # Whether the broker may be one with quotas. Those take only TLS, unless a proxy stands before them.
+    hosted: bool
     retainer: Retainer = field(default_factory=Retainer)
 
 
@@ -125,6 +127,8 @@ class Pump(paho.Client):
 
     def leave(self, *, patiently: bool) -> None:
         """Send DISCONNECT and wait for the thread's end. A patient pump first delivers what it has."""
+        if self._v5 and not self._pace.hosted:  # Only MQTT 5 tells of a refusal.
+            self.call(self._pace.retainer.hurry)
         self._leaving = time.monotonic() - (0 if patiently else _LONGEST_FAREWELL)
         self._wake()
         if self._worker is not threading.current_thread():

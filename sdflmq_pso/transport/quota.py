@@ -65,6 +65,10 @@ class Retainer:
         self._next_turn[topic] = now + RETAIN_SECONDS
         return True
 
+    def hurry(self) -> None:
+        """Give what is owed its turn now. If the broker refuses it, it is owed again a second later."""
+        self._next_turn |= dict.fromkeys(self.owed, -math.inf)
+
     def repeats(self, now: float) -> list[tuple[str, bytes]]:
         due = [topic for topic in self.owed if now >= self._next_turn[topic]]
         self.owed.difference_update(due)

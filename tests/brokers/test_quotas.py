@@ -97,12 +97,24 @@ def test_a_change_of_subscriptions_goes_out_before_what_is_published_after_it(mo
 
 def test_subscribers_hear_every_retained_message_and_the_broker_keeps_the_last(mosquitto, federation):
     with Hosted(mosquitto) as hosted, Party(mosquitto, [federation]) as listener:
-        with Party(hosted.url, []) as speaker:
+        with Party(hosted.url, [], client_id="speaker") as speaker:
             for state in (b"waiting", b"running", b"finished"):
                 speaker.publish(federation, state, retain=True)
         assert [payload for _, payload in listener.hear_up_to(b"finished")] == [b"waiting", b"running"]
     assert retained(mosquitto, federation) == b"finished"
     assert not hosted.broken
+
+
+@pytest.mark.parametrize("behind_proxy", [False, True])
+def test_without_a_sign_of_quotas_the_last_retained_message_is_tried_at_once(
+    mosquitto, federation, monkeypatch, behind_proxy
+):
+    # A close that waited for a turn this far off would give up first.
+    monkeypatch.setattr(quota, "RETAIN_SECONDS", quota.WINDOW_SECONDS if behind_proxy else 600)
+    with Hosted(mosquitto) as hosted, Party(hosted.url if behind_proxy else mosquitto, []) as speaker:
+        for state in (b"running", b"finished"):
+            speaker.publish(federation, state, retain=True)
+    assert retained(mosquitto, federation) == b"finished"
 
 
 def test_a_retained_message_over_the_quota_is_reported_and_sent_again(mosquitto, federation, caplog):
