@@ -9,7 +9,7 @@ from sdflmq_pso.errors import Error, InputError, RunError
 from sdflmq_pso.protocol import wire
 from sdflmq_pso.protocol.events import SILENT_BEATS, Reader, Received
 from sdflmq_pso.protocol.messages import Status, Stop
-from sdflmq_pso.protocol.topics import PREFIX, Topics
+from sdflmq_pso.protocol.topics import COORDINATOR, PREFIX, Topics
 from sdflmq_pso.runtime.watch_view import USUAL_HEARTBEAT, Listing, Picture, View, session_key
 from sdflmq_pso.security.roles import OPERATOR
 from sdflmq_pso.security.seal.key_files import load_keys
@@ -17,7 +17,8 @@ from sdflmq_pso.transport.address import Address
 from sdflmq_pso.transport.connection import Connection
 
 # MQTT does not say when the retained messages are through, and an onlooker may have no right to send a probe.
-RETAINED_SECONDS = 1.0
+# So it waits this long for them, or once they have begun, for a lull that is longer than connecting took.
+RETAINED_SECONDS, LULL_SECONDS = 1.0, 0.15
 REFRESH_SECONDS = 0.25
 
 
@@ -33,15 +34,20 @@ class _Line:
             on_message=lambda topic, payload: self._inbox.put(Received(topic, payload)),
             on_error=self._inbox.put,
         )
+        began = time.monotonic()
         connection.open()
+        self._lull = LULL_SECONDS + time.monotonic() - began
         self.publish, self.close = connection.publish, connection.close
 
     def listen(self, seconds: float) -> Iterator[Received]:
-        deadline = time.monotonic() + seconds
+        """For `seconds`, or until a lull follows a coordinator's retained status."""
+        deadline, patience = time.monotonic() + seconds, seconds
         with suppress(queue.Empty):
             while (left := deadline - time.monotonic()) > 0:
-                if isinstance(event := self._inbox.get(timeout=left), Error):
+                if isinstance(event := self._inbox.get(timeout=min(left, patience)), Error):
                     raise event
+                if _is_retained_status(event):
+                    patience = self._lull
                 yield event
 
     def pictures(self, view: View) -> Iterator[tuple[float, Picture]]:
@@ -54,6 +60,14 @@ class _Line:
             yield now - began, view.picture(now)
 
 
+def _federation(event: Received) -> str:
+    return event.topic.removeprefix(f"{PREFIX}/").partition("/")[0]
+
+
+def _is_retained_status(event: Received) -> bool:
+    return event.topic == f"{PREFIX}/{_federation(event)}/{COORDINATOR}"
+
+
 def federations(address: Address) -> list[Listing]:
     """Those whose coordinator has left a status: the live ones by name, then the ended, latest first."""
     found: dict[str, Listing] = {}
@@ -61,12 +75,13 @@ def federations(address: Address) -> list[Listing]:
     anyone = Topics("any")
     filters = [topic.replace("/any/", "/+/") for topic in (anyone.coordinator, anyone.progress)]
     with closing(_Line(address, filters[:1], filters[1:])) as line:
-        # Some brokers give a wildcard no retained messages, and a retained status lacks the latest round.
-        deadline, current = time.monotonic() + USUAL_HEARTBEAT + RETAINED_SECONDS, set[str]()
-        while time.monotonic() < deadline and not (found and current >= found.keys()):
+        # A retained status lacks the latest round. Some brokers give a wildcard none, and then only a whole
+        # heartbeat shows all who are live.
+        deadline, current, retains = time.monotonic() + USUAL_HEARTBEAT + RETAINED_SECONDS, set[str](), False
+        while time.monotonic() < deadline and not (retains and found and current >= found.keys()):
             for event in line.listen(RETAINED_SECONDS):
                 if isinstance(status := reader.read(event), Status):
-                    name = event.topic.removeprefix(f"{PREFIX}/").partition("/")[0]
+                    name, retains = _federation(event), retains or _is_retained_status(event)
                     found[name] = Listing.of(name, status, sealed=bool(session_key(event)))
                     if status.state != "running" or event.topic == Topics(name).progress:
                         current.add(name)

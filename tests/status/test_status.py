@@ -1,5 +1,6 @@
 """`sdflmq-pso status` on a real broker, beside a real run."""
 
+import itertools
 import json
 import subprocess
 import sys
@@ -19,6 +20,8 @@ from sdflmq_pso.protocol.topics import Topics
 from sdflmq_pso.runtime import watch
 from sdflmq_pso.transport.address import Address
 from sdflmq_pso.transport.connection import Connection
+from tests.brokers.relay import Hosted
+from tests.brokers.servers import Party
 
 TREE = {"top": "", "quick": "top", "slow": "top"}
 
@@ -123,6 +126,25 @@ def test_ended_federations_come_last_and_the_latest_of_them_first(broker, federa
         ("b", "1 min 10 s"),
         ("a", "10 s"),
     ]
+
+
+def test_all_live_federations_are_listed_where_a_wildcard_gets_no_retained_status(mosquitto, federation):
+    names, stopped = [federation + letter for letter in "ab"], threading.Event()
+    beat = wire.dump(Status(state="running", session="c", run="run", epoch=1))
+
+    def beat_in_turn(party):
+        for name in itertools.cycle(names):
+            if stopped.wait(1.8):
+                return
+            party.publish(Topics(name).progress, beat)
+
+    with Hosted(mosquitto) as hosted, Party(mosquitto, []) as party, ThreadPoolExecutor(1) as pool:
+        pool.submit(beat_in_turn, party)
+        try:
+            listed = {one.federation for one in watch.federations(Address.parse(hosted.url))}
+        finally:
+            stopped.set()
+    assert listed >= set(names)
 
 
 def test_what_cannot_be_shown_or_stopped_is_named(broker, federation):
