@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from sdflmq_pso.errors import Error, InputError, RunError
+from sdflmq_pso.garbage import collector_paused
 
 if TYPE_CHECKING:
     from sdflmq_pso.aggregation.optimisers import Optimiser, RoundInfo
@@ -80,4 +81,5 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> Any:
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+        with collector_paused():
+            return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -2,6 +2,7 @@ from typing import Any, Literal
 
 from sdflmq_pso.cli.options import as_arguments, with_options
 from sdflmq_pso.console import write
+from sdflmq_pso.garbage import collector_paused
 
 # The options that are about clients on this machine.
 LOCAL_ONLY = ("data", "clients", "workers", "engine", "emulate_slow")
@@ -28,9 +29,10 @@ def tune(**given: Any) -> None:
 
 
 def carry_out(command: Literal["run", "coordinator", "tune"], given: dict[str, Any]) -> None:
-    from sdflmq_pso.api.progress import describe
-    from sdflmq_pso.api.runs import Launch
-    from sdflmq_pso.cli.progress import progress_bar
+    with collector_paused():
+        from sdflmq_pso.api.progress import describe
+        from sdflmq_pso.api.runs import Launch
+        from sdflmq_pso.cli.progress import progress_bar
 
     launch = Launch(command, given.pop("config"), as_arguments(given))
     with progress_bar(launch.settings, launch.trials) as on_round:

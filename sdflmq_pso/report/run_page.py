@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from sdflmq_pso.errors import InputError
+from sdflmq_pso.garbage import collector_paused
 from sdflmq_pso.report.charts import Chart, Series, retries
 from sdflmq_pso.report.learning import learning_charts
 from sdflmq_pso.report.links import by_link, client_charts, site_charts, total
@@ -24,6 +25,7 @@ REPORT = "report.html"
 _MAX_CLASSES = 20
 
 
+@collector_paused()
 def write_report(folder: Path, out: Path | None = None) -> Path:
     """Draw the run in `folder`, in whatever state it is, as `out` or else as its `report.html`."""
     summary, records = read_summary(folder), read_rounds(folder)

@@ -8,6 +8,7 @@ import orjson
 from pydantic import BaseModel, ValidationError
 
 from sdflmq_pso.errors import InputError
+from sdflmq_pso.garbage import collector_paused
 from sdflmq_pso.store.checkpoints import MODEL as MODEL
 from sdflmq_pso.store.checkpoints import read_pair
 from sdflmq_pso.store.files import partial_name, patiently, whole_lines
@@ -42,6 +43,7 @@ def read_rounds(folder: Path) -> list[Record]:
     return read_lines(folder / JOURNAL, Record)
 
 
+@collector_paused()
 def read_lines(path: Path, kind: type[Line]) -> list[Line]:
     return list(LazyLines.of(path, kind))
 
