@@ -4,9 +4,9 @@ from collections.abc import Callable
 from functools import cache, partial
 
 from sdflmq_pso.protocol.events import Publish
-from sdflmq_pso.protocol.messages import Chunk, Credit, Offer
 from sdflmq_pso.protocol.topics import COORDINATOR, Topics
 from sdflmq_pso.protocol.transfer.compact import receiver_for
+from sdflmq_pso.protocol.transfer_messages import Chunk, Credit, Offer
 from sdflmq_pso.tensors.compact.payload import MAX_DIFFERENCES
 from sdflmq_pso.tensors.schema import Schema, Span
 from sdflmq_pso.tensors.weights import Array, Weights

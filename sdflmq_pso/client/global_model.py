@@ -9,11 +9,12 @@ from sdflmq_pso.aggregation.registry import AGGREGATIONS
 from sdflmq_pso.client.download import Download
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol.events import Publish
-from sdflmq_pso.protocol.messages import Chunk, Credit, Job, Manifest, Offer
+from sdflmq_pso.protocol.messages import Job
 from sdflmq_pso.protocol.topics import COORDINATOR, Topics
 from sdflmq_pso.protocol.transfer.chunks import Chunks
 from sdflmq_pso.protocol.transfer.sender import Sender
 from sdflmq_pso.protocol.transfer.window import Window
+from sdflmq_pso.protocol.transfer_messages import Chunk, Credit, Manifest, Offer
 from sdflmq_pso.tensors import layout
 from sdflmq_pso.tensors.codecs import LOSSY, exact
 from sdflmq_pso.tensors.compact.payload import ZEROS, model_id

@@ -16,18 +16,10 @@ from sdflmq_pso.client.tree_node import TreeNode
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol.events import Publish
 from sdflmq_pso.protocol.fields import MAX_MEMBERS, MessageId
-from sdflmq_pso.protocol.messages import (
-    MASK,
-    Chunk,
-    Credit,
-    Job,
-    JobAssignment,
-    Offer,
-    Phase,
-    Role,
-)
+from sdflmq_pso.protocol.messages import MASK, Job, JobAssignment, Phase, Role
 from sdflmq_pso.protocol.topics import COORDINATOR, Topics
 from sdflmq_pso.protocol.transfer.window import UNASKED_BYTES, UNASKED_CHUNKS, Window
+from sdflmq_pso.protocol.transfer_messages import Chunk, Credit, Offer
 from sdflmq_pso.tensors import layout
 from sdflmq_pso.tensors.compact.first_model import as_seeded
 from sdflmq_pso.tensors.weights import Weights

@@ -6,8 +6,9 @@ from sdflmq_pso.client.global_model import GlobalModel
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol.events import Publish
 from sdflmq_pso.protocol.fields import MessageId
-from sdflmq_pso.protocol.messages import LIVE, Chunk, Credit, Job, Offer
+from sdflmq_pso.protocol.messages import LIVE, Job
 from sdflmq_pso.protocol.topics import COORDINATOR, Topics
+from sdflmq_pso.protocol.transfer_messages import Chunk, Credit, Offer
 from sdflmq_pso.tensors.schema import Schema
 
 

@@ -33,14 +33,11 @@ from sdflmq_pso.protocol.messages import (
     MASK,
     SEAL,
     Challenge,
-    Chunk,
-    Credit,
     Ending,
     Heartbeat,
     Job,
     JobAssignment,
     Message,
-    Offer,
     OtherVersion,
     Presence,
     Refusal,
@@ -51,6 +48,7 @@ from sdflmq_pso.protocol.messages import (
 from sdflmq_pso.protocol.timers import Timer
 from sdflmq_pso.protocol.topics import COORDINATOR, Topics, check_name
 from sdflmq_pso.protocol.transfer.window import Window
+from sdflmq_pso.protocol.transfer_messages import Chunk, Credit, Offer
 
 log = logging.getLogger(__name__)
 

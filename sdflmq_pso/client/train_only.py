@@ -6,8 +6,9 @@ from typing import Any
 
 from sdflmq_pso.aggregation.update import Update
 from sdflmq_pso.protocol.events import Publish
-from sdflmq_pso.protocol.messages import Chunk, Credit, Fault, Offer, Role, UpdateReady
+from sdflmq_pso.protocol.messages import Fault, Role, UpdateReady
 from sdflmq_pso.protocol.topics import COORDINATOR, Topics
+from sdflmq_pso.protocol.transfer_messages import Chunk, Credit, Offer
 
 
 class TrainOnly:

@@ -10,23 +10,14 @@ from sdflmq_pso.aggregation.update import Update
 from sdflmq_pso.client.error_feedback import ErrorFeedback
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol.events import Publish
-from sdflmq_pso.protocol.messages import (
-    Chunk,
-    Credit,
-    Fault,
-    OddTally,
-    Offer,
-    Role,
-    Tally,
-    UpdateReady,
-    contributors_hash,
-)
+from sdflmq_pso.protocol.messages import Fault, Role, UpdateReady
 from sdflmq_pso.protocol.topics import COORDINATOR, Topics
 from sdflmq_pso.protocol.transfer.chunks import Chunks
 from sdflmq_pso.protocol.transfer.collector import Collector, Expected
 from sdflmq_pso.protocol.transfer.compact import CompactChunks
 from sdflmq_pso.protocol.transfer.sender import Sender
 from sdflmq_pso.protocol.transfer.window import Window
+from sdflmq_pso.protocol.transfer_messages import Chunk, Credit, OddTally, Offer, Tally, contributors_hash
 from sdflmq_pso.tensors.codecs import LOSSY
 from sdflmq_pso.tensors.compact.first_model import compact_first
 

@@ -14,10 +14,11 @@ from sdflmq_pso.coordinator.config import CoordinatorConfig
 from sdflmq_pso.coordinator.membership.roster import Roster
 from sdflmq_pso.protocol.events import Publish
 from sdflmq_pso.protocol.fields import MessageId
-from sdflmq_pso.protocol.messages import LIVE, Credit
+from sdflmq_pso.protocol.messages import LIVE
 from sdflmq_pso.protocol.timers import SWEEP_SECONDS, Timer, Timers
 from sdflmq_pso.protocol.transfer.sender import FIRST_PAUSE
 from sdflmq_pso.protocol.transfer.window import Window
+from sdflmq_pso.protocol.transfer_messages import Credit
 from sdflmq_pso.store.live_version import LiveVersion
 from sdflmq_pso.tasks.agreement import Agreement
 from sdflmq_pso.tensors.codecs import Codec, is_text

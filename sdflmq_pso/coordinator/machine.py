@@ -30,13 +30,10 @@ from sdflmq_pso.protocol.lifecycle import MemberStage, Trigger
 from sdflmq_pso.protocol.masking import Shares
 from sdflmq_pso.protocol.messages import (
     LIVE_JOB,
-    Chunk,
-    Credit,
     Ending,
     Fault,
     Heartbeat,
     Message,
-    Offer,
     OtherVersion,
     Presence,
     Probe,
@@ -48,6 +45,7 @@ from sdflmq_pso.protocol.messages import (
 from sdflmq_pso.protocol.timers import SWEEP_SECONDS, Timer
 from sdflmq_pso.protocol.topics import COORDINATOR, check_name
 from sdflmq_pso.protocol.transfer.sender import FIRST_PAUSE
+from sdflmq_pso.protocol.transfer_messages import Chunk, Credit, Offer
 from sdflmq_pso.store.records import Entry
 
 log = logging.getLogger(__name__)

@@ -10,7 +10,8 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from sdflmq_pso.errors import InputError, explain
 from sdflmq_pso.protocol import deflated
-from sdflmq_pso.protocol.messages import VERSION, Chunk, ChunkHeader, Document, Message, OtherVersion
+from sdflmq_pso.protocol.messages import VERSION, Document, Message, OtherVersion
+from sdflmq_pso.protocol.transfer_messages import Chunk, ChunkHeader
 
 try:
     import simdjson

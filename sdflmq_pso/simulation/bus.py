@@ -12,7 +12,8 @@ from typing import Any
 
 from sdflmq_pso.protocol import wire
 from sdflmq_pso.protocol.events import Connected, End, Publish, Received, Subscribe, Tick
-from sdflmq_pso.protocol.messages import Chunk, Credit, JobAssignment, Message, Presence
+from sdflmq_pso.protocol.messages import JobAssignment, Message, Presence
+from sdflmq_pso.protocol.transfer_messages import Chunk, Credit
 from sdflmq_pso.runtime.driver import StateMachine, last_effects
 from sdflmq_pso.tensors.codecs import is_text
 

@@ -10,7 +10,7 @@ import pytest
 import sdflmq_pso as fl
 from sdflmq_pso.errors import InputError, RunError
 from sdflmq_pso.protocol import wire
-from sdflmq_pso.protocol.messages import Chunk
+from sdflmq_pso.protocol.transfer_messages import Chunk
 from sdflmq_pso.store.reading import read_checkpoint
 from tests.api.clients import joined
 from tests.runs.commands import listening

@@ -9,7 +9,8 @@ import typer
 
 from sdflmq_pso.api.settings import Settings
 from sdflmq_pso.cli import app
-from sdflmq_pso.protocol.messages import ChunkHeader, Document
+from sdflmq_pso.protocol.messages import Document
+from sdflmq_pso.protocol.transfer_messages import ChunkHeader
 from tests.needs import ROOT
 from tests.runs.commands import in_process
 

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol import wire
-from sdflmq_pso.protocol.messages import Chunk
 from sdflmq_pso.protocol.topics import COORDINATOR
+from sdflmq_pso.protocol.transfer_messages import Chunk
 from sdflmq_pso.tensors import codecs
 from sdflmq_pso.tensors.schema import WIRE_DTYPES, Span
 from tests.security.bus import HONEST, ROUNDS, TOPICS, Bus

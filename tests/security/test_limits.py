@@ -8,8 +8,9 @@ import pytest
 
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol import wire
-from sdflmq_pso.protocol.messages import Credit, Offer, Presence, Refusal
+from sdflmq_pso.protocol.messages import Presence, Refusal
 from sdflmq_pso.protocol.topics import COORDINATOR, check_name
+from sdflmq_pso.protocol.transfer_messages import Credit, Offer
 from sdflmq_pso.tensors.schema import Schema, Spec
 from tests.brokers.servers import federate
 from tests.security import bus

@@ -13,8 +13,9 @@ from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol import wire
 from sdflmq_pso.protocol.events import Connected, Publish, Received, Tick
 from sdflmq_pso.protocol.fields import Wire
-from sdflmq_pso.protocol.messages import Chunk, Presence, Refusal, Status, Stop
+from sdflmq_pso.protocol.messages import Presence, Refusal, Status, Stop
 from sdflmq_pso.protocol.topics import COORDINATOR
+from sdflmq_pso.protocol.transfer_messages import Chunk
 from sdflmq_pso.security.seal.channel import WINDOW, Cipher, ReplayWindow
 from sdflmq_pso.security.seal.envelope import (
     BLANK,

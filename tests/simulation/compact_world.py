@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from sdflmq_pso.protocol.messages import Offer
 from sdflmq_pso.protocol.topics import COORDINATOR
+from sdflmq_pso.protocol.transfer_messages import Offer
 from tests.simulation.ledger import require
 from tests.simulation.world import World
 

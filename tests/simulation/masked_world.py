@@ -8,8 +8,9 @@ from sdflmq_pso.aggregation.masking import graph, shamir
 from sdflmq_pso.aggregation.masking.keys import OwnKeys
 from sdflmq_pso.metrics import Mean
 from sdflmq_pso.protocol.masking import ShareRequest, Shares, UnmaskRequest
-from sdflmq_pso.protocol.messages import Chunk, Offer, Role, UpdateReady
+from sdflmq_pso.protocol.messages import Role, UpdateReady
 from sdflmq_pso.protocol.topics import COORDINATOR
+from sdflmq_pso.protocol.transfer_messages import Chunk, Offer
 from tests.simulation.ledger import require
 from tests.simulation.world import World
 

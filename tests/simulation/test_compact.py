@@ -8,8 +8,8 @@ import pytest
 
 from sdflmq_pso.client.error_feedback import ErrorFeedback
 from sdflmq_pso.coordinator.broadcast.packing import ModelPacker
-from sdflmq_pso.protocol.messages import Chunk, Offer
 from sdflmq_pso.protocol.topics import COORDINATOR
+from sdflmq_pso.protocol.transfer_messages import Chunk, Offer
 from sdflmq_pso.tensors.compact import first_model
 from sdflmq_pso.tensors.weights import Weights
 from tests.security.sealed_world import Sealing

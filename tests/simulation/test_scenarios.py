@@ -20,7 +20,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from sdflmq_pso.protocol import masking, messages
+from sdflmq_pso.protocol import masking, messages, transfer_messages
 from sdflmq_pso.protocol.topics import COORDINATOR
 from tests.simulation.fleet import TOPICS, Fleet
 
@@ -109,9 +109,9 @@ class Scenario(Fleet):
                     return f"presence: {message.state}"
             case messages.Role():
                 return describe_role(message)
-            case messages.Offer() if party.name == COORDINATOR:
+            case transfer_messages.Offer() if party.name == COORDINATOR:
                 return f"offer of model {message.id.round}"
-            case messages.Offer():
+            case transfer_messages.Offer():
                 return f"offer of {' + '.join(message.contributors)}" if message.manifest else "empty offer"
             case messages.UpdateReady():
                 about = f" about {message.about}" if message.about else ""
@@ -124,7 +124,12 @@ class Scenario(Fleet):
                 return f"unmask_request: the sum is of {' '.join(message.contributors)}"
             case messages.Fault():
                 return f"fault of {message.about}: {message.reason}"
-            case messages.Chunk() | messages.Credit() | messages.Heartbeat() | messages.Probe():
+            case (
+                transfer_messages.Chunk()
+                | transfer_messages.Credit()
+                | messages.Heartbeat()
+                | messages.Probe()
+            ):
                 pass
             case _:
                 return message.kind

@@ -2,8 +2,8 @@
 
 import pytest
 
-from sdflmq_pso.protocol.messages import Chunk
 from sdflmq_pso.protocol.topics import COORDINATOR
+from sdflmq_pso.protocol.transfer_messages import Chunk
 from tests.simulation.fleet import Fleet
 from tests.simulation.test_links import alike, link
 

@@ -4,8 +4,8 @@ import math
 import pytest
 
 from sdflmq_pso.aggregation.stand_in import StandIn
-from sdflmq_pso.protocol.messages import Offer
 from sdflmq_pso.protocol.topics import COORDINATOR
+from sdflmq_pso.protocol.transfer_messages import Offer
 from tests.simulation.fleet import Fleet
 from tests.simulation.ledger import BrokenPromise
 from tests.simulation.slow_world import SlowWorld

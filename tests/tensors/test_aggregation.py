@@ -12,10 +12,11 @@ from sdflmq_pso.client.error_feedback import ErrorFeedback
 from sdflmq_pso.client.tree_node import TreeNode
 from sdflmq_pso.protocol import wire
 from sdflmq_pso.protocol.fields import MessageId
-from sdflmq_pso.protocol.messages import Credit, Role, UpdateReady, contributors_hash
+from sdflmq_pso.protocol.messages import Role, UpdateReady
 from sdflmq_pso.protocol.topics import COORDINATOR, Topics
 from sdflmq_pso.protocol.transfer.collector import Collector, Expected
 from sdflmq_pso.protocol.transfer.window import Window
+from sdflmq_pso.protocol.transfer_messages import Credit, contributors_hash
 from sdflmq_pso.tensors.weights import FiniteCheck, Weights
 
 ID = MessageId(session="c", job=1, round=1, attempt=1, sequence=1)

@@ -12,8 +12,9 @@ from sdflmq_pso.client.error_feedback import ErrorFeedback
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol import wire
 from sdflmq_pso.protocol.fields import MessageId
-from sdflmq_pso.protocol.messages import Chunk, ChunkHeader, Role
+from sdflmq_pso.protocol.messages import Role
 from sdflmq_pso.protocol.transfer.chunks import chunk_spans
+from sdflmq_pso.protocol.transfer_messages import Chunk, ChunkHeader
 from sdflmq_pso.tensors import codecs, lossy
 from sdflmq_pso.tensors.schema import Span
 from sdflmq_pso.tensors.weights import Weights

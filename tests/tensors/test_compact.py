@@ -14,8 +14,8 @@ from sdflmq_pso.aggregation.differences import distance
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol import deflated, wire
 from sdflmq_pso.protocol.fields import MessageId
-from sdflmq_pso.protocol.messages import Offer
 from sdflmq_pso.protocol.transfer.compact import CompactChunks, receiver_for
+from sdflmq_pso.protocol.transfer_messages import Offer
 from sdflmq_pso.tensors.compact import payload
 from sdflmq_pso.tensors.compact.encoder import compact
 from sdflmq_pso.tensors.compact.entropy import Lane, Reader, Writer

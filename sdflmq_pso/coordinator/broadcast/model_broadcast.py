@@ -9,8 +9,8 @@ from sdflmq_pso.coordinator.broadcast.stream import Stream
 from sdflmq_pso.coordinator.broadcast.traffic import Traffic
 from sdflmq_pso.coordinator.membership.participant import Participant
 from sdflmq_pso.protocol.events import Publish
-from sdflmq_pso.protocol.messages import Credit
 from sdflmq_pso.protocol.transfer.window import Window
+from sdflmq_pso.protocol.transfer_messages import Credit
 
 
 class ModelBroadcast:

@@ -6,11 +6,11 @@ from itertools import count
 from sdflmq_pso.coordinator.broadcast.packing import Difference, ModelPacker
 from sdflmq_pso.coordinator.membership.participant import Participant
 from sdflmq_pso.protocol.fields import MessageId
-from sdflmq_pso.protocol.messages import Offer
 from sdflmq_pso.protocol.topics import COORDINATOR
 from sdflmq_pso.protocol.transfer.chunks import Chunks
 from sdflmq_pso.protocol.transfer.compact import CompactChunks
 from sdflmq_pso.protocol.transfer.sender import Sender
+from sdflmq_pso.protocol.transfer_messages import Offer
 from sdflmq_pso.tensors.codecs import Codec, exact
 from sdflmq_pso.tensors.compact.payload import model_id
 from sdflmq_pso.tensors.lossy import Packed

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from sdflmq_pso.coordinator.broadcast.outgoing import Encoding, OutgoingModel
 from sdflmq_pso.coordinator.membership.participant import Participant
 from sdflmq_pso.protocol.events import Publish
-from sdflmq_pso.protocol.messages import Credit
 from sdflmq_pso.protocol.topics import COORDINATOR, Topics
 from sdflmq_pso.protocol.transfer.sender import FIRST_PAUSE, Sender
 from sdflmq_pso.protocol.transfer.window import Window, unasked_chunks
+from sdflmq_pso.protocol.transfer_messages import Credit
 
 # Many receivers take a while to answer, and an offer repeated to each meanwhile would only slow them.
 PAUSE_A_RECEIVER = 0.002

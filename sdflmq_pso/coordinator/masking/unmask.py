@@ -23,7 +23,8 @@ from sdflmq_pso.coordinator.phases.tree_sum import TooFewError
 from sdflmq_pso.coordinator.state import CoordinatorState
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol.masking import Shares, UnmaskRequest
-from sdflmq_pso.protocol.messages import Message, contributors_hash
+from sdflmq_pso.protocol.messages import Message
+from sdflmq_pso.protocol.transfer_messages import contributors_hash
 from sdflmq_pso.tensors.weights import Weights
 
 log = logging.getLogger(__name__)

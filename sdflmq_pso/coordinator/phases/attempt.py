@@ -12,11 +12,12 @@ from sdflmq_pso.coordinator.state import CoordinatorState
 from sdflmq_pso.placement import Tree
 from sdflmq_pso.protocol.fields import MessageId
 from sdflmq_pso.protocol.lifecycle import Trigger
-from sdflmq_pso.protocol.messages import Message, Phase, Role, UpdateReady, contributors_hash
+from sdflmq_pso.protocol.messages import Message, Phase, Role, UpdateReady
 from sdflmq_pso.protocol.topics import COORDINATOR
 from sdflmq_pso.protocol.transfer.collector import MAX_OPEN_TRANSFERS, Collector, Expected
 from sdflmq_pso.protocol.transfer.separate import SeparateCollector
 from sdflmq_pso.protocol.transfer.window import unasked_chunks
+from sdflmq_pso.protocol.transfer_messages import contributors_hash
 from sdflmq_pso.tensors.codecs import LOSSY, exact, room_for
 from sdflmq_pso.tensors.compact.first_model import seed_effort
 

@@ -14,7 +14,8 @@ from sdflmq_pso.coordinator.state import CoordinatorState
 from sdflmq_pso.errors import InputError, RunError
 from sdflmq_pso.placement import Tree
 from sdflmq_pso.protocol.lifecycle import Trigger
-from sdflmq_pso.protocol.messages import Chunk, Fault, Message, Offer, UpdateReady
+from sdflmq_pso.protocol.messages import Fault, Message, UpdateReady
+from sdflmq_pso.protocol.transfer_messages import Chunk, Offer
 
 log = logging.getLogger(__name__)
 

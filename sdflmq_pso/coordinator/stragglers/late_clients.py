@@ -11,19 +11,11 @@ from sdflmq_pso.coordinator.state import CoordinatorState
 from sdflmq_pso.coordinator.stragglers.stand_ins import StandIns
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol.lifecycle import Trigger
-from sdflmq_pso.protocol.messages import (
-    Chunk,
-    Credit,
-    Fault,
-    Message,
-    Offer,
-    Role,
-    UpdateReady,
-    contributors_hash,
-)
+from sdflmq_pso.protocol.messages import Fault, Message, Role, UpdateReady
 from sdflmq_pso.protocol.timers import SWEEP_SECONDS
 from sdflmq_pso.protocol.topics import COORDINATOR
 from sdflmq_pso.protocol.transfer.collector import Collector, Expected
+from sdflmq_pso.protocol.transfer_messages import Chunk, Credit, Offer, contributors_hash
 
 log = logging.getLogger(__name__)
 

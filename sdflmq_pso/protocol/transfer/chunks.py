@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from sdflmq_pso.protocol.fields import MessageId
-from sdflmq_pso.protocol.messages import Chunk, ChunkHeader, Manifest
+from sdflmq_pso.protocol.transfer_messages import Chunk, ChunkHeader, Manifest
 from sdflmq_pso.protocol.wire import HEADER_BYTES
 from sdflmq_pso.tensors import codecs
 from sdflmq_pso.tensors.schema import Schema, Span

@@ -13,10 +13,11 @@ from sdflmq_pso.aggregation.update import Update
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol.events import Publish
 from sdflmq_pso.protocol.fields import MAX_EXAMPLES
-from sdflmq_pso.protocol.messages import Chunk, Credit, Offer, Phase, contributors_hash
+from sdflmq_pso.protocol.messages import Phase
 from sdflmq_pso.protocol.transfer.chunks import chunk_spans
 from sdflmq_pso.protocol.transfer.compact import receiver_for
 from sdflmq_pso.protocol.transfer.receiver import Receiver, Sink
+from sdflmq_pso.protocol.transfer_messages import Chunk, Credit, Offer, contributors_hash
 from sdflmq_pso.tensors.codecs import Codec, exact
 from sdflmq_pso.tensors.schema import Schema, Span
 from sdflmq_pso.tensors.weights import Array, FiniteCheck, Weights

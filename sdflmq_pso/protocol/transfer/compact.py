@@ -4,9 +4,9 @@ import numpy as np
 
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol.fields import MessageId
-from sdflmq_pso.protocol.messages import Chunk, Credit, Manifest, Offer
 from sdflmq_pso.protocol.transfer.chunks import Chunks, chunk_spans
 from sdflmq_pso.protocol.transfer.receiver import Receiver, Sink, check_schema
+from sdflmq_pso.protocol.transfer_messages import Chunk, Credit, Manifest, Offer
 from sdflmq_pso.tensors.compact import payload
 from sdflmq_pso.tensors.compact.entropy import framed_length, malformed
 from sdflmq_pso.tensors.schema import Schema, Span, Spec

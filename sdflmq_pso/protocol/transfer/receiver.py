@@ -5,9 +5,9 @@ from itertools import islice
 
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol.fields import MAX_MISSING, MessageId
-from sdflmq_pso.protocol.messages import Chunk, Credit, Manifest, Offer
 from sdflmq_pso.protocol.transfer.chunks import chunk_spans
 from sdflmq_pso.protocol.transfer.window import FEWEST_CREDITS, credit_chunks
+from sdflmq_pso.protocol.transfer_messages import Chunk, Credit, Manifest, Offer
 from sdflmq_pso.tensors import codecs, lossy
 from sdflmq_pso.tensors.schema import Schema, Span
 from sdflmq_pso.tensors.weights import Array, Weights

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from itertools import count
 
 from sdflmq_pso.protocol.events import Publish
-from sdflmq_pso.protocol.messages import Credit, Offer
 from sdflmq_pso.protocol.transfer.chunks import Chunks
 from sdflmq_pso.protocol.transfer.window import Window
+from sdflmq_pso.protocol.transfer_messages import Credit, Offer
 
 FIRST_PAUSE, LONGEST_PAUSE = 1.0, 4.0
 

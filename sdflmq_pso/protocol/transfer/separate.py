@@ -7,9 +7,9 @@ from typing import cast
 from sdflmq_pso.aggregation.base import Reducer
 from sdflmq_pso.aggregation.robust.base import Combiner
 from sdflmq_pso.protocol.events import Publish
-from sdflmq_pso.protocol.messages import Chunk, Credit, Offer
 from sdflmq_pso.protocol.transfer.collector import Collector, Expected
 from sdflmq_pso.protocol.transfer.receiver import Sink
+from sdflmq_pso.protocol.transfer_messages import Chunk, Credit, Offer
 
 # What the roots together may send ahead of the slowest one, if the rule works chunk by chunk.
 AHEAD_BYTES, FEWEST_AHEAD = 32_000_000, 2

@@ -13,7 +13,6 @@ from sdflmq_pso.protocol.events import Connected, Publish, Received, Warnings
 from sdflmq_pso.protocol.messages import (
     SEAL,
     Challenge,
-    Chunk,
     JobAssignment,
     Message,
     OtherVersion,
@@ -23,6 +22,7 @@ from sdflmq_pso.protocol.messages import (
     Status,
 )
 from sdflmq_pso.protocol.topics import COORDINATOR, Topics, check_name
+from sdflmq_pso.protocol.transfer_messages import Chunk
 from sdflmq_pso.security.seal.channel import Channel, Cipher, EphemeralKey, ReplayWindow
 from sdflmq_pso.security.seal.envelope import BLANK, NOBODY, Envelope, SealType, Signer, split_message
 from sdflmq_pso.security.seal.key_messages import KeyDelivery, KeyRequest, recipient

@@ -16,10 +16,8 @@ from sdflmq_pso.protocol.lifecycle import CoordinatorStage
 from sdflmq_pso.protocol.messages import (
     SEAL,
     Challenge,
-    Chunk,
     JobAssignment,
     Message,
-    Offer,
     OtherVersion,
     Presence,
     Probe,
@@ -28,6 +26,7 @@ from sdflmq_pso.protocol.messages import (
     Status,
 )
 from sdflmq_pso.protocol.topics import COORDINATOR, check_name
+from sdflmq_pso.protocol.transfer_messages import Chunk, Offer
 from sdflmq_pso.security.roles import OPERATOR
 from sdflmq_pso.security.seal.channel import Cipher, EphemeralKey
 from sdflmq_pso.security.seal.envelope import (

@@ -10,17 +10,8 @@ import pybase64
 
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol import wire
-from sdflmq_pso.protocol.messages import (
-    Chunk,
-    Credit,
-    Message,
-    Presence,
-    Probe,
-    Role,
-    Status,
-    Stop,
-    UpdateReady,
-)
+from sdflmq_pso.protocol.messages import Message, Presence, Probe, Role, Status, Stop, UpdateReady
+from sdflmq_pso.protocol.transfer_messages import Chunk, Credit
 
 # The cleartext of every kind of message that is not listed below.
 BLANK = b'{"kind":"sealed"}'
