@@ -1,6 +1,7 @@
 """The live version at a client: on disk under `--state`, and in the hands of whoever uses it."""
 
 import logging
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import quote
@@ -57,6 +58,12 @@ class LiveKeeper:
         if self._path:
             self._store(self._path, packed)
         return self._use(version, content)
+
+    def install_in_background(self, content: Array, on_done: Callable[[Installed], None]) -> None:
+        """The disk and `on_live` may take long, and must not hold up the client's heartbeats."""
+        threading.Thread(
+            target=lambda: on_done(self.install(content)), name="sdflmq-live", daemon=True
+        ).start()
 
     def version(self, digest: str) -> LiveVersion | None:
         """A fresh copy of the held version, if it has this digest."""

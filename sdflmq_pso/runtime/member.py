@@ -2,70 +2,43 @@
 
 import atexit
 import logging
-import queue
 import threading
 import time
-import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, nullcontext
-from typing import Any, Protocol, Self, SupportsIndex
+from typing import Any, Self
 
 import xxhash
 
 from sdflmq_pso.aggregation.update import Update
 from sdflmq_pso.client.commands import Command, Install, Load, Loaded, Prepare, Prepared, Work, Worked
-from sdflmq_pso.errors import Error, InputError, RunError
+from sdflmq_pso.errors import Error, InputError
 from sdflmq_pso.metrics import Metric
 from sdflmq_pso.protocol.events import End, Quit
 from sdflmq_pso.protocol.messages import COMPARED, Job
 from sdflmq_pso.runtime import turns
 from sdflmq_pso.runtime.client_driver import Connect, client_driver
+from sdflmq_pso.runtime.discretion import without_data
 from sdflmq_pso.runtime.live_keeper import LiveKeeper, OnLive
+from sdflmq_pso.runtime.model_source import ModelSource, metrics_of
 from sdflmq_pso.runtime.pace import paced
 from sdflmq_pso.runtime.privacy_budget import PrivacyBudget
-from sdflmq_pso.runtime.queues import next_of
-from sdflmq_pso.runtime.step import Metrics, Step, as_count, as_metrics
+from sdflmq_pso.runtime.queues import Inbox
+from sdflmq_pso.runtime.step import Step
 from sdflmq_pso.settings.client import ClientSettings
 from sdflmq_pso.store.live_version import LiveVersion
-from sdflmq_pso.tasks.base import DataError, MixedDataError, Split
+from sdflmq_pso.tasks.base import MixedDataError, Split
 from sdflmq_pso.tensors.adapter import ModelAdapter
 from sdflmq_pso.tensors.models import adapt
 from sdflmq_pso.tensors.schema import Schema
 from sdflmq_pso.tensors.weights import Weights
 
-__all__ = ["Member", "ModelSource", "Scores", "Step", "undo_training"]
+__all__ = ["Member", "Step", "undo_training"]
 
 log = logging.getLogger(__name__)
 
-# An evaluation's metrics, or the number of examples and the metrics.
-Scores = Metrics | tuple[SupportsIndex, Metrics]
-# The errors of these packages name files, columns, tensors and metrics, and never quote a value.
-_DISCREET = ("sdflmq_pso.errors", "sdflmq_pso.runtime", "sdflmq_pso.tasks", "sdflmq_pso.tensors")
 # By a model's id, the member whose training may still be in that model.
 _TRAINING: dict[int, "Member"] = {}
-
-
-class ModelSource(Protocol):
-    """Where a member's model comes from: the user, or a built-in task."""
-
-    # False if nobody sees the model outside its steps. The member then keeps no copy of the global weights.
-    keeps_model: bool
-
-    @property
-    def splits(self) -> tuple[Split, ...]:
-        """The data that the model can be evaluated on."""
-
-    def survey(self, job: Job) -> dict[str, Any] | None: ...
-
-    def build(self, job: Job) -> ModelAdapter: ...
-
-    def evaluate(self, split: Split) -> Scores: ...
-
-    def compare(self, job: Job, live: LiveVersion) -> tuple[Scores, Scores] | None:
-        """The test scores of the model and of `live` on the same data. None if `live` does not fit."""
-
-    def rest(self) -> None:
-        """A service's run is over, and what only that run needed can be freed."""
 
 
 class Member:
@@ -76,8 +49,6 @@ class Member:
     """
 
     _job: Job
-    # True while the loop waits for a command.
-    _idle = False
 
     def __init__(
         self,
@@ -100,7 +71,7 @@ class Member:
         self._fresh = True
         self._examples = 0
         self._pace = ExitStack()
-        self._commands: queue.SimpleQueue[Command | End] = queue.SimpleQueue()
+        self.inbox: Inbox[Command | End] = Inbox()
         self._end: End | None = None
         self._ended = threading.Event()
         # The loop has the model from each command until it waits for the next. A user's `on_live` waits.
@@ -120,11 +91,6 @@ class Member:
     def model(self) -> Any:
         """The model of the latest step. After the loop it holds the last global weights."""
         return self._adapter.model if self._adapter else None
-
-    @property
-    def _waking(self) -> bool:
-        """Whether a command has woken the loop's thread, which has yet to run."""
-        return self._idle and not self._commands.empty()
 
     def __enter__(self) -> Self:
         return self
@@ -165,12 +131,10 @@ class Member:
             if previous and previous._hand_in:
                 hint = "with nothing to add, submit examples=0"
                 raise InputError(f"round {previous.round} was not submitted; {hint}")
-            while not (self._end and self._commands.empty()):
+            while not (self._end and self.inbox.empty()):
                 self._model_in_use.close()
-                with turns.waiting() if self._commands.empty() else nullcontext():
-                    self._idle = True
-                    command = next_of(self._commands)
-                    self._idle = False
+                with turns.waiting() if self.inbox.empty() else nullcontext():
+                    command = self.inbox.next()
                 self._model_in_use.enter_context(self._model_lock)
                 if step := self._carry_out(command):
                     return step
@@ -184,7 +148,7 @@ class Member:
             raise
 
     def _leave(self, error: BaseException | None = None) -> None:
-        self.abandon(_without_data(error) if isinstance(error, Exception) else None)
+        self.abandon(without_data(error) if isinstance(error, Exception) else None)
         try:
             self._put_back()
         except Exception as failure:  # It must not hide the error that ended the loop.
@@ -307,7 +271,7 @@ class Member:
             if work.compare:
                 metrics = self._compare(work.compare, examples)
             else:
-                metrics = _as_metrics(self._source.evaluate(split), examples)
+                metrics = metrics_of(self._source.evaluate(split), examples)
         except Exception as error:
             if not self._give_up(error):
                 raise
@@ -319,7 +283,7 @@ class Member:
         live = self._keeper.version(digest)
         if not (live and (scores := self._source.compare(self._job, live))):
             return {}
-        sides = [_as_metrics(own, examples) for own in scores]
+        sides = [metrics_of(own, examples) for own in scores]
         common = [name for name in sides[0] if name in sides[1]]
         return {side + name: own[name] for side, own in zip(COMPARED, sides, strict=True) for name in common}
 
@@ -342,7 +306,7 @@ class Member:
             cause = error if isinstance(error, Error) else repr(error)
             log.warning("%s cannot do its part in this run: %s", self.name, cause)
             log.debug("the traceback", exc_info=error)
-        return str(_without_data(error))
+        return str(without_data(error))
 
     def _go_live(self, version: LiveVersion) -> None:
         if not self._on_live:
@@ -351,9 +315,6 @@ class Member:
             if self._global:
                 self._note_change()  # The user may load the version into the model that is being trained.
             self._on_live(version)
-
-    def _install(self, command: Install) -> None:
-        self._driver.dispatch(self._keeper.install(command.content))
 
     def _read(self) -> Weights:
         assert self._adapter
@@ -365,12 +326,12 @@ class Member:
 
     def _take(self, effect: Command | Install | End) -> None:
         if isinstance(effect, Install):
-            threading.Thread(target=self._install, args=(effect,), name="sdflmq-live", daemon=True).start()
+            self._keeper.install_in_background(effect.content, self._driver.dispatch)
             return
         if isinstance(effect, End):
             self._end = effect
             self._ended.set()
-        self._commands.put(effect)
+        self.inbox.put(effect)
 
     def _raise_if_failed(self) -> None:
         if self._end and self._end.error:
@@ -381,24 +342,3 @@ def undo_training(model: object) -> None:
     """Put the global weights back into a model whose earlier member was left in mid-round and not closed."""
     if member := _TRAINING.get(id(model)):
         member._put_back()
-
-
-def _as_metrics(scores: Scores, examples: int) -> dict[str, Metric]:
-    """`examples` is the weight of plain numbers that come without their own."""
-    match scores:
-        case (count, metrics):
-            return as_metrics(metrics, as_count(count))
-    return as_metrics(scores, examples)
-
-
-def _without_data(error: Exception) -> Error:
-    """What the coordinator may hear of an error. Any text but our own may hold the user's data."""
-    if isinstance(error, DataError):
-        return InputError(error.public)
-    modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)]
-    # It must have been raised in those packages, and have passed through no other of ours, as `predict` does.
-    checked = [*modules[-1:], *(module for module in modules if module.startswith("sdflmq_pso."))]
-    if isinstance(error, Error) and checked and all(module.startswith(_DISCREET) for module in checked):
-        return error
-    missing = f" for {error.name!r}" if isinstance(error, ImportError) and error.name else ""
-    return RunError(f"it raised {type(error).__name__}{missing}")

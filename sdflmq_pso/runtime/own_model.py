@@ -11,7 +11,8 @@ from typing import Any
 
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol.messages import Job
-from sdflmq_pso.runtime.member import Member, Scores, undo_training
+from sdflmq_pso.runtime.member import Member, undo_training
+from sdflmq_pso.runtime.model_source import Scores
 from sdflmq_pso.settings.client import ClientSettings
 from sdflmq_pso.store.live_version import LiveVersion
 from sdflmq_pso.tasks.base import Split

@@ -138,7 +138,7 @@ class LocalClient:
 
     @property
     def waking(self) -> bool:
-        return any(member._waking for member in self._members)
+        return any(member.inbox.waking for member in self._members)
 
     def run(self) -> Error | None:
         """Returns when the client has ended, with what went wrong."""
