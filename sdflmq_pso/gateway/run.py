@@ -1,9 +1,10 @@
 """A whole gateway: its sensors' side, and the client that trains on the readings and gets each version."""
 
+import logging
 import threading
 from contextlib import ExitStack
 
-from sdflmq_pso.errors import Error, require_extras
+from sdflmq_pso.errors import Error, InputError, require_extras
 from sdflmq_pso.gateway.sensors import Sensors
 from sdflmq_pso.runtime.member import Member
 from sdflmq_pso.runtime.task_client import serve
@@ -11,10 +12,16 @@ from sdflmq_pso.settings.gateway import GatewaySettings
 from sdflmq_pso.store.live_version import LiveVersion
 from sdflmq_pso.tasks import ClientData, TaskModel
 
+log = logging.getLogger(__name__)
+
 
 def run_gateway(settings: GatewaySettings, stop: threading.Event | None = None) -> None:
     """Return once `stop` is set. Training is on the calling thread."""
-    require_extras("a gateway", "torch", "tables")
+    require_extras("a gateway", "tables")
+    try:
+        require_extras("every kind of model but anomaly", "torch")
+    except InputError as error:
+        log.warning("%s: %s", settings.name, error)
     ended, failures = threading.Event(), list[Error]()
 
     def fail(error: Error) -> None:
