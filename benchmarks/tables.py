@@ -1,4 +1,4 @@
-"""What the task `csv` costs on a large table, beside pandas reading the same file.
+"""What the task `csv` costs on a large table, beside the same jobs written on pandas and torch.
 
     python -m benchmarks.tables [--rows 1000000] [--spelling iso|european]
 
@@ -24,6 +24,25 @@ SURVEY = """
 from pathlib import Path
 from sdflmq_pso.tasks import ClientData, get_task
 get_task("csv").survey(ClientData("a", Path({file!r})), {params!r})
+"""
+# As much work as `run` does by default: in each of 10 rounds, 5 times 300 steps and a test on the last fifth.
+TRAIN = """
+import torch
+values = rows.select_dtypes("number").to_numpy("float32")
+values = torch.from_numpy((values - values.mean(axis=0)) / values.std(axis=0))
+windows, truth, cut = values[:-1].unfold(0, 12, 1).mT, values[12:, -1], len(values) * 4 // 5
+lstm, last = torch.nn.LSTM(values.shape[1], 32, batch_first=True), torch.nn.Linear(32, 1)
+optimiser = torch.optim.Adam([*lstm.parameters(), *last.parameters()])
+torch.set_num_threads(1)
+def loss(picks):
+    return (last(lstm(windows[picks])[0][:, -1])[:, 0] - truth[picks]).square().mean()
+for _ in range(10):
+    for picks in torch.randint(cut, (1500, 32)):
+        optimiser.zero_grad()
+        loss(picks).backward()
+        optimiser.step()
+    with torch.no_grad():
+        print(sum(map(loss, torch.arange(cut, len(truth)).split(512))))
 """
 
 
@@ -65,6 +84,24 @@ def cost(*words):
     return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
 
 
+def groups(work, file, spelling):
+    """Each group's first job is its baseline."""
+    how = f"parse_dates=['time'], **{SPELLINGS[spelling]}"
+    read = f"import os, pandas; rows = pandas.read_csv({file!r}, {how})\n"
+    yield {"pandas reads": ["-c", read]} | {
+        f"read and survey, {kind}": ["-c", SURVEY.format(file=file, params=params | {"time": "time"})]
+        for kind, params in KINDS.items()
+    }
+    yield {"pandas reads and writes": ["-c", f"{read}rows.to_csv(os.devnull, index=False)"]} | {
+        f"predict, {kind}": ["-m", "sdflmq_pso", "predict", work / kind, file] for kind in KINDS
+    }
+    roles = ["--param=target=load", "--param=time=time", "--out", work / "run"]
+    yield {
+        "pandas reads, torch trains": ["-c", read + TRAIN],
+        "run, forecast": ["-m", "sdflmq_pso", "run", "--task=csv", "--data", file, *roles],
+    }
+
+
 def answers(run, series=1000):
     """Microseconds for a reading: alone, and in batches of 100 series. Each series has a full history."""
     from sdflmq_pso.tasks.csv.stream import Predictor
@@ -101,27 +138,14 @@ def main():
         # A child's peak memory starts from its parent's, so this process stays small until the jobs are done.
         work, file = Path(folder), f"{folder}/large.csv"
         cost("-m", "benchmarks.tables", *sys.argv[1:], "--prepare", work)
-        how = f"parse_dates=['time'], **{SPELLINGS[options.spelling]}"
-        jobs = {"pandas reads": ["-c", f"import pandas; pandas.read_csv({file!r}, {how})"]}
-        for kind, params in KINDS.items():
-            jobs[f"read and survey, {kind}"] = [
-                "-c",
-                SURVEY.format(file=file, params=params | {"time": "time"}),
-            ]
-        for kind in KINDS:
-            jobs[f"predict, {kind}"] = ["-m", "sdflmq_pso", "predict", work / kind, file]
-        roles = ["--param=target=load", "--param=time=time", "--out", work / "run"]
-        jobs["run, forecast"] = ["-m", "sdflmq_pso", "run", "--task=csv", "--data", file, *roles]
-        print(
-            f"{Path(file).stat().st_size / 1e6:.0f} MB\n\n| job | CPU s | ratio | MB | ratio |\n{'|---' * 5}|"
-        )
-        plain = None
-        for name, words in jobs.items():
-            seconds, size = cost(*words)
-            plain = plain or (seconds, size)
-            print(
-                f"| {name} | {seconds:.1f} | {seconds / plain[0]:.1f} | {size:.0f} | {size / plain[1]:.1f} |"
-            )
+        print(f"{Path(file).stat().st_size / 1e6:.0f} MB\n")
+        print(f"| job | CPU s | ratio | MB | ratio |\n{'|---' * 5}|")
+        for jobs in groups(work, file, options.spelling):
+            costs = {name: cost(*words) for name, words in jobs.items()}
+            plain = next(iter(costs.values()))
+            for name, (seconds, size) in costs.items():
+                cpu, memory = seconds / plain[0], size / plain[1]
+                print(f"| {name} | {seconds:.1f} | {cpu:.1f} | {size:.0f} | {memory:.1f} |")
         print("\n| answers | µs, one reading | µs a reading, in batches of 100 |\n|---|---|---|")
         for kind in KINDS:
             print("| {} | {:.0f} | {:.0f} |".format(kind, *answers(work / kind)))

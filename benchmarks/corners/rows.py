@@ -120,6 +120,14 @@ for name, settings in {
     ROWS[name] = Row(about, 3, "clients", partial(with_settings, settings))
 
 
+@row("many-masks", 30, "clients")
+def _(clients, inputs):
+    """three masked rounds of mlp on one machine; beside the same run without masks"""
+    settings = {**MLP, "clients": clients, "seed": inputs.seed, **THREE}
+    yield "plain", command("run", **settings)
+    yield from both("run", mask=True, **settings)
+
+
 @row("seal", 3, "rounds")
 def _(rounds, inputs):
     """a sealed run of three clients on a provisioned broker; beside the same with TLS alone"""

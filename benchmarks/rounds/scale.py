@@ -1,5 +1,6 @@
 """Hundreds of real clients with a small model, through Mosquitto: `python -m benchmarks.rounds.scale`."""
 
+import argparse
 import json
 import sys
 import tempfile
@@ -50,10 +51,13 @@ def measure(clients):
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("clients", type=int, nargs="*", default=[81, 406, 853])
+    counts = parser.parse_args().clients
     print(
         "| clients | to the first commit, s | a round, s | coordinator's CPU, s | broker's CPU, s "
         "| coordinator, MB | broker, MB | messages to join, each | heartbeats a second | models received |"
     )
     print("|---" * 10 + "|")
-    for count in map(int, sys.argv[1:] or (81, 406, 853)):
+    for count in counts:
         measure(count)
