@@ -31,7 +31,7 @@ class _InPlaceDict(ModelAdapter):
 
 def kind_of(model: object) -> type[ModelAdapter] | None:
     # Whoever has a torch model has imported torch. Everyone else is spared the import.
-    if "torch" in sys.modules:
+    if sys.modules.get("torch"):
         from sdflmq_pso.tensors import torch_models
 
         if kind := torch_models.kind_of(model):

@@ -1,6 +1,7 @@
 """The commands and programs of the gateway's tutorial and guide, as they are printed."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -41,13 +42,17 @@ def finish(process):
     return output
 
 
-def test_the_tutorial(start):  # noqa: F811
+def test_the_tutorial_needs_no_torch(start, tmp_path, monkeypatch):  # noqa: F811
+    (site := tmp_path / "site").mkdir()
+    (site / "sitecustomize.py").write_text("import sys\nsys.modules['torch'] = None\n")
+    monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
     page, port = "tutorials/sensors-to-alarms.md", {"1883": free_port()}
     for name, code in zip(("pump.py", "watch.py"), blocks(page, "python", **port), strict=True):
         Path(name).write_text(code)
     broker, client, past, serve, watch = blocks(page, "sh", **port)
     await_line(start(broker), str(port["1883"]))
-    await_line(gateway := start(client), "hall reads plant/+")
+    await_line(gateway := start(client), "but anomaly needs torch")
+    await_line(gateway, "hall reads plant/+")
     finish(start(past))
     start(serve)
     await_line(gateway, "version 1 answers on answers/#")

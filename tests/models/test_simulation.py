@@ -132,3 +132,22 @@ def test_a_built_in_task_that_cannot_import_torch_says_so_at_once(broker, federa
 def test_bad_arguments_are_named(arguments, message):
     with pytest.raises(fl.InputError, match=message):
         fl.run(**arguments)
+
+
+def test_a_worker_wakes_only_a_few_of_its_clients_at_a_time(tmp_path):
+    """Thousands of threads that wait for the interpreter's lock would leave it no time for any of them."""
+
+    def client(site):
+        # Each client has its own copy of this function's globals, but a module is the worker's.
+        members = vars(sys).setdefault("members_of_this_worker", [])
+        with site.join(model={"w": np.zeros(1)}) as member:
+            members.append(member)
+            for step in member.rounds():
+                with (tmp_path / "waking").open("a") as file:
+                    print(sum(other.inbox.waking for other in members), file=file)
+                step.submit(1)
+
+    fl.run(client=client, clients=200, rounds=3, workers=1, out=tmp_path / "run", quiet=True)
+    waking = np.loadtxt(tmp_path / "waking")
+    assert len(waking) == 600
+    assert waking.max() <= 10

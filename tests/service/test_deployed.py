@@ -5,12 +5,15 @@ import shutil
 import subprocess
 import sys
 
+import pytest
+
 from sdflmq_pso.api.serve_settings import resolve_service
 from sdflmq_pso.brokers.local import free_port
 from sdflmq_pso.protocol.topics import COORDINATOR
 from sdflmq_pso.security.provision import provision
 from tests.brokers.servers import mosquitto, running
 from tests.needs import ROOT, need
+from tests.security.test_released_folders import WITH_KEYS, released
 
 
 def blocks(language):
@@ -32,19 +35,26 @@ def test_the_guides_settings_are_those_of_a_service(tmp_path):
     assert ([str(own) for own in settings.at], settings.task, settings.wait) == (["02:00:00"], "traffic", 600)
 
 
-def test_versions_are_compared_and_given_out_under_seal_and_masks_across_a_site(plant):
+@pytest.mark.parametrize("commit", [None, WITH_KEYS])
+def test_versions_are_compared_and_given_out_under_seal_and_masks_across_a_site(plant, commit):
     keys = plant.folder / "keys"
-    provision(keys, ["dan"], port=free_port(), federation=plant.federation)
-    done = provision(keys, ["ann", "bob"], site="north", site_settings={"port": free_port()})
-    brokers = {None: done.register, **done.register.sites}
+    ports = {None: free_port(), "north": free_port()}
+    urls = {site: f"mqtts://localhost:{port}" for site, port in ports.items()}
+    if commit:
+        hub = ["dan", "--port", ports[None], "--federation", plant.federation]
+        released(commit, keys, hub, ["ann", "bob", "--site", "north", "--site-port", ports["north"]])
+    else:
+        provision(keys, ["dan"], port=ports[None], federation=plant.federation)
+        provision(keys, ["ann", "bob"], site="north", site_settings={"port": ports["north"]})
     servers = [
-        mosquitto(done.broker_folder(site) / "mosquitto.conf", own.port) for site, own in brokers.items()
+        mosquitto(keys / "broker" / "mosquitto.conf", ports[None]),
+        mosquitto(keys / "sites" / "north" / "mosquitto.conf", ports["north"]),
     ]
     with running(servers[0]), running(servers[1]):
-        plant.broker = done.url
-        service = plant.serve("--credentials", done.credentials(COORDINATOR), "--mask")
+        plant.broker = urls[None]
+        service = plant.serve("--credentials", keys / COORDINATOR, "--mask")
         for name, site in (places := {"ann": "north", "bob": "north", "dan": None}).items():
-            plant.client(name, url=str(brokers[site].node), credentials=done.credentials(name), seal=True)
+            plant.client(name, url=urls[site], credentials=keys / "clients" / name, seal=True)
         plant.version(1)
         better, worse = plant.train(gain=1), plant.train(gain=-1)
         assert [(own["score"], own["live_score"], own["clients"]) for own in (better, worse)] == [
