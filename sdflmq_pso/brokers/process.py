@@ -42,6 +42,13 @@ async def _run_amqtt(host: str, port: int) -> None:
             raise MQTTError("only MQTT 3.1.1 is spoken")
         return await read_as_311(reader, fixed, header)
 
+    class Discreet(Broker):  # type: ignore[misc]
+        async def _publish_retained_messages_for_subscription(self, subscription: Any, session: Any) -> None:
+            """Left alone, amqtt sends a newcomer the retained messages of everyone's subscriptions."""
+            subscribers = self._subscriptions.get(subscription[0], ())
+            if any(own.client_id == session.client_id for own, _ in subscribers):
+                await super()._publish_retained_messages_for_subscription(subscription, session)
+
     read_as_311, ConnectPayload.from_stream = ConnectPayload.from_stream, read_payload
     # It reports every client that first asks for MQTT 5 as an error.
     logging.disable(logging.CRITICAL)
@@ -49,7 +56,7 @@ async def _run_amqtt(host: str, port: int) -> None:
         "listeners": {"default": {"type": "tcp", "bind": f"{host}:{port}"}},
         "plugins": {"amqtt.plugins.authentication.AnonymousAuthPlugin": {"allow_anonymous": True}},
     }
-    broker = Broker(config)
+    broker = Discreet(config)
     await broker.start()
     await asyncio.to_thread(wait_for_dismissal)
     os._exit(0)  # It stores nothing, and its own shutdown waits for every client.
