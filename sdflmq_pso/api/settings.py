@@ -84,7 +84,12 @@ class Settings(RunSettings):
     )
     tree: dict[str, str] = Field({}, description="For --placement fixed: each client's parent, by name.")
 
-    out: UserPath | None = option(None, FOLDER, "The run folder, new or empty.", shown="a new one in runs/")
+    out: UserPath | None = option(
+        None,
+        FOLDER,
+        "The run folder: new, empty, or one whose run ended before its first round.",
+        shown="a new one in runs/",
+    )
     resume: bool = option(
         False,
         FOLDER,

@@ -19,7 +19,7 @@ def report(
 ) -> None:
     """Draw a run as one HTML file that works offline, or compare several runs."""
     from sdflmq_pso.report import write_comparison, write_report
-    from sdflmq_pso.report.run_page import REPORT
+    from sdflmq_pso.store.reading import REPORT
     from sdflmq_pso.store.service_reading import run_folder
 
     # A slip such as `--out runs/a/summary.json` must not cost a run.

@@ -16,12 +16,11 @@ from sdflmq_pso.report.pages import figure, flatten, natural, numbers, seconds, 
 from sdflmq_pso.report.roles import count_clients, survey
 from sdflmq_pso.report.search import draw_search, trial_curves
 from sdflmq_pso.report.shares import marks, never_counted, privacy_charts, privacy_spent, shares
-from sdflmq_pso.store.reading import read_checkpoint, read_rounds, read_summary
+from sdflmq_pso.store.reading import REPORT, read_checkpoint, read_rounds, read_summary
 from sdflmq_pso.store.records import Record
 from sdflmq_pso.store.trials import read_trials
 from sdflmq_pso.tasks.baseline import baselines
 
-REPORT = "report.html"
 _MAX_CLASSES = 20
 
 

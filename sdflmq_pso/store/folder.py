@@ -20,7 +20,7 @@ from sdflmq_pso.store.audit import Stored, audit
 from sdflmq_pso.store.checkpoints import Origin, write_checkpoint
 from sdflmq_pso.store.held import HeldModels
 from sdflmq_pso.store.matrices import SUMMARY_CELLS, for_journal, within
-from sdflmq_pso.store.reading import FORMAT, JOURNAL, LOCK, SUMMARY, holds_run
+from sdflmq_pso.store.reading import FORMAT, JOURNAL, LOCK, REPORT, SUMMARY, holds_false_start, holds_run
 from sdflmq_pso.store.records import Attachment, Checkpoint, Entry, Record, Summary
 
 RUNS = Path("runs")
@@ -53,8 +53,9 @@ class RunFolder:
 
     def check_free(self) -> None:
         with _writing(self.path, InputError):
-            if self._named and holds_run(self.path):
-                raise InputError(f"{self.path} is not empty: choose another --out, or --resume the run in it")
+            if self._named and holds_run(self.path) and not holds_false_start(self.path):
+                ways = "choose another --out, delete that folder, or --resume the run in it"
+                raise InputError(f"{self.path} is not empty: {ways}")
             home = next(path for path in (self.path, *self.path.absolute().parents) if path.exists())
             if not (home.is_dir() and os.access(home, os.W_OK)):
                 raise InputError(f"cannot make a run folder in {home}: it is not a writable folder")
@@ -147,6 +148,8 @@ class RunFolder:
                     break
         self._acquire()
         self.check_free()
+        for name in (REPORT, SUMMARY):  # those of a false start
+            (self.path / name).unlink(missing_ok=True)
         os.close(files.open_private(self.path / JOURNAL, os.O_CREAT | os.O_WRONLY))
 
     def _acquire(self) -> None:

@@ -18,7 +18,7 @@ from sdflmq_pso.store.tensor_files import read_tensors as read_tensors
 from sdflmq_pso.tensors.weights import Array
 
 FORMAT = 1
-SUMMARY, JOURNAL, LOCK = "summary.json", "rounds.jsonl", ".lock"
+SUMMARY, JOURNAL, REPORT, LOCK = "summary.json", "rounds.jsonl", "report.html", ".lock"
 
 Line = TypeVar("Line", bound=BaseModel)
 
@@ -96,6 +96,17 @@ def read_model(folder: Path, name: str = MODEL) -> dict[str, Array]:
         return read_tensors(folder / name)[0]
     except UNREADABLE as error:
         raise InputError(f"{folder / name} is missing or damaged") from error
+
+
+def holds_false_start(folder: Path) -> bool:
+    """Whether its run ended with nothing to keep: no round, no trial and no privacy spent."""
+    try:
+        summary, names = read_summary(folder), {path.name for path in folder.iterdir()}
+        bare = names <= {SUMMARY, JOURNAL, REPORT, LOCK} and not (folder / JOURNAL).stat().st_size
+        spent = summary["rounds"] or summary.get("trials") or summary.get("privacy", {}).get("sums")
+    except (InputError, OSError, KeyError, AttributeError):
+        return False
+    return bare and not spent and summary["status"] in ("failed", "stopped")
 
 
 def holds_run(folder: Path) -> bool:

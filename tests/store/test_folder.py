@@ -261,3 +261,32 @@ def test_the_owner_of_a_folder_that_is_lent_to_a_container_can_read_it(tmp_path,
     monkeypatch.setattr(os, "geteuid", lambda: tmp_path.stat().st_uid + 1)
     files.replace_file(tmp_path / "summary.json", b"{}")
     assert (tmp_path / "summary.json").stat().st_mode & 0o777 == (0o644 if readable else 0o600)
+
+
+def test_a_corrected_command_takes_the_folder_of_a_run_that_never_began(tmp_path):
+    (tmp_path / "rows.csv").write_text("at,x\n" + "".join(f"{n},{n * n % 17}\n" for n in range(300)))
+    settings = {"data": tmp_path / "rows.csv", "clients": 1, "rounds": 1, "out": tmp_path / "run"}
+    with pytest.raises(fl.Error, match="no column 'when'"):
+        fl.run("csv", params={"kind": "anomaly", "time": "when"}, **settings)
+    failed = fl.load_run(settings["out"])
+    run = fl.run("csv", params={"kind": "anomaly", "time": "at"}, **settings)
+    assert (failed.status, run.status, len(run.rounds)) == ("failed", "finished", 1)
+    assert run.summary["run"] != failed.summary["run"]
+    assert "reason" not in run.summary
+
+
+@pytest.mark.parametrize("worth", ["a round", "privacy", "a user's file", "a live run"])
+def test_a_folder_with_anything_to_keep_is_not_taken(tmp_path, worth):
+    folder = RunFolder(tmp_path, {})
+    folder.write(Summary({"privacy": {"noise": 1.0, "sums": int(worth == "privacy")}}))
+    if worth == "a round":
+        folder.write(Checkpoint(Weights.of({"w": np.ones(2)}), record(1), STATE, {}))
+    if worth == "a user's file":
+        (tmp_path / "notes.txt").touch()
+    if worth != "a live run":
+        folder.close("stopped")
+    before = contents(tmp_path)
+    with pytest.raises(fl.Error, match=r"is not empty|another coordinator"):
+        RunFolder(tmp_path, {}).write(Summary({}))
+    assert contents(tmp_path) == before
+    folder.release()
