@@ -12,11 +12,10 @@ from sdflmq_pso.console import write
 from sdflmq_pso.placement import Tree
 from sdflmq_pso.report.links import total
 from sdflmq_pso.report.outcome import Shortfall, best_record, shortfalls
-from sdflmq_pso.report.pages import columns, natural, percent, printable, some
+from sdflmq_pso.report.pages import columns, counted, natural, percent, printable, some
 from sdflmq_pso.report.roles import missed, present
-from sdflmq_pso.report.run_page import REPORT
 from sdflmq_pso.report.shares import Share, epsilon, marks, never_counted, privacy_spent, shares, uneven
-from sdflmq_pso.store.reading import read_rounds
+from sdflmq_pso.store.reading import REPORT, read_rounds
 from sdflmq_pso.store.records import Record
 from sdflmq_pso.store.trials import Trial
 
@@ -58,7 +57,7 @@ def _round_line(record: Record, label: str) -> str:
         f"delay {record.delay:.2f} s",
         *_figures(record.metrics),
         *_spent(record),
-        f"{count} of {everyone} clients" if count < everyone else f"{count} clients",
+        f"{count} of {everyone} clients" if count < everyone else counted(count, "client"),
         *(_exceptions(record) if count else ["no sum, so the model stays"]),
         *([f"{record.attempts} attempts"] if record.attempts > 1 else []),
         *([str(total(record.bytes))] if record.bytes else []),
@@ -117,10 +116,9 @@ class Lines:
 
 def describe(run: Run) -> str:
     summary, best = run.summary, run.best
-    trials = f"{len(run.trials)} trials and " if "trials" in summary else ""
-    lines = [
-        f"{run.status} after {trials}{summary['rounds']} rounds, with {summary['total_delay']:.1f} s of delay"
-    ]
+    trials = f"{counted(len(run.trials), 'trial')} and " if "trials" in summary else ""
+    rounds = counted(summary["rounds"], "round")
+    lines = [f"{run.status} after {trials}{rounds}, with {summary['total_delay']:.1f} s of delay"]
     if not trials:
         lines[0] = ", ".join([lines[0], *_figures(run.metrics)])
     elif best:

@@ -35,6 +35,7 @@ from sdflmq_pso.coordinator.training.loop import TrainingLoop
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol.topics import Topics
 from sdflmq_pso.report import trackers
+from sdflmq_pso.report.pages import counted
 from sdflmq_pso.runtime.coordination import Coordination, Memory
 from sdflmq_pso.runtime.run_inputs import inputs_of
 from sdflmq_pso.simulation.launcher import ClientFunction
@@ -184,7 +185,7 @@ class Launch:
         if self._local:
             return self._local.started(coordination, self._strategy)
         name, broker, count = self.settings.federation, self.settings.broker, self.settings.min_clients
-        log.info("federation %r at %s waits for %d clients", name, broker, count)
+        log.info("federation %r at %s waits for %s", name, broker, counted(count or 1, "client"))
         return nullcontext(address_of(self.settings, str(broker)))
 
     @contextmanager

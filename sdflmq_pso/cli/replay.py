@@ -14,4 +14,4 @@ def replay(
     """Publish a table's rows as a sensor would: each as JSON, with its own time, at the recorded pace."""
     from sdflmq_pso.api import gateways
 
-    write(f"the broker has all {gateways.replay(file, **as_arguments(given)):,} rows")
+    write(f"sent all {gateways.replay(file, **as_arguments(given)):,} rows")

@@ -263,6 +263,9 @@ class Client:
             return self._end("failed", RunError(f"the run failed: {status.reason}"))
         if status.state == "finished" and not (state and state.model and state.model.round == status.round):
             log.warning("%s: the run finished before its last model arrived here", self.name)
+        if status.state == "stopped":
+            when = f"after round {status.round}" if status.round else "before its first round"
+            log.warning("%s: the run was stopped %s", self.name, when)
         load = state.pending_load() if state else None
         return [*([load] if load else []), *self._end(status.state, None)]
 

@@ -53,7 +53,7 @@ def replay(file: Path, settings: ReplaySettings) -> int:
             seconds,
             settings.speed,
         )
-        start = time.monotonic()
+        start, told = time.monotonic(), False
         while sent < len(rows):
             while (wait := start + rows[sent].seconds / settings.speed - time.monotonic()) > 0:
                 time.sleep(min(wait, 3600))
@@ -67,6 +67,9 @@ def replay(file: Path, settings: ReplaySettings) -> int:
             if errors:
                 raise errors[0]
             sent += len(due)
+            if connection.unmatched and not told:
+                log.warning("nobody listens, so the broker drops these rows: start the gateway first")
+                told = True
     return sent
 
 

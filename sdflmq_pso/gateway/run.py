@@ -3,8 +3,9 @@
 import logging
 import threading
 from contextlib import ExitStack
+from importlib.util import find_spec
 
-from sdflmq_pso.errors import Error, InputError, require_extras
+from sdflmq_pso.errors import Error, require_extras
 from sdflmq_pso.gateway.sensors import Sensors
 from sdflmq_pso.runtime.member import Member
 from sdflmq_pso.runtime.task_client import serve
@@ -18,10 +19,8 @@ log = logging.getLogger(__name__)
 def run_gateway(settings: GatewaySettings, stop: threading.Event | None = None) -> None:
     """Return once `stop` is set. Training is on the calling thread."""
     require_extras("a gateway", "tables")
-    try:
-        require_extras("every kind of model but anomaly", "torch")
-    except InputError as error:
-        log.warning("%s: %s", settings.name, error)
+    if not find_spec("torch"):
+        log.warning("%s runs without torch, so it can learn kind=anomaly and no other kind", settings.name)
     ended, failures = threading.Event(), list[Error]()
 
     def fail(error: Error) -> None:

@@ -26,8 +26,8 @@ from sdflmq_pso.transport.session import Session
 
 log = logging.getLogger(__name__)
 
-# Processes may start in any order, the broker too.
-CONNECT_SECONDS = 20.0
+# Processes may start in any order, the broker too. After the shorter time, a party says that it waits.
+CONNECT_SECONDS, _TELL_SECONDS = 20.0, 2.0
 # A link in use is given up after this silence, and sooner with another broker to turn to.
 SILENCE_SECONDS, FAILOVER_SECONDS = 20, 10
 # A ping over TLS costs up to 270 bytes on the wire, so an idle client stays under 5 MB a month.
@@ -116,10 +116,13 @@ class Connection:
         self._following = threading.Lock()
 
     def open(self) -> None:
-        deadline, pause = time.monotonic() + CONNECT_SECONDS, _FIRST_PAUSE
+        began, pause, told = time.monotonic(), _FIRST_PAUSE, False
         while isinstance(found := self._find(), UnreachableError):
-            if time.monotonic() > deadline:
+            if (waited := time.monotonic() - began) > CONNECT_SECONDS:
                 raise self._why_absent(found)
+            if waited > _TELL_SECONDS and not told:
+                log.warning("still waiting for a broker at %s: %s", self._address, found)
+                told = True
             pause = self._rest(min(pause, 0.5))
         if isinstance(found, Error):
             raise found
@@ -138,6 +141,11 @@ class Connection:
         """Publish at QoS 1, and wait for the broker to confirm. False if the link is down or breaks."""
         link = self._link
         return link is not None and link.deliver(messages)
+
+    @property
+    def unmatched(self) -> int:
+        """How many messages the broker has dropped for want of a subscriber. Only MQTT 5 may tell."""
+        return self._settings.unmatched
 
     def subscribe(self, topic: str) -> None:
         """On this link and every later one. It never waits, and precedes what is published after it."""

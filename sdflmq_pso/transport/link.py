@@ -40,6 +40,7 @@ _FILTERS_IN_A_SUBSCRIBE = 8
 _GAP_SECONDS, _LONGEST_BACKLOG = 2.0, 600.0
 # How often `deliver` looks for the broker's confirmations.
 _CONFIRM_SECONDS = 0.002
+_NO_MATCHING_SUBSCRIBERS = 0x10
 _OVER_QUOTA = ("Quota exceeded", "Message rate too high")
 _SLOW_DOWN = "set --publish-rate and --byte-rate to what the broker allows"
 
@@ -61,6 +62,7 @@ class LinkSettings:
     on_error: Callable[[Error], None]
     on_end: Callable[["Link"], None]
     session: Session | None
+    unmatched: int = 0
 
 
 class Link:
@@ -274,6 +276,7 @@ class Link:
             self._pump.call(partial(self._pump.acknowledge, number))
 
     def _published(self, _: Any, __: Any, number: int | None, code: ReasonCode, ___: Any) -> None:
+        self._settings.unmatched += code.value == _NO_MATCHING_SUBSCRIBERS
         if not (code.is_failure and (message := self._pump.unacknowledged(number))):
             return
         broker = f"the broker at {self.node}"

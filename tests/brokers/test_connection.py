@@ -5,6 +5,7 @@ from contextlib import ExitStack, suppress
 
 import psutil
 import pytest
+from paho.mqtt import subscribe
 
 from sdflmq_pso.brokers.local import free_port
 from sdflmq_pso.errors import RunError
@@ -113,3 +114,21 @@ def test_a_server_that_is_no_broker_is_an_error(monkeypatch):
         background(serve, listener)
         with pytest.raises(RunError, match="no broker at"):
             Party(f"mqtt://127.0.0.1:{listener.getsockname()[1]}", ["t"]).connection.open()
+
+
+def test_a_wait_for_the_broker_is_told_once(monkeypatch, caplog):
+    monkeypatch.setattr(connection, "CONNECT_SECONDS", 1.5)
+    monkeypatch.setattr(connection, "_TELL_SECONDS", 0)
+    with pytest.raises(RunError, match="no broker at"):
+        Party(f"mqtt://127.0.0.1:{free_port()}", []).connection.open()
+    assert caplog.text.count("still waiting for a broker at") == 1
+
+
+def test_a_users_own_subscriber_gets_only_the_retained_messages_that_it_asks_for(each_broker, federation):
+    ours, theirs = f"{federation}/ours", f"{federation}/theirs"
+    with Party(each_broker, [ours, theirs]) as party:
+        for topic in (ours, theirs):
+            party.publish(topic, b"kept", retain=True)
+            party.hear()
+        port = Address.parse(each_broker).nodes[0].port
+        assert subscribe.simple(theirs, hostname="127.0.0.1", port=port).topic == theirs

@@ -51,7 +51,7 @@ def test_the_tutorial_needs_no_torch(start, tmp_path, monkeypatch):  # noqa: F81
         Path(name).write_text(code)
     broker, client, past, serve, watch = blocks(page, "sh", **port)
     await_line(start(broker), str(port["1883"]))
-    await_line(gateway := start(client), "but anomaly needs torch")
+    await_line(gateway := start(client), "runs without torch")
     await_line(gateway, "hall reads plant/+")
     finish(start(past))
     start(serve)

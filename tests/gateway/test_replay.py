@@ -4,6 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 import sdflmq_pso as fl
+from sdflmq_pso.brokers.local import local_broker
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.gateway import replay
 from tests.brokers.servers import Party
@@ -77,3 +78,13 @@ def test_every_row_arrives_in_order_at_the_recorded_pace(broker, file, monkeypat
         assert "502 rows" in in_process("replay", path, "--sensors", broker, "--topic", topic, "--speed", 32)
         assert [json.loads(party.hear()[1])["x"] for _ in times] == list(range(502))
     assert waits == [2, 4]
+
+
+def test_rows_that_nobody_listens_for_are_warned_of(file, mosquitto, caplog):
+    path, topic = file("x\n1\n2\n"), unique()
+    with Party(mosquitto, [topic]):
+        fl.replay(path, sensors=mosquitto, topic=topic, speed=1e9)
+    assert "nobody listens" not in caplog.text
+    with local_broker("mosquitto") as empty:
+        fl.replay(path, sensors=empty.url, topic=topic, speed=1e9)
+    assert caplog.text.count("nobody listens") == 1

@@ -66,7 +66,9 @@ def leave_status(broker, federation, **fields):
         connection.publish(Topics(federation).coordinator, wire.dump(message), retain=True)
 
 
-def test_a_run_is_listed_seen_in_mid_round_and_stopped(each_broker, federation, tmp_path, monkeypatch):
+def test_a_run_is_listed_seen_in_mid_round_and_stopped(
+    each_broker, federation, tmp_path, monkeypatch, caplog
+):
     heard, parse = set(), wire.parse
 
     def overhear(payload):
@@ -91,6 +93,7 @@ def test_a_run_is_listed_seen_in_mid_round_and_stopped(each_broker, federation, 
         assert status(each_broker, "--federation", federation, "--stop").startswith(f"{federation}: stopped")
     assert (run.result().status, len(run.result().rounds)) == ("stopped", 1)
     assert heard == {"Status", "Presence"}
+    assert "quick: the run was stopped after round 1" in caplog.text
 
 
 def test_following_ends_with_the_run_and_takes_no_model(broker, federation, tmp_path, monkeypatch):
