@@ -32,6 +32,7 @@ def test_only_better_versions_go_live_and_an_operator_can_overrule_that(plant):
 
     plant.train(gain=0)
     until(lambda: not plant.listed["versions"][2]["folder"], "version 3 is pruned")
+    until(lambda: not (plant.out / "runs/3").exists(), "its folder is removed, which follows the commit")
     assert sorted(path.name for path in (plant.out / "runs").iterdir()) == ["1", "2", "4", "5"]
     listed = json.loads(plant.models("--json"))
     assert (listed["live"], [own["version"] for own in listed["versions"]]) == (2, [1, 2, 3, 4, 5])
