@@ -66,6 +66,8 @@ def main():
             print(f"{name:13}{row.about}")
         return
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the job under way is ended too
+    # A job that is stopped by SIGINT must not inherit the shell's ignoring of it in the background.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     print(HEADING)
     with tempfile.TemporaryDirectory(prefix="corners-") as folder:
         # Several rows have the same baseline.
