@@ -88,6 +88,6 @@ for seed in args.seeds:
         )
 print("| system | lines | accuracy | time, s | memory, GB |\n|---|---|---|---|---|")
 for system, found in results.items():
-    cells = map(spread, zip(*found, strict=True), (".3f", ".0f", ".1f"))
+    cells = map(spread, zip(*found, strict=True), (".3f", ".1f", ".1f"))
     print(f"| {system} | {lines(system)} | {' | '.join(cells)} |")
 print(f"the host's load was {os.getloadavg()[1]:.1f} on {os.cpu_count()} cores")
