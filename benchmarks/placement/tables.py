@@ -1,4 +1,4 @@
-"""Print regret.jsonl as the tables of docs/explanations/placement.md, and draw its curves.
+"""Print regret.jsonl as the tables of docs/reference/figures/placement.md, and draw its curves.
 
 python benchmarks/placement/tables.py
 """

@@ -60,6 +60,6 @@ def coordinate(address, rule, seed, out):
 
 if __name__ == "__main__":
     address, rule, seed = sys.argv[1:]
-    weight = patch("sdflmq_pso.coordinator.stand_ins.stand_in_weight", fedbuff)
+    weight = patch("sdflmq_pso.coordinator.stragglers.stand_ins.stand_in_weight", fedbuff)
     with tempfile.TemporaryDirectory() as out, weight if rule == "fedbuff" else nullcontext():
         print(json.dumps(coordinate(address, rule, int(seed), out)))

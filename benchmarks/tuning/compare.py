@@ -1,4 +1,4 @@
-"""Replays pso-race and its rivals on the tables of curves, and prints the figures of docs/guides/tuning.md.
+"""Replays pso-race and its rivals on the tables of curves, and prints the manual's figures.
 
 python -m benchmarks.tuning.compare [--again] [--development] [--seeds N] [SEARCH ...]
 

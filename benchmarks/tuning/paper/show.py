@@ -1,4 +1,4 @@
-"""Prints the tables of docs/guides/tuning.md and draws its pictures, from the stored curves alone.
+"""Prints the manual's tables of the paper's grids and draws their pictures, from the stored curves alone.
 
 python -m benchmarks.tuning.paper.show
 """
