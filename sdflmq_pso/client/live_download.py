@@ -16,7 +16,7 @@ class LiveDownload:
     """It outlasts jobs and coordinators. `installed` is what this client has, and what it uses."""
 
     def __init__(self, name: str, session: str, topics: Topics) -> None:
-        self.installed = Installed()
+        self.installed, self.installs = Installed(), 0
         self._name, self._session, self._topics = name, session, topics
         # The latest version that was offered. Once it is whole, it is kept for the neighbours at a site.
         self._id: MessageId | None = None
@@ -51,6 +51,7 @@ class LiveDownload:
 
     def done(self, installed: Installed) -> None:
         self.installed, self._installing = installed, False
+        self.installs += 1
 
     def _begin(self, offer: Offer, job: Job) -> None:
         known, tensors = self._id, offer.manifest.tensors if offer.manifest else ()

@@ -188,8 +188,8 @@ class Client:
                 if state.role is role:
                     self._stays_subscribed, self._heartbeat_heard = role.subscribe, now
                 return effects
-            case Standby(to=self._session, id=id) if state and state.job.covers(id):
-                if not (
+            case Standby(to=self._session, id=id, live=live) if state and state.job.covers(id):
+                if live == self._live.installed.live and not (
                     self._busy or state.download or (state.role and state.role.id.sequence > id.sequence)
                 ):
                     self._stays_subscribed = False
@@ -334,6 +334,7 @@ class Client:
             waiting=node.waiting if node else (),
             held=self._live.installed.held,
             live=self._live.installed.live,
+            installs=self._live.installs or None,
             **extras,
         )
         return [Publish(self._topics.member(self.name), presence, qos=qos)]

@@ -200,7 +200,7 @@ class CoordinatorState:
         downloading = any(own and own.sends_to(name) for own in (self.broadcast, self.delivery))
         if member.stage in (MemberStage.READY, MemberStage.STANDBY) and not (needed or downloading):
             member.stage, member.subscribed = member.stage.after(Trigger.STOOD_DOWN), False
-            standby = Standby(to=member.presence.session, id=self.next_id(0))
+            standby = Standby(to=member.presence.session, id=self.next_id(0), live=member.live)
             self.outbox.append(Publish(member.topics.inbox(name, COORDINATOR), standby))
 
     def fit_to_links(self, schema: Schema, codec: Codec, names: Collection[str]) -> None:

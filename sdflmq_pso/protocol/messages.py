@@ -135,6 +135,7 @@ class Presence(Wire):
     """A client's join, heartbeat, leave and last will. `waiting` names the updates that its sum lacks.
 
     `held` is the digest of the live version that it has, and `live` the number of the one that it uses.
+    `installs` rises whenever those may have changed, since a late presence may be a client's last.
     """
 
     kind: Literal["presence"] = "presence"
@@ -154,6 +155,7 @@ class Presence(Wire):
     features: Features = ()
     held: Token | None = None
     live: Count | None = None
+    installs: Count | None = None
 
 
 class OtherVersion(Wire):
@@ -191,11 +193,15 @@ class JobAssignment(Wire):
 
 
 class Standby(Wire):
-    """Tells a client to be silent until it is called. Any role with a later `id` takes precedence."""
+    """Tells a client to be silent until it is called. Any role with a later `id` takes precedence.
+
+    `live` repeats that of its latest presence. A client that now uses another version has to say so first.
+    """
 
     kind: Literal["standby"] = "standby"
     to: Token
     id: MessageId
+    live: Count | None = None
 
 
 class Challenge(Wire):

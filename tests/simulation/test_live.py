@@ -53,6 +53,12 @@ def test_every_client_ends_with_the_live_version_under_random_faults():
     assert {world.config.mask for world in worlds} == {False, True}
 
 
+@pytest.mark.parametrize("seed", [900_007, 900_289])
+def test_a_late_presence_does_not_hide_the_version_that_a_client_uses(seed):
+    """With these seeds, an old presence reaches the coordinator after the one with the last version."""
+    assert not play(seed, LiveWorld).behind()
+
+
 def test_the_same_holds_beneath_the_seal(monkeypatch):
     Sealing(monkeypatch)
     for seed in range(SEEDS, SEEDS + 2):

@@ -93,6 +93,9 @@ class Participant:
 
     def see(self, name: str, presence: Presence, now: float) -> None:
         self.hear(now)
+        if (presence.installs or 0) < (self.presence.installs or 0):
+            newer = self.presence.model_dump(include={"held", "live", "installs"})
+            presence = presence.model_copy(update=newer)
         self.presence = presence
         if self.stage is MemberStage.OVERDUE and not presence.working and now >= self.overdue_until:
             self.apply(Trigger.RELEASED)
