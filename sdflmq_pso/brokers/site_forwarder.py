@@ -13,7 +13,7 @@ from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol import wire
 from sdflmq_pso.protocol.events import Warnings
 from sdflmq_pso.protocol.messages import Presence
-from sdflmq_pso.protocol.topics import COORDINATOR, PREFIX, Topics
+from sdflmq_pso.protocol.topics import COORDINATOR, PREFIX, Topics, levels_of
 from sdflmq_pso.transport.address import Address
 from sdflmq_pso.transport.connection import Connection
 from sdflmq_pso.transport.site import ANNOUNCEMENTS
@@ -85,7 +85,7 @@ class Forwarder:
                 log.info("the link to the hub at %s is %s", self._hub_address, state)
 
     def _send_up(self, topic: str, payload: bytes) -> None:
-        federation, kind, *levels = topic.removeprefix(f"{PREFIX}/").split("/")
+        federation, kind, *levels = levels_of(topic)
         if not self._bridged and "member" in (kind, *levels[1:2]):
             # At AWS IoT Core, a wildcard gets no retained status.
             self._hub.subscribe(f"{PREFIX}/{federation}/{COORDINATOR}")
@@ -100,7 +100,7 @@ class Forwarder:
             self._hub.publish(topic, payload, qos=0)
 
     def _from_hub(self, topic: str, payload: bytes) -> None:
-        federation, kind, *levels = topic.removeprefix(f"{PREFIX}/").split("/")
+        federation, kind, *levels = levels_of(topic)
         # The hub returns what was sent up for a neighbour that had not shown itself yet.
         if kind not in ("inbox", "aggregator") or (federation, levels[-1]) not in self._clients:
             self._site.publish(topic, payload, retain=kind == COORDINATOR, qos=0)

@@ -35,6 +35,11 @@ def check_site(site: str) -> str:
     return site
 
 
+def levels_of(topic: str) -> list[str]:
+    """Those of any federation's topic, from the federation's name on."""
+    return topic.removeprefix(f"{PREFIX}/").split("/")
+
+
 @dataclass(frozen=True)
 class Topics:
     """The topics of the clients at `site`, or of those without one.

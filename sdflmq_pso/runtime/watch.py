@@ -9,7 +9,7 @@ from sdflmq_pso.errors import Error, InputError, RunError
 from sdflmq_pso.protocol import wire
 from sdflmq_pso.protocol.events import SILENT_BEATS, Reader, Received
 from sdflmq_pso.protocol.messages import Status, Stop
-from sdflmq_pso.protocol.topics import COORDINATOR, PREFIX, Topics
+from sdflmq_pso.protocol.topics import COORDINATOR, Topics, levels_of
 from sdflmq_pso.runtime.watch_view import USUAL_HEARTBEAT, Listing, Picture, View, session_key
 from sdflmq_pso.security.roles import OPERATOR
 from sdflmq_pso.security.seal.key_files import load_keys
@@ -60,12 +60,8 @@ class _Line:
             yield now - began, view.picture(now)
 
 
-def _federation(event: Received) -> str:
-    return event.topic.removeprefix(f"{PREFIX}/").partition("/")[0]
-
-
 def _is_retained_status(event: Received) -> bool:
-    return event.topic == f"{PREFIX}/{_federation(event)}/{COORDINATOR}"
+    return levels_of(event.topic)[1:] == [COORDINATOR]
 
 
 def federations(address: Address) -> list[Listing]:
@@ -78,10 +74,11 @@ def federations(address: Address) -> list[Listing]:
         # A retained status lacks the latest round. Some brokers give a wildcard none, and then only a whole
         # heartbeat shows all who are live.
         deadline, current, retains = time.monotonic() + USUAL_HEARTBEAT + RETAINED_SECONDS, set[str](), False
-        while time.monotonic() < deadline and not (retains and found and current >= found.keys()):
+        while time.monotonic() < deadline and not (retains and current >= found.keys()):
             for event in line.listen(RETAINED_SECONDS):
                 if isinstance(status := reader.read(event), Status):
-                    name, retains = _federation(event), retains or _is_retained_status(event)
+                    name = levels_of(event.topic)[0]
+                    retains |= _is_retained_status(event)
                     found[name] = Listing.of(name, status, sealed=bool(session_key(event)))
                     if status.state != "running" or event.topic == Topics(name).progress:
                         current.add(name)

@@ -6,7 +6,7 @@ from pydantic import Field, ValidationError
 
 from sdflmq_pso.errors import InputError, explain
 from sdflmq_pso.protocol.fields import Count, Name, Wire
-from sdflmq_pso.protocol.topics import COORDINATOR, PREFIX
+from sdflmq_pso.protocol.topics import COORDINATOR, levels_of
 
 Key = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 
@@ -43,7 +43,7 @@ class KeyRequest(KeyMessage):
 
 def recipient(topic: str) -> str | None:
     """None for a topic that many parties hear."""
-    _, way, *levels = topic.removeprefix(f"{PREFIX}/").split("/")
+    _, way, *levels = levels_of(topic)
     if (way, *levels) == ("role", COORDINATOR):
         return None
     if way in ("local", "inbox", "aggregator"):
