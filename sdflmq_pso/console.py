@@ -31,6 +31,10 @@ def write(line: object, to: Literal["stdout", "stderr"] = "stdout") -> None:
             raise RunError(f"cannot write the output: {error.strerror}") from None
 
 
+def plural(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         write(self.format(record), "stderr")

@@ -8,11 +8,11 @@ from typing import Any
 
 from sdflmq_pso.api.results import Run
 from sdflmq_pso.api.settings import Settings
-from sdflmq_pso.console import write
+from sdflmq_pso.console import plural, write
 from sdflmq_pso.placement import Tree
 from sdflmq_pso.report.links import total
 from sdflmq_pso.report.outcome import Shortfall, best_record, shortfalls
-from sdflmq_pso.report.pages import columns, counted, natural, percent, printable, some
+from sdflmq_pso.report.pages import columns, natural, percent, printable, some
 from sdflmq_pso.report.roles import missed, present
 from sdflmq_pso.report.shares import Share, epsilon, marks, never_counted, privacy_spent, shares, uneven
 from sdflmq_pso.store.reading import REPORT, read_rounds
@@ -57,7 +57,7 @@ def _round_line(record: Record, label: str) -> str:
         f"delay {record.delay:.2f} s",
         *_figures(record.metrics),
         *_spent(record),
-        f"{count} of {everyone} clients" if count < everyone else counted(count, "client"),
+        f"{count} of {everyone} clients" if count < everyone else plural(count, "client"),
         *(_exceptions(record) if count else ["no sum, so the model stays"]),
         *([f"{record.attempts} attempts"] if record.attempts > 1 else []),
         *([str(total(record.bytes))] if record.bytes else []),
@@ -116,8 +116,8 @@ class Lines:
 
 def describe(run: Run) -> str:
     summary, best = run.summary, run.best
-    trials = f"{counted(len(run.trials), 'trial')} and " if "trials" in summary else ""
-    rounds = counted(summary["rounds"], "round")
+    trials = f"{plural(len(run.trials), 'trial')} and " if "trials" in summary else ""
+    rounds = plural(summary["rounds"], "round")
     lines = [f"{run.status} after {trials}{rounds}, with {summary['total_delay']:.1f} s of delay"]
     if not trials:
         lines[0] = ", ".join([lines[0], *_figures(run.metrics)])

@@ -26,6 +26,7 @@ from sdflmq_pso.api.results import Run, load_run
 from sdflmq_pso.api.resuming import check_hooks
 from sdflmq_pso.api.searching import tuning_of
 from sdflmq_pso.api.tune_settings import TuneSettings
+from sdflmq_pso.console import plural
 from sdflmq_pso.coordinator.activity import Steps
 from sdflmq_pso.coordinator.config import CoordinatorConfig
 from sdflmq_pso.coordinator.state import CoordinatorState
@@ -35,7 +36,6 @@ from sdflmq_pso.coordinator.training.loop import TrainingLoop
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.protocol.topics import Topics
 from sdflmq_pso.report import trackers
-from sdflmq_pso.report.pages import counted
 from sdflmq_pso.runtime.coordination import Coordination, Memory
 from sdflmq_pso.runtime.run_inputs import inputs_of
 from sdflmq_pso.simulation.launcher import ClientFunction
@@ -185,7 +185,7 @@ class Launch:
         if self._local:
             return self._local.started(coordination, self._strategy)
         name, broker, count = self.settings.federation, self.settings.broker, self.settings.min_clients
-        log.info("federation %r at %s waits for %s", name, broker, counted(count or 1, "client"))
+        log.info("federation %r at %s waits for %s", name, broker, plural(count or 1, "client"))
         return nullcontext(address_of(self.settings, str(broker)))
 
     @contextmanager

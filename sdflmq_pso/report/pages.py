@@ -49,10 +49,6 @@ def size(count: float) -> str:
     return decimal(round(count))
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
-
-
 def percent(share: float) -> str:
     return f"{100 * share:.3g}%"
 

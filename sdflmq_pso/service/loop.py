@@ -11,13 +11,13 @@ from contextlib import closing
 from dataclasses import asdict, dataclass, field, replace
 from typing import Literal, TypeVar
 
+from sdflmq_pso.console import plural
 from sdflmq_pso.coordinator.activity import ReadClock, Steps
 from sdflmq_pso.coordinator.masking.privacy_ledger import PrivacyLedger
 from sdflmq_pso.coordinator.state import CoordinatorState
 from sdflmq_pso.coordinator.training.inputs import RunInputs
 from sdflmq_pso.coordinator.training.loop import TrainingLoop
 from sdflmq_pso.errors import Error, InputError, RunError
-from sdflmq_pso.report.pages import counted
 from sdflmq_pso.service import changes
 from sdflmq_pso.service.promotion import Verdict, judge, judge_first
 from sdflmq_pso.service.runs import Runs, WarmStart
@@ -205,9 +205,7 @@ class ServiceLoop:
         waiting = AwaitUsual(state, usual or None, wait, timeout)
         if not waiting.done:
             lacking = f", and for {', '.join(waiting.absent):.300}" if waiting.absent else ""
-            log.info(
-                "run %d waits for %s%s", run, counted(state.settings.min_clients or 1, "client"), lacking
-            )
+            log.info("run %d waits for %s%s", run, plural(state.settings.min_clients or 1, "client"), lacking)
         yield waiting
         without = f" without {', '.join(waiting.absent):.300}" if waiting.absent else ""
         self._say(f"run {run} begins{without}")

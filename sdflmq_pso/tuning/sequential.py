@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from sdflmq_pso.console import plural
 from sdflmq_pso.errors import InputError
 from sdflmq_pso.swarm import Swarm
 from sdflmq_pso.tuning.search import ALL_TRIED, Proposal, Search, Told, key_of
@@ -149,5 +150,5 @@ class PaperSwarm(SequentialSearch):
             # Until something has worked there is no best that could stall.
             stalled = stalled + 1 if swarm.best_cost == before < math.inf else 0
             if stalled == self.stall > 0:
-                return f"its best has not improved in {stalled} iteration{'s' * (stalled > 1)}"
-        return f"the swarm has made its {self.iterations} iteration{'s' * (self.iterations > 1)}"
+                return f"its best has not improved in {plural(stalled, 'iteration')}"
+        return f"the swarm has made its {plural(self.iterations, 'iteration')}"
