@@ -54,8 +54,7 @@ class RunFolder:
     def check_free(self) -> None:
         with _writing(self.path, InputError):
             if self._named and holds_run(self.path) and not holds_false_start(self.path):
-                ways = "choose another --out, delete that folder, or --resume the run in it"
-                raise InputError(f"{self.path} is not empty: {ways}")
+                raise InputError(f"{self.path} is not empty: choose another --out, or --resume the run in it")
             home = next(path for path in (self.path, *self.path.absolute().parents) if path.exists())
             if not (home.is_dir() and os.access(home, os.W_OK)):
                 raise InputError(f"cannot make a run folder in {home}: it is not a writable folder")
