@@ -86,7 +86,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("systems", nargs="*", help="ours, flower; with none, show the stored results")
     parser.add_argument("--flower", default=sys.executable)
-    parser.add_argument("--seeds", nargs="+", default=["11"])
+    parser.add_argument("--seeds", nargs="+", default=["11", "12", "13"])
     parser.add_argument("--out", type=Path, default=HERE / "race.json")
     parser.add_argument("--chart", type=Path, default=HERE.parents[1] / "docs/images/compact-race.png")
     given = parser.parse_args()
